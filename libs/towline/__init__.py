@@ -1,0 +1,1 @@
+"""Kubernetes operators as typed Python functions."""

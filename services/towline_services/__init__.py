@@ -1,0 +1,1 @@
+"""The four services, and the command line above them."""
