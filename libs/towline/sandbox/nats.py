@@ -1,0 +1,105 @@
+"""NATS with JetStream: one server, or a cluster whose members can be killed one by one."""
+
+import json
+import shutil
+from pathlib import Path
+
+from towline.sandbox.binaries import find_binary
+from towline.sandbox.part import Part
+from towline.sandbox.ports import HOST, free_port, on_free_ports
+
+MAX_PAYLOAD = 8 * 1024 * 1024
+
+
+class NatsServer(Part):
+    """One server. `config` is appended to its configuration file: TLS, accounts and so on."""
+
+    port: int
+
+    def __init__(self, *, config: str = "") -> None:
+        self._config = config
+        self._name = "nats"
+
+    @property
+    def url(self) -> str:
+        return f"nats://{HOST}:{self.port}"
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def store_dir(self) -> Path:
+        """Where JetStream keeps whatever it writes to disk."""
+        return self.directory / self._name / "store"
+
+    def kill(self) -> None:
+        """End the server as a crash would. `restart` brings it back."""
+        self._process.kill()
+
+    def restart(self) -> None:
+        """Kill the server if it runs, and wait for an empty one on the same port."""
+        self.kill()
+        shutil.rmtree(self.store_dir, ignore_errors=True)
+        on_free_ports(self._launch)
+
+    def _start(self) -> None:
+        def launch() -> None:
+            self.port = free_port()
+            self._launch()
+
+        on_free_ports(launch)
+
+    def _launch(self) -> None:
+        file = self._workspace.folder(self._name) / "nats.conf"
+        file.write_text(
+            f"server_name: {self._name}\n"
+            f'listen: "{HOST}:{self.port}"\n'
+            f"max_payload: {MAX_PAYLOAD}\n"
+            f"jetstream {{ store_dir: {json.dumps(str(self.store_dir), ensure_ascii=False)} }}\n"
+            f"{self._config}\n"
+        )
+        command: list[str | Path] = [find_binary("nats-server"), "--config", file]
+        self._process = self._workspace.spawn(self._name, command)
+        # The log, because `config` may put the port behind TLS or credentials.
+        self._process.wait_for_output("Server is ready")
+
+
+class NatsCluster(Part):
+    """Servers that form one JetStream cluster. `config` goes to each."""
+
+    def __init__(self, size: int = 3, *, config: str = "") -> None:
+        if size < 2:
+            raise ValueError("a NATS cluster has at least two servers; for one, use NatsServer")
+        self.servers = [NatsServer() for _ in range(size)]
+        self._config = config
+
+    @property
+    def url(self) -> str:
+        """Every server's URL, separated by commas."""
+        return ",".join(server.url for server in self.servers)
+
+    def _start(self) -> None:
+        on_free_ports(self._launch)
+
+    def _launch(self) -> None:
+        addresses = [f"{HOST}:{free_port()}" for _ in self.servers]
+        routes = json.dumps([f"nats://{address}" for address in addresses])
+        for number, (server, address) in enumerate(zip(self.servers, addresses, strict=True), 1):
+            server._name = f"nats-{number}"
+            server._workspace = self._workspace
+            server._config = (
+                f'cluster {{ name: sandbox, listen: "{address}", routes: {routes} }}\n'
+                f"{self._config}"
+            )
+        started = []
+        try:
+            for server in self.servers:
+                server._start()
+                started.append(server)
+            for server in self.servers:
+                server._process.wait_for_output("metadata leader")
+        except Exception:
+            for server in started:
+                server.kill()
+            raise
