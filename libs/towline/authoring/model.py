@@ -22,7 +22,6 @@ class DefinitionError(Exception):
     """A mistake in an operator's definition. The message names object, cause and remedy."""
 
 
-@dataclass_transform(kw_only_default=True, field_specifiers=(msgspec.field,))
 class _KeywordOnly(msgspec.StructMeta):
     """msgspec does not inherit `kw_only`, so this gives it to every subclass."""
 
@@ -33,6 +32,7 @@ class _KeywordOnly(msgspec.StructMeta):
         return super().__new__(mcs, name, bases, namespace, **options)
 
 
+@dataclass_transform(kw_only_default=True, field_specifiers=(msgspec.field,))
 class Model(msgspec.Struct, metaclass=_KeywordOnly, rename="camel"):
     """A keyword-only record: snake_case in Python, camelCase in the cluster."""
 

@@ -14,7 +14,18 @@ import types
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Final, ForwardRef, NewType, TypeVar, Union, get_args, get_origin
+from typing import (
+    Annotated,
+    Any,
+    Final,
+    ForwardRef,
+    Literal,
+    NewType,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+)
 
 import msgspec
 
@@ -87,6 +98,8 @@ def shape_of(annotation: Any, scope: Scope) -> Shape:
         present = tuple(arg for arg in args if arg is not types.NoneType)
         shape = shape_of(present[0], scope) if len(present) == 1 else Shape(Union, present, scope)
         return replace(shape, optional=shape.optional or len(present) < len(args))
+    if base is Literal and None in args:
+        return Shape(base, tuple(arg for arg in args if arg is not None), scope, optional=True)
     return Shape(base, args, scope, class_markers(base) if isinstance(base, type) else ())
 
 
