@@ -23,6 +23,8 @@ async def install(spec: str, target: Path, index_cache: Path, package_cache: Pat
     await rattler.install(
         records, target, cache_dir=package_cache, show_progress=sys.stderr.isatty()
     )
+    if sys.stderr.isatty():
+        print(file=sys.stderr, flush=True)  # the last bar leaves its line unfinished
 
 
 if __name__ == "__main__":

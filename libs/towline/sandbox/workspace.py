@@ -33,13 +33,19 @@ class Workspace:
         self._running: list[subprocess.Popen[bytes]] = []
         script = Path(__file__).with_name("janitor.py")
         reader, self._to_janitor = os.pipe()
-        self._janitor = subprocess.Popen(
-            [sys.executable, "-I", "-S", script, str(os.getpid()), self.directory],
-            stdin=reader,
-            stdout=subprocess.DEVNULL,
-            start_new_session=True,
-        )
-        os.close(reader)
+        try:
+            self._janitor = subprocess.Popen(
+                [sys.executable, "-I", "-S", script, str(os.getpid()), self.directory],
+                stdin=reader,
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        except BaseException:
+            os.close(self._to_janitor)
+            self.directory.rmdir()
+            raise
+        finally:
+            os.close(reader)
 
     def folder(self, name: str) -> Path:
         with self._lock:
