@@ -20,7 +20,8 @@ def field_docstrings(cls: type) -> dict[str, str]:
         tree = ast.parse(f"if True:\n{source}" if source[0].isspace() else source)
     except (OSError, TypeError, SyntaxError):
         return {}
-    body = next((node.body for node in ast.walk(tree) if isinstance(node, ast.ClassDef)), [])
+    classes = (node for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+    body = next((node.body for node in classes if node.name == cls.__name__), [])
     found = {}
     for statements in pairwise(body):
         match statements:

@@ -21,6 +21,7 @@ _STRING_LITERAL = re.compile(r"""'(\\.|[^'\\])*'|"(\\.|[^"\\])*\"""")
 # The API server's figures: the most that a rule may cost, and the size it assumes when unbounded.
 _COST_LIMIT = 10_000_000
 _REQUEST_BYTES = 3 * 1024 * 1024
+_UNBOUNDED = _REQUEST_BYTES // 3
 
 
 def apply_rules(node: Node) -> None:
@@ -120,8 +121,8 @@ def _forbid_removal(node: Node, message: str) -> None:
 
 def _check_cost(node: Node) -> None:
     """Estimate as the API server does: the cost of one comparison, times how many there can be."""
-    bounds = [c.schema.get("maxItems", c.schema.get("maxProperties")) for c in node.containers]
-    count = _REQUEST_BYTES // 3 if None in bounds else math.prod(bounds)
+    bounds = [_most_entries(container) for container in node.containers]
+    count = _UNBOUNDED if _UNBOUNDED in bounds else math.prod(bounds)
     if count * (2 + math.ceil(_compared_size(node) / 10)) > _COST_LIMIT:
         lists = " and ".join(container.where for container in node.containers)
         raise node.error(
@@ -133,7 +134,7 @@ def _check_cost(node: Node) -> None:
 def _compared_size(node: Node) -> int:
     schema = node.schema
     if node.json_type == "array" or "additionalProperties" in schema:
-        return int(schema.get("maxItems", schema.get("maxProperties", _REQUEST_BYTES // 3)))
+        return _most_entries(node)
     if node.json_type not in ("string", None):
         return 1
     if schema.get("format") in ("date", "date-time", "duration"):
@@ -143,3 +144,8 @@ def _compared_size(node: Node) -> int:
     if "enum" in schema and node.json_type:
         return max(len(choice or "") for choice in schema["enum"])
     return _REQUEST_BYTES
+
+
+def _most_entries(node: Node) -> int:
+    most: int = node.schema.get("maxItems") or node.schema.get("maxProperties") or _UNBOUNDED
+    return most

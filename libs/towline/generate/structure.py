@@ -43,6 +43,8 @@ def build(
     """Return the Node for `shape`, with everything below it."""
     node = Node(shape, where, parent, source)
     base = shape.base
+    if not isinstance(base, abc.Hashable):
+        raise node.error(f"{base!r} is not a type", "write list[...] or dict[str, ...]")
     if base in _SCALARS:
         node.schema.update(_SCALARS[base])
     elif base is Quantity:
@@ -66,7 +68,10 @@ def build(
     if (node.shape.optional or base is Any) and not (source and source.info.default is None):
         node.schema["nullable"] = True
         if "enum" in node.schema:
-            node.schema["enum"].append(None)
+            raise node.error(
+                "the API server refuses null for an enum, even a nullable one",
+                "drop `| None`, or make it a field with `= None`",
+            )
     return node
 
 

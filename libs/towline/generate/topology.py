@@ -65,7 +65,7 @@ def apply_merging(node: Node) -> None:
 def _list_map(node: Node, keys: tuple[str, ...]) -> None:
     entry = _entry(node)
     if not entry.shape.is_model:
-        raise node.error("ListMap needs a list of Models", "use ListSet for other entries")
+        raise node.error("ListMap needs a list of Models", "use ListSet for scalars")
     names = [_key(node, entry, key) for key in keys]
     if len(set(names)) < len(names):
         raise node.error("ListMap names a key twice", "name each key once")
@@ -81,7 +81,7 @@ def _key(node: Node, entry: Node, key: str) -> str:
         raise node.error(
             f'the ListMap key "{key}" is no field of {model}', f"use one of {', '.join(fields)}"
         )
-    if field.json_type in ("array", "object", None) and INT_OR_STRING not in field.schema:
+    if not _is_scalar(field):
         raise node.error(
             f"the ListMap key {field.where} is not a scalar", "use a string, number or boolean"
         )
@@ -95,13 +95,16 @@ def _key(node: Node, entry: Node, key: str) -> str:
 
 
 def _list_set(node: Node) -> None:
-    entry = _entry(node)
-    # Entries are compared whole. Lists are atomic unless marked; objects have to be told.
-    if entry.json_type == "object":
-        entry.schema.setdefault(MAP_TYPE, "atomic")
-    if entry.schema.get(MAP_TYPE, entry.schema.get(LIST_TYPE, "atomic")) != "atomic":
-        raise node.error("the entries of a set must be atomic", "mark the entries Atomic()")
+    # The API server accepts a CRD with a set of atomic objects, then fails every apply of one.
+    if not _is_scalar(_entry(node)):
+        raise node.error(
+            "server-side apply can merge only sets of scalars", "mark it ListMap(...) or Atomic()"
+        )
     node.schema[LIST_TYPE] = "set"
+
+
+def _is_scalar(node: Node) -> bool:
+    return node.json_type not in ("array", "object", None) or INT_OR_STRING in node.schema
 
 
 def _entry(node: Node) -> Node:
