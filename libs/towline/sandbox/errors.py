@@ -1,7 +1,9 @@
 """The errors that the sandbox raises."""
 
+from towline.protocol.errors import TowlineError
 
-class SandboxError(Exception):
+
+class SandboxError(TowlineError):
     """A part of the sandbox could not be fetched or started. The message is for the user."""
 
 

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: test check format demo chaos bench lock
+
+test: $(READY)  ## Every test, on a real API server and a real NATS
+	$(BIN)/pytest $(ARGS)
+
+check: $(READY)  ## Lint, format, types and layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/mypy examples
+	$(BIN)/lint-imports
+
+format: $(READY)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+demo: $(READY)  ## The web app on a private cluster: create, change, drift, delete
+	@$(BIN)/python examples/demo.py
+
+SEED ?= 1
+chaos: $(READY)  ## Two replicas of everything under random edits and faults
+	$(BIN)/python -m tests.chaos --seed $(SEED) $(ARGS)
+
+bench: $(READY)  ## Towline, kopf and the floor, interleaved
+	$(BIN)/uv pip install -q --python $(BIN)/python -r benchmarks/requirements.txt
+	$(BIN)/python -m benchmarks $(ARGS)
+
+lock: $(READY)  ## Pin the development dependencies again
+	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
+		--group dev pyproject.toml -o requirements-dev.txt
+
+$(READY): pyproject.toml requirements-dev.txt
+	@$(PYTHON) -c 'import sys; sys.exit("Towline needs Python 3.11 or later; set PYTHON=" if sys.version_info < (3, 11) else 0)'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q --disable-pip-version-check -c requirements-dev.txt uv
+	$(BIN)/uv pip install -q --compile-bytecode --python $(BIN)/python -r requirements-dev.txt -e .
+	touch $@

@@ -1,0 +1,1 @@
+"""The types that an operator's author writes with. Nothing here does I/O."""

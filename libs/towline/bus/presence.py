@@ -1,0 +1,54 @@
+"""Who is alive. Each replica beats once a second, and at once when the roll is called."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from nats.aio.msg import Msg
+
+from towline.bus import codec, subjects
+from towline.bus.connection import Connection
+from towline.protocol.messages import Beat
+
+BEAT_SECONDS = 1.0
+_GONE_SECONDS = 3.5
+
+
+class Presence:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._beats: dict[tuple[str, str], tuple[Beat, float]] = {}
+        self._callbacks: list[Callable[[Beat, bool], None]] = []
+        self._listening = False
+
+    async def listen(self, callback: Callable[[Beat, bool], None] | None = None) -> None:
+        """`callback` gets each beat, and whether that replica has only just appeared."""
+        if callback is not None:
+            self._callbacks.append(callback)
+        if not self._listening:
+            self._listening = True
+            everyone = subjects.beat(self._connection.namespace, "*")
+            await self._connection.subscribe(everyone, self._receive)
+
+    async def call_roll(self, seconds: float = 0.05) -> None:
+        await self._connection.tell(subjects.roll_call(self._connection.namespace))
+        await asyncio.sleep(seconds)
+
+    def alive(self, service: str) -> list[Beat]:
+        oldest = time.monotonic() - _GONE_SECONDS
+        return [b for b, at in self._beats.values() if b.service == service and at > oldest]
+
+    def renderers(self, controller: str, revision: str) -> int:
+        return sum(beat.renders.get(controller) == revision for beat in self.alive("renderer"))
+
+    async def _receive(self, message: Msg) -> None:
+        beat = codec.decode(message.data, Beat, "", "beat")
+        if beat is None:
+            return
+        now, key = time.monotonic(), (beat.service, beat.replica)
+        new = key not in self._beats
+        if new:  # A replica that was only cut off for a while is remembered, so it is not new.
+            self._beats = {k: v for k, v in self._beats.items() if now - v[1] < 600}
+        self._beats[key] = (beat, now - _GONE_SECONDS if beat.leaving else now)
+        for callback in self._callbacks:
+            callback(beat, new)

@@ -1,0 +1,1 @@
+"""Turning a Change into a Plan. Python functions, Crossplane and OAM are each a Program."""

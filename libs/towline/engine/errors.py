@@ -1,0 +1,61 @@
+"""Saying in one line what an operator's function raised."""
+
+import dis
+import functools
+import sysconfig
+import traceback
+from pathlib import Path
+from types import CodeType
+
+from towline.authoring import observed
+from towline.authoring.signals import Fail, Wait
+
+_NOT_THE_AUTHORS = (
+    str(Path(observed.__file__).parents[1]),
+    sysconfig.get_path("stdlib"),
+    sysconfig.get_path("purelib"),
+)
+
+
+class Explained(Exception):
+    """A failure whose message says it all. No traceback is logged for it."""
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, observed.Absent):
+        return f"{error.source} has no {observed.format_path(_whole_path(error))} yet"
+    if isinstance(error, Wait | Fail | Explained):
+        return str(error)
+    text = traceback.format_exception_only(error)[-1].strip()
+    frames = list(traceback.walk_tb(error.__traceback__))
+    for frame, line in reversed(frames):
+        if not frame.f_code.co_filename.startswith(_NOT_THE_AUTHORS):
+            return f"{text} ({Path(frame.f_code.co_filename).name}, line {line})"
+    return text
+
+
+def _whole_path(error: observed.Absent) -> observed.Path:
+    """`bucket["status"]["arn"]` stops at a missing "status", but what it awaits is status.arn."""
+    entry, reader = error.__traceback__, None
+    while entry is not None:
+        if entry.tb_frame.f_code.co_filename != observed.__file__:
+            reader = entry
+        entry = entry.tb_next
+    if reader is None:
+        return error.path
+    return error.path + _subscripts_after(reader.tb_frame.f_code, reader.tb_lasti)
+
+
+@functools.lru_cache(maxsize=1024)
+def _subscripts_after(code: CodeType, offset: int) -> observed.Path:
+    """The constant subscripts that directly follow the instruction at `offset`."""
+    rest = (i for i in dis.get_instructions(code) if i.offset > offset)
+    following = (i for i in rest if i.opname != "EXTENDED_ARG")
+    steps: list[str | int] = []
+    for load, use in zip(following, following, strict=False):
+        constant = load.opname in ("LOAD_CONST", "LOAD_SMALL_INT")
+        subscript = use.opname == "BINARY_SUBSCR" or use.argrepr == "[]"
+        if not (constant and subscript and isinstance(load.argval, str | int)):
+            break
+        steps.append(load.argval)
+    return tuple(steps)

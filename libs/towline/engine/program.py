@@ -1,0 +1,64 @@
+"""The one extension point: whatever can say which children a parent should have."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+from towline.authoring.resource import Resource
+from towline.engine.errors import describe
+from towline.engine.render import Render
+from towline.protocol.controller import ControllerSpec
+from towline.protocol.messages import Change, Lookup, Plan
+
+
+class Program(ABC):
+    """One controller's logic. Its methods run in the renderer, several at once, in threads."""
+
+    name: str
+    """The name of its Controller resource."""
+    parent_type: type[Resource] | None = None
+    """The class that its parents' CRD is generated from, if there is one."""
+
+    @property
+    def blocks(self) -> bool:
+        """Whether a render may spend its time waiting, so that more threads would help."""
+        return False
+
+    @property
+    @abstractmethod
+    def spec(self) -> ControllerSpec: ...
+
+    @abstractmethod
+    def render(self, render: Render) -> None:
+        """Give each slot a result, in the order in which the status should list them."""
+
+    def finalize(self, render: Render) -> None:  # noqa: B027
+        """The parent is being deleted. A slot that waits or fails here holds the parent."""
+
+    def check(self) -> None:  # noqa: B027
+        """Raise DefinitionError for a mistake that shows only once everything is declared."""
+
+    def start(self) -> None:  # noqa: B027
+        """Begin, without blocking, whatever renders will share."""
+
+    def stop(self) -> None:  # noqa: B027
+        """End what `start` or a render began."""
+
+
+def evaluate(program: Program, render: Render) -> Plan | Lookup:
+    """Run a program over a snapshot. Nothing that the program raises escapes."""
+    if not render.change.parent.paused:
+        try:
+            if render.change.parent.deleting:
+                program.finalize(render)
+            else:
+                program.render(render)
+        except (Exception, SystemExit) as error:
+            render.give_up("RenderFailed", describe(error), error)
+    return render.finish()
+
+
+def plan(
+    program: Program, change: Change, *, steps: bool = False, stuck: Mapping[str, str] | None = None
+) -> Plan | Lookup:
+    """`evaluate` on the calling thread, with no deadline: for tools and tests."""
+    return evaluate(program, Render(change, program.spec, steps=steps, stuck=stuck))

@@ -1,0 +1,110 @@
+"""Reading a Change: the parent, its live children and the objects it looks up."""
+
+import functools
+from typing import Any
+
+import msgspec
+
+from towline.authoring.selector import Selector
+from towline.authoring.signals import Wait
+from towline.engine.errors import Explained
+from towline.protocol.controller import ControllerSpec
+from towline.protocol.identity import Identity, kind_key
+from towline.protocol.limits import MAX_RELATED
+from towline.protocol.messages import Change, Need
+from towline.protocol.names import DNS_LABEL, is_path_segment
+from towline.protocol.objects import Live
+from towline.protocol.secrets import Scrubber, secret_values
+
+_decode = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+class NotLookedUp(Wait):
+    """The snapshot does not say whether that object exists. The render will be run again."""
+
+
+class Snapshot:
+    """Every object that it returns is a new copy, which the caller may change."""
+
+    def __init__(self, change: Change, spec: ControllerSpec) -> None:
+        self.change = change
+        self.spec = spec
+        self.read: set[str] = set()
+        """The slots whose children's changes matter to this render, Towline's own included."""
+        self.needs: dict[Need, None] = {}
+        self.missing = False
+        self.scrub = Scrubber()
+        self._live = {child.identity: child for child in change.children}
+        self._found = {found.need: found for found in change.related}
+        secrets = [c.body for c in change.children if c.identity[:2] == ("", "Secret")]
+        secrets += [b for f in change.related if f.need.kind == "Secret" for b in f.bodies]
+        if spec.parent.key == "Secret":
+            secrets.append(change.body)
+        for body in secrets:
+            self.scrub.values.update(secret_values(_decode(body)))
+
+    def parent(self) -> dict[str, Any]:
+        return _decode(self.change.body)
+
+    @property
+    def home(self) -> str:
+        """The namespace that children and lookups default to."""
+        parent = self.change.parent
+        return parent.name if self.spec.parent.key == "Namespace" else parent.namespace
+
+    def is_cluster_scoped(self, api_version: str, kind: str) -> bool:
+        return kind_key(api_version, kind) in self.change.cluster_scoped
+
+    def existing(self, slot: str) -> list[dict[str, Any]]:
+        """The live children that a slot made earlier, by name."""
+        self.read.add(slot)
+        return [_decode(child.body) for child in self._by_slot.get(slot, ())]
+
+    def child(self, identity: Identity) -> dict[str, Any] | None:
+        """The live child of that identity, whichever slot made it."""
+        live = self._live.get(identity)
+        if live is None:
+            return None
+        self.read.add(live.slot)
+        return _decode(live.body)
+
+    def lookup(
+        self, api_version: str, kind: str, which: str | Selector, namespace: str = ""
+    ) -> list[dict[str, Any]]:
+        """The related objects with that name or those labels. Raises NotLookedUp the first time.
+
+        A change to the answer reconciles this parent.
+        """
+        need = self._need(api_version, kind, which, namespace)
+        if need not in self.needs and len(self.needs) >= MAX_RELATED:
+            raise Explained(f"one render may make at most {MAX_RELATED} lookups")
+        self.needs[need] = None
+        found = self._found.get(need)
+        if found is None:
+            self.missing = True
+            raise NotLookedUp(f"{kind} {need.name or need.selector} has not been looked up")
+        if found.error:
+            raise Explained(found.error)
+        return [_decode(body) for body in found.bodies]
+
+    def _need(self, api_version: str, kind: str, which: str | Selector, namespace: str) -> Need:
+        by_name = isinstance(which, str)
+        if isinstance(which, Selector):
+            namespace = namespace or which.namespace
+        elif not is_path_segment(which):
+            raise Explained(f"{which!r} is not a valid name for a {kind}")
+        if self.is_cluster_scoped(api_version, kind):
+            namespace = ""
+        elif not (namespace := namespace or self.home) and by_name:
+            raise Explained(f'the parent has no namespace, so say "namespace/{which}"')
+        if namespace and not DNS_LABEL.fullmatch(namespace):
+            raise Explained(f"{namespace!r} is not a valid namespace")
+        name, selector = (str(which), "") if by_name else ("", str(which))
+        return Need(api_version, kind, namespace, name, selector)
+
+    @functools.cached_property
+    def _by_slot(self) -> dict[str, list[Live]]:
+        by_slot: dict[str, list[Live]] = {}
+        for _, child in sorted(self._live.items()):
+            by_slot.setdefault(child.slot, []).append(child)
+        return by_slot

@@ -1,0 +1,198 @@
+"""List, then watch, for ever. Listeners that need the same stream share one.
+
+    listing --listed--> watching --ended on schedule, or the connection broke--> watching
+       ^                    |
+       +--------------------+  410 Gone, silence, a refusal, or a new listener
+
+An informer keeps no objects. A listener keeps what it needs, and is told when a list begins and
+ends so that it can drop whatever vanished while nobody was watching.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import logging
+import random
+from typing import NamedTuple, Protocol
+
+import msgspec
+
+from towline.kube.client import Client
+from towline.kube.discovery import Kind
+from towline.kube.errors import ApiError
+from towline.protocol.objects import Stored, read_object
+from towline.telemetry import metrics, scope
+from towline.telemetry.logs import Complaint
+
+_log = logging.getLogger("towline.kube")
+
+_RETRY_SECONDS = (0.1, 3.0)
+
+
+class Stream(NamedTuple):
+    api_version: str
+    kind: str
+    namespace: str = ""
+    """Ignored for a kind that has none."""
+    labels: str = ""
+    changes_only: bool = False
+    """List nothing, and watch metadata alone."""
+
+
+class Listener(Protocol):
+    controller: str
+
+    def listing(self, kind: Kind) -> None: ...
+
+    def put(self, stored: Stored) -> None: ...
+
+    def listed(self) -> None: ...
+
+    def remove(self, stored: Stored) -> None: ...
+
+    def failed(self, error: ApiError) -> None:
+        """Unless the error is a passing one, a new list comes before anything else."""
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str
+    object: msgspec.Raw
+
+
+_event = msgspec.json.Decoder(_Event)
+
+
+class Informers:
+    def __init__(self, client: Client, watch_seconds: int = 30) -> None:
+        self._client = client
+        self._watch_seconds = watch_seconds
+        self._informers: dict[Stream, _Informer] = {}
+
+    def listen(self, stream: Stream, listener: Listener) -> None:
+        if stream not in self._informers:
+            lane = self._client.for_lane(listener.controller)
+            self._informers[stream] = _Informer(lane, stream, self._watch_seconds)
+        self._informers[stream].add(listener)
+
+    def leave(self, stream: Stream, listener: Listener) -> None:
+        informer = self._informers[stream]
+        informer.listeners = [each for each in informer.listeners if each is not listener]
+        if not informer.listeners:
+            self._informers.pop(stream).stop()
+
+    def close(self) -> None:
+        for informer in self._informers.values():
+            informer.stop()
+
+
+class _Informer:
+    def __init__(self, client: Client, stream: Stream, watch_seconds: int) -> None:
+        self.listeners: list[Listener] = []
+        self._client = client
+        self._stream = stream
+        self._watch_seconds = watch_seconds
+        self._complaint = Complaint(_log)
+        self._task: asyncio.Task[None] | None = None
+        self._version = ""
+        self._delay = _RETRY_SECONDS[0]
+
+    def add(self, listener: Listener) -> None:
+        self.listeners = [*self.listeners, listener]
+        self.stop()
+        self._version = ""
+        context = contextvars.copy_context()
+        context.run(scope.narrow, controller="", parent="")
+        self._task = asyncio.create_task(self._run(), context=context)
+
+    def stop(self) -> None:
+        if self._task is not None:
+            self._task.cancel()
+
+    async def _run(self) -> None:
+        stream = self._stream
+        while True:
+            try:
+                kind = await self._client.resolve(stream.api_version, stream.kind)
+                if not self._version:
+                    await self._list(kind)
+                await self._watch(kind)
+                continue
+            except ApiError as error:
+                self._recover(error)
+            except Exception as error:
+                _log.exception("the watch of %s broke", stream.kind)
+                self._recover(ApiError(500, f"its watch broke: {type(error).__name__}"))
+            await asyncio.sleep(self._delay * random.uniform(0.8, 1.2))
+            self._delay = min(self._delay * 2, _RETRY_SECONDS[1])
+
+    def _recover(self, error: ApiError) -> None:
+        stream = self._stream
+        silent = error.reason == "Timeout"
+        reason = "expired" if error.status == 410 else "silent" if silent else "error"
+        for controller in {listener.controller for listener in self.listeners}:
+            metrics.WATCH_RESTARTS.labels(controller, stream.kind, reason).inc()
+        # 504 is also how a server says that it has never reached our version, as after a restore.
+        if silent or error.status == 504 or not error.passing:
+            self._version = ""
+        if error.status == 404:
+            self._client.discovery.forget(stream.api_version, stream.kind)
+        if error.status != 410:
+            self._complaint.set(f"cannot watch {stream.kind}: {error}")
+            for listener in self.listeners:
+                listener.failed(error)
+
+    async def _list(self, kind: Kind) -> None:
+        stream, version = self._stream, ""
+        for listener in self.listeners:
+            listener.listing(kind)
+        pages = self._client.pages(
+            kind,
+            stream.namespace,
+            labels=stream.labels,
+            metadata_only=stream.changes_only,
+            size=1 if stream.changes_only else 250,
+        )
+        async with contextlib.aclosing(pages):
+            async for page in pages:
+                version = page.metadata.resource_version
+                if stream.changes_only:
+                    break
+                for item in page.items or ():
+                    stored = read_object(item, kind.api_version, kind.kind)
+                    for listener in self.listeners:
+                        listener.put(stored)
+        self._version = version
+        for listener in self.listeners:
+            listener.listed()
+
+    async def _watch(self, kind: Kind) -> None:
+        stream = self._stream
+        began = asyncio.get_running_loop().time()
+        async with self._client.watch(
+            kind,
+            stream.namespace,
+            self._version,
+            self._watch_seconds,
+            labels=stream.labels,
+            metadata_only=stream.changes_only,
+        ) as batches:
+            async for lines in batches:
+                self._complaint.clear(f"watching {stream.kind} again")
+                for line in lines:
+                    self._deliver(_event.decode(line), kind)
+        self._delay = _RETRY_SECONDS[0]
+        # A server that is shutting down, or a proxy, may end every watch at once.
+        await asyncio.sleep(max(0, began + 0.5 - asyncio.get_running_loop().time()))
+
+    def _deliver(self, event: _Event, kind: Kind) -> None:
+        if event.type == "ERROR":
+            raise ApiError.from_body(event.object)
+        stored = read_object(event.object, kind.api_version, kind.kind)
+        if event.type == "DELETED":
+            for listener in self.listeners:
+                listener.remove(stored)
+        elif event.type != "BOOKMARK":
+            for listener in self.listeners:
+                listener.put(stored)
+        self._version = stored.meta.resource_version
+        self._delay = _RETRY_SECONDS[0]

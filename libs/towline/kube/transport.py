@@ -1,0 +1,182 @@
+"""HTTP to the API server: credentials, time limits, Retry-After and the request limit.
+
+Bodies are bytes both ways. kubernetes-asyncio's models cost four times as much for each request.
+"""
+
+import asyncio
+import functools
+import logging
+import time
+from collections.abc import AsyncGenerator
+from typing import Self
+
+import aiohttp
+from yarl import URL
+
+from towline.kube import credentials
+from towline.kube.errors import ApiError
+from towline.kube.limiter import FairLimiter
+from towline.protocol.errors import TowlineError
+from towline.telemetry import metrics
+from towline.telemetry.logs import Complaint
+
+JSON = "application/json"
+
+_REQUEST_SECONDS = 15
+_RENEW_SECONDS = 60
+_PATIENCE_SECONDS = 20
+"""How long one request goes on waiting as Retry-After tells it to."""
+_NO_ANSWER = (aiohttp.ClientError, OSError, TimeoutError)
+
+_log = logging.getLogger("towline.kube")
+_counter = functools.cache(metrics.API_REQUESTS.labels)
+
+
+class Transport:
+    """A lane is a controller: it has its own share of the limit, and its own Retry-After."""
+
+    def __init__(self, kubeconfig: str | None, agent: str, rate: float = 0) -> None:
+        self._kubeconfig = kubeconfig
+        self._agent = agent
+        self._limiter = FairLimiter(rate)
+        self._not_before: dict[str, float] = {}
+        self._renewing = asyncio.Lock()
+        self._renewed = 0.0
+        self._renewal = Complaint(_log)
+
+    async def __aenter__(self) -> Self:
+        self._credentials = await credentials.load(self._kubeconfig)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            headers={"User-Agent": self._agent},
+            skip_auto_headers=["Accept-Encoding"],
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=_REQUEST_SECONDS),
+            read_bufsize=2**18,
+        )
+        self._renewer = asyncio.create_task(self._keep_renewing())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._renewer.cancel()
+        await self._session.close()
+
+    @property
+    def server(self) -> str:
+        return self._credentials.server
+
+    async def request(
+        self,
+        lane: str,
+        verb: str,
+        method: str,
+        target: str,
+        body: bytes | None = None,
+        content_type: str = JSON,
+        accept: str = JSON,
+    ) -> bytes:
+        """`target` is an encoded path and query. Raises ApiError for anything but success."""
+        response = await self._open(lane, verb, method, target, body, content_type, accept)
+        try:
+            return await response.read()
+        except _NO_ANSWER as error:
+            raise self._unreachable(error) from None
+
+    async def lines(
+        self, lane: str, target: str, accept: str, silence: float
+    ) -> AsyncGenerator[list[bytes]]:
+        """A watch's lines, as many at a time as have come, after one empty batch when it opens."""
+        timeout = aiohttp.ClientTimeout(connect=_REQUEST_SECONDS, sock_read=silence)
+        response = await self._open(lane, "watch", "GET", target, None, JSON, accept, timeout)
+        try:
+            yield []
+            # Not readline: one ConfigMap can be a 6 MB line, which is past its limit.
+            partial: list[bytes] = []
+            async for chunk in response.content.iter_any():
+                *whole, rest = chunk.split(b"\n")
+                if whole:
+                    whole[0], partial = b"".join([*partial, whole[0]]), []
+                    yield whole
+                partial.append(rest)
+        except _NO_ANSWER as error:
+            raise self._unreachable(error) from None
+        finally:
+            response.release()
+
+    async def _open(
+        self,
+        lane: str,
+        verb: str,
+        method: str,
+        target: str,
+        body: bytes | None,
+        content_type: str,
+        accept: str,
+        timeout: aiohttp.ClientTimeout | None = None,
+    ) -> aiohttp.ClientResponse:
+        give_up = time.monotonic() + _PATIENCE_SECONDS
+        renewed = False
+        while True:
+            while (pause := self._not_before.get(lane, 0) - time.monotonic()) > 0:
+                if time.monotonic() + pause > give_up:
+                    raise ApiError(429, "the API server is overloaded, and has asked us to wait")
+                await asyncio.sleep(pause)
+            await self._limiter.acquire(lane)
+            using = self._credentials
+            headers = {"Accept": accept, "Content-Type": content_type}
+            if using.authorization:
+                headers["Authorization"] = using.authorization
+            try:
+                response = await self._session.request(
+                    method,
+                    URL(using.server + target, encoded=True),
+                    data=body,
+                    headers=headers,
+                    ssl=using.tls,
+                    server_hostname=using.server_name,
+                    proxy=using.proxy,
+                    allow_redirects=False,
+                    timeout=timeout or self._session.timeout,
+                )
+                _counter(lane, verb, response.status).inc()
+                if response.status < 300:
+                    return response
+                refusal = ApiError.from_body(await response.read(), response.status)
+            except _NO_ANSWER as error:
+                _counter(lane, verb, 0).inc()
+                raise self._unreachable(error) from None
+            told = response.headers.get("Retry-After", "")
+            if response.status == 429 or (response.status >= 500 and told):
+                pause = min(max(int(told), 1), 300) if told.isdecimal() else 1
+                self._not_before[lane] = time.monotonic() + pause
+            elif response.status == 401 and not renewed:
+                renewed = True
+                await self._renew(using)
+            else:
+                raise refusal
+
+    def _unreachable(self, error: BaseException) -> ApiError:
+        if isinstance(error, TimeoutError):
+            return ApiError(0, f"the API server at {self.server} did not answer in time", "Timeout")
+        cause = getattr(error, "certificate_error", None) or getattr(error, "os_error", error)
+        said = "connection refused" if isinstance(cause, ConnectionRefusedError) else cause
+        return ApiError(0, f"cannot reach the API server at {self.server}: {said}")
+
+    async def _renew(self, stale: credentials.Credentials) -> None:
+        async with self._renewing:
+            if self._credentials is not stale:
+                return
+            # Credentials that are simply wrong must not run a plugin in a tight loop.
+            await asyncio.sleep(max(0, self._renewed + 1 - time.monotonic()))
+            try:
+                async with asyncio.timeout(30):
+                    self._credentials = await credentials.load(self._kubeconfig, stale)
+                self._renewal.clear("the credentials have been renewed")
+            except (TowlineError, TimeoutError) as error:
+                self._renewal.set(f"keeping the old credentials: {str(error) or 'timed out'}")
+            self._renewed = time.monotonic()
+
+    async def _keep_renewing(self) -> None:
+        while True:
+            await asyncio.sleep(_RENEW_SECONDS)
+            await self._renew(self._credentials)

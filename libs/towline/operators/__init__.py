@@ -1,0 +1,1 @@
+"""Operators written as Python functions: declaring them, wiring them up, and running them."""

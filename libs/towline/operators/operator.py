@@ -1,0 +1,134 @@
+"""An Operator: the controllers that ship together, in one image and one renderer."""
+
+import inspect
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from towline.authoring.model import DefinitionError
+from towline.authoring.resource import Resource, resource_info
+from towline.authoring.selector import Selector
+from towline.engine.program import Program
+from towline.operators.controller import Controller, kind_ref
+from towline.operators.nodes import Function
+from towline.operators.program import FunctionProgram
+from towline.protocol.controller import ANYWHERE, ControllerSpec, share_parents
+from towline.protocol.limits import RENDER_SECONDS
+from towline.protocol.names import DNS_LABEL, token
+
+Hook = TypeVar("Hook", bound=Callable[[], AsyncIterator[Any]])
+
+
+class Contents:
+    """What the tools read from an Operator, and what a format such as OAM adds to one."""
+
+    def __init__(self) -> None:
+        self.programs: list[Program] = []
+        self.types: list[type[Resource]] = []
+        """Kinds that the operator defines, but has no controller for."""
+        self.definitions: list[dict[str, Any]] = []
+        """CRDs that come from data, not from types."""
+
+    def add(self, program: Program, spec: ControllerSpec) -> None:
+        for other in self.programs:
+            if share_parents(other.spec, spec):
+                raise DefinitionError(
+                    f'the controller "{other.name}" already serves these {spec.parent.kind} '
+                    "objects; keep the two apart with namespaces= or selector="
+                )
+            if other.name == program.name:
+                raise DefinitionError(
+                    f'two controllers are called "{program.name}"; give one another with name='
+                )
+        self.programs.append(program)
+
+
+class Operator:
+    def __init__(self, name: str) -> None:
+        if not isinstance(name, str) or not DNS_LABEL.fullmatch(name):
+            raise DefinitionError(
+                f"{name!r} can't name an operator: use up to 63 lower-case letters, digits and -"
+            )
+        self.name = name
+        self._contents = Contents()
+        self._lifespans: dict[str, Function] = {}
+
+    def controller(
+        self,
+        parent: type[Resource] | tuple[str, str],
+        /,
+        *,
+        namespaces: Sequence[str] = (),
+        selector: Selector | Mapping[str, str] | str | None = None,
+        resync: float = 600,
+        child_namespaces: Sequence[str] = (),
+        shards: int = 1,
+        render_timeout: float = RENDER_SECONDS,
+        name: str | None = None,
+    ) -> Controller:
+        """Serve a Resource class, or a kind that others define, such as `("v1", "Namespace")`.
+
+        `namespaces` and `selector` limit which parents it serves. `resync` is the seconds between
+        reconciles of a settled parent. `child_namespaces` is where else a namespaced parent's
+        children may go. `shards` divides the parents among the watchers. `render_timeout` is the
+        seconds that each plain function may take.
+        """
+        if isinstance(parent, tuple):
+            parent_type, kind = None, kind_ref(*parent)
+        else:
+            info = resource_info(parent)
+            parent_type, kind = parent, kind_ref(info.api_version, info.kind)
+            if namespaces and not info.namespaced:
+                raise DefinitionError(f"{info.kind} is cluster-scoped, so it has no namespaces=")
+        if not (resync >= 0 and render_timeout > 0 and shards in range(1, 65)):
+            raise DefinitionError(
+                f"the controller of {kind.kind} needs resync >= 0, render_timeout > 0, "
+                "and shards from 1 to 64"
+            )
+        try:
+            labels = selector if isinstance(selector, Selector) else Selector(selector or "")
+        except ValueError as error:
+            raise DefinitionError(f"the controller of {kind.kind}: {error}") from None
+        spec = ControllerSpec(
+            operator=self.name,
+            parent=kind,
+            namespaces=_namespaces("namespaces", namespaces),
+            child_namespaces=_namespaces("child_namespaces", child_namespaces, ANYWHERE),
+            selector=str(labels),
+            resync_seconds=resync,
+            shards=shards,
+            status=parent_type is not None,
+        )
+        full_name = token(f"{self.name}-{name or kind.kind.lower()}")
+        program = FunctionProgram(full_name, parent_type, spec, self._lifespans, render_timeout)
+        self._contents.add(program, spec)
+        return Controller(program)
+
+    def lifespan(self, hook: Hook, /) -> Hook:
+        """Declare a start-up and shutdown hook: an async generator that yields once.
+
+        Steps and finalizers get what it yields by its name. It is entered once for each controller
+        that has any, since each of those has an event loop of its own.
+        """
+        yields = inspect.isasyncgenfunction(hook)
+        if inspect.signature(hook).parameters or not bool(yields):
+            raise DefinitionError(
+                f'lifespan "{hook.__name__}" must be an async def with no parameters that yields'
+            )
+        self._lifespans[hook.__name__] = hook
+        return hook
+
+    def __repr__(self) -> str:
+        return f"Operator({self.name!r})"
+
+
+def contents(operator: Operator) -> Contents:
+    return operator._contents
+
+
+def _namespaces(option: str, names: Sequence[str], *also: str) -> list[str]:
+    if isinstance(names, str):
+        raise DefinitionError(f'{option} takes a list; write {option}=["{names}"]')
+    for name in names:
+        if name not in also and not DNS_LABEL.fullmatch(name):
+            raise DefinitionError(f"{option} has {name!r}, which is not a valid namespace")
+    return sorted(set(names))

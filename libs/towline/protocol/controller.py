@@ -1,0 +1,156 @@
+"""The Controller resource, which tells the three generic services what exists."""
+
+from collections.abc import Iterable
+from typing import Annotated
+
+import msgspec
+
+from towline.authoring.markers import Column, ListMap
+from towline.authoring.model import Model
+from towline.authoring.resource import Condition, Resource, resource
+from towline.authoring.selector import Selector
+from towline.protocol.identity import Identity, kind_key
+
+API_VERSION = "towline.dev/v1alpha1"
+ANYWHERE = "*"
+
+
+class KindRef(Model):
+    """A kind, at the version in which it is watched."""
+
+    api_version: str
+    kind: str
+
+    @property
+    def key(self) -> str:
+        return kind_key(self.api_version, self.kind)
+
+
+class ControllerSpec(Model):
+    """What one controller may read and write. It is generated from the operator."""
+
+    operator: str
+    """The operator that the controller is part of."""
+    parent: KindRef
+    """The kind that it reconciles."""
+    children: list[KindRef] = []
+    """The only kinds that it may write."""
+    related: list[KindRef] = []
+    """The kinds that its renders may look up."""
+    namespaces: list[str] = []
+    """Where its parents are. Empty means everywhere."""
+    child_namespaces: list[str] = []
+    """Where else a namespaced parent's children may go. "*" means anywhere."""
+    selector: str = ""
+    """A label selector that its parents match."""
+    revision: str = "dev"
+    """Only renderers of this revision get its work."""
+    resync_seconds: Annotated[float, msgspec.Meta(ge=0)] = 600
+    """How often a settled parent is reconciled anyway. 0 means never."""
+    attempt_seconds: Annotated[float, msgspec.Meta(gt=0)] = 60
+    """How long one reconcile may take before it is given up and tried again."""
+    shards: Annotated[int, msgspec.Meta(ge=1, le=64)] = 1
+    """How many shares its parents are divided into, among the watchers."""
+    status: bool = True
+    """Whether Towline writes its parents' status."""
+    finalizer: bool = False
+    """Whether every parent needs a finalizer."""
+    patches_parent: bool = False
+    """Whether its renders may change the parent's own spec and metadata."""
+
+    def reaches(self, namespace: str, parent_namespace: str) -> bool:
+        return (
+            not namespace
+            or not parent_namespace
+            or namespace == parent_namespace
+            or namespace in self.child_namespaces
+            or ANYWHERE in self.child_namespaces
+        )
+
+    def refusal(self, child: Identity, parent_namespace: str) -> str:
+        """Why this controller may not write that child, or "" if it may."""
+        key = child.kind_key
+        if not any(kind.key == key for kind in self.children):
+            return f"the Controller does not list {key} among its child kinds"
+        if not self.reaches(child.namespace, parent_namespace):
+            return (
+                f'{child} is outside the parent\'s namespace; add "{child.namespace}" '
+                "to the controller's child_namespaces"
+            )
+        return ""
+
+
+class ControllerStatus(Model):
+    """Whether the controller is being served."""
+
+    observed_generation: int = 0
+    conditions: Annotated[list[Condition], ListMap("type")] = []
+    child_kinds: list[KindRef] = []
+    """Every kind that may still have children, those of earlier revisions too."""
+
+
+@resource(
+    API_VERSION,
+    categories=["towline"],
+    columns=[
+        Column("Parent", path=".spec.parent.kind"),
+        Column("Revision", path=".spec.revision"),
+        Column("Synced", path='.status.conditions[?(@.type=="Synced")].status'),
+        Column("Ready", path='.status.conditions[?(@.type=="Ready")].status'),
+        Column("Why", path='.status.conditions[?(@.type=="Ready")].message'),
+    ],
+)
+class Controller(Resource):
+    """One controller of a Towline operator."""
+
+    spec: ControllerSpec
+    status: ControllerStatus | None = None
+
+    @property
+    def child_kinds(self) -> list[KindRef]:
+        """The kinds rendered now, then those whose old children are still to be pruned."""
+        return distinct([*self.spec.children, *(self.status.child_kinds if self.status else ())])
+
+
+@resource(API_VERSION)
+class Anchor(Resource):
+    """Stands in for children that can have no owner reference, to witness an orphan delete."""
+
+
+def distinct(kinds: Iterable[KindRef]) -> list[KindRef]:
+    """One version of each kind: the first."""
+    first: dict[str, KindRef] = {}
+    for kind in kinds:
+        first.setdefault(kind.key, kind)
+    return list(first.values())
+
+
+def share_parents(one: ControllerSpec, other: ControllerSpec) -> bool:
+    if one.parent.key != other.parent.key:
+        return False
+    if one.namespaces and other.namespaces and not set(one.namespaces) & set(other.namespaces):
+        return False
+    return Selector(one.selector).overlaps(Selector(other.selector))
+
+
+def refusals(controllers: Iterable[Controller]) -> dict[str, str]:
+    """The Controllers that may not run, with why. Of two for the same parents, the older runs."""
+    refused: dict[str, str] = {}
+    running: list[Controller] = []
+    by_age = sorted(controllers, key=lambda c: (c.metadata.creation_timestamp, c.metadata.name))
+    for controller in by_age:
+        try:
+            Selector(controller.spec.selector)
+        except ValueError as error:
+            refused[controller.metadata.name] = str(error)
+            continue
+        rival = next((c for c in running if share_parents(c.spec, controller.spec)), None)
+        if rival is None:
+            running.append(controller)
+        else:
+            refused[controller.metadata.name] = (
+                f'the Controller "{rival.metadata.name}" already serves these '
+                f"{controller.spec.parent.kind} objects; uninstall it, or keep the two apart "
+                "with namespaces or selectors"
+            )
+    return refused

@@ -1,0 +1,27 @@
+"""What makes two objects the same object."""
+
+from typing import NamedTuple
+
+
+def group_of(api_version: str) -> str:
+    return api_version.rpartition("/")[0]
+
+
+def kind_key(api_version: str, kind: str) -> str:
+    """`Deployment.apps`, or `Secret`: a kind, whatever its version."""
+    group = group_of(api_version)
+    return f"{kind}.{group}" if group else kind
+
+
+class Identity(NamedTuple):
+    group: str
+    kind: str
+    namespace: str
+    name: str
+
+    @property
+    def kind_key(self) -> str:
+        return f"{self.kind}.{self.group}" if self.group else self.kind
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name}"

@@ -1,0 +1,26 @@
+"""The stated limits. Each is listed in docs/operations.md."""
+
+MAX_CHILDREN = 2500
+"""Children of one parent. Their entries in `status.resources` must fit in one etcd value."""
+
+MAX_RELATED = 1000
+"""Lookups that one render may make, and objects that one selector may pick."""
+
+MAX_MANIFEST_BYTES = 3 * 1024 * 1024
+"""One child as JSON: the most that an API server takes in a request."""
+
+MAX_DEPTH = 100
+"""Nesting in a manifest or a status."""
+
+MAX_MESSAGE = 1024
+"""Characters in one message of a status or an Event."""
+
+MAX_EVENTS = 20
+"""Events that one reconcile posts."""
+
+RENDER_SECONDS = 10.0
+"""How long one of an operator's plain functions may run, unless set otherwise."""
+
+
+def shorten(message: str, limit: int = MAX_MESSAGE) -> str:
+    return message if len(message) <= limit else message[: limit - 1] + "…"

@@ -1,0 +1,44 @@
+"""The labels, annotations, finalizers and field managers that Towline stores in a cluster.
+
+They outlive every process and every release: none may change its name or its meaning.
+"""
+
+from towline.protocol.identity import Identity
+from towline.protocol.names import digest, token
+
+# Labels find children. They prove nothing.
+CONTROLLER = "towline.dev/controller"
+PARENT_UID = "towline.dev/parent-uid"
+
+OWNER = "towline.dev/owner"
+SLOT = "towline.dev/slot"
+HASH = "towline.dev/hash"
+WRITTEN = "towline.dev/written"
+KEEP = "towline.dev/keep"
+STRATEGY = "towline.dev/strategy"
+
+# Set by users.
+ADOPT = "towline.dev/adopt"
+PAUSED = "towline.dev/paused"
+TRACEPARENT = "tracing.k8s.io/traceparent"
+
+RESERVED = frozenset(
+    {CONTROLLER, PARENT_UID, OWNER, SLOT, HASH, WRITTEN, KEEP, STRATEGY, ADOPT, TRACEPARENT}
+)
+"""Dropped from a rendered manifest, which may have copied them from a parent."""
+
+MANAGER = "towline"
+"""Applies children and status."""
+EDIT_MANAGER = "towline-edit"
+"""Makes the few writes that are not applies: finalizers, adoption, patches to a parent."""
+HANDOVER_MANAGER = "towline-handover"
+"""Holds `spec.replicas` from when a render drops it until an autoscaler takes it."""
+
+
+def finalizer(controller: str) -> str:
+    return f"towline.dev/{token(controller)}"
+
+
+def binding(parent_uid: str, child: Identity) -> str:
+    """The value of OWNER. It names the child too, so a copy on another object binds nothing."""
+    return f"{parent_uid}/{digest(parent_uid, *child)}"

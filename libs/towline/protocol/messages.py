@@ -1,0 +1,278 @@
+"""The messages of one reconcile. Data flows one way: Change, Plan, Report, Done.
+
+A field may be added, with a default. Any other change needs a new SCHEMA.
+"""
+
+import enum
+import time
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct, field
+
+from towline.protocol.identity import Identity
+from towline.protocol.objects import Live, Parent
+
+SCHEMA = 1
+
+Strategy: TypeAlias = Literal["apply", "replace", "recreate"]
+State: TypeAlias = Literal["Ready", "Progressing", "Waiting", "Failed"]
+
+
+class Ticket(Struct, array_like=True, gc=False):
+    """Names one attempt at one parent. Times are seconds since the epoch."""
+
+    controller: str
+    generation: int
+    """The Controller's, as the watcher knew it."""
+    revision: str
+    watcher: str
+    attempt: int
+    issued: float
+    deadline: float
+
+    @property
+    def expired(self) -> bool:
+        return time.time() > self.deadline
+
+
+class Need(Struct, frozen=True, array_like=True, gc=False):
+    """A lookup of related objects: one by name or, with no name, those that `selector` picks."""
+
+    api_version: str
+    kind: str
+    namespace: str
+    name: str = ""
+    selector: str = ""
+
+
+class Found(Struct, array_like=True, gc=False):
+    need: Need
+    bodies: list[bytes] = []
+    error: str = ""
+
+
+class Streak(Struct, array_like=True, gc=False):
+    """A slot's writes in a row from the same inputs."""
+
+    inputs: str
+    writes: int
+    last: float
+
+
+class Memo(Struct, omit_defaults=True, gc=False):
+    """What one reconcile tells the next, kept by the watcher. Losing it costs only requests."""
+
+    needs: list[Need] = []
+    lookups: int = 0
+    """Renders in a row that ended in a Lookup."""
+    rejected: dict[str, tuple[str, str]] = {}
+    """For each function that raised Fail: its inputs, and why."""
+    finalized: list[str] = []
+    streaks: dict[str, Streak] = {}
+    blocked: list[Identity] = []
+    """Names last found to be someone else's."""
+    posted: list[str] = []
+    """Digests of the Events that need not be posted again."""
+
+
+class Message(Struct, omit_defaults=True, kw_only=True, gc=False):
+    schema: int = field(name="v")
+
+
+class Work(Message, kw_only=True):
+    ticket: Ticket
+    parent: Parent
+    memo: Memo
+
+
+class Change(Work, kw_only=True):
+    """A whole snapshot of one parent."""
+
+    body: bytes
+    status_applied: bytes = b""
+    children: list[Live] = []
+    related: list[Found] = []
+    cluster_scoped: list[str] = []
+    """The keys of the controller's kinds that have no namespace."""
+    unavailable: dict[str, str] = {}
+    """For each child kind whose cache has not synced, why."""
+    nested: list[str] = []
+    """The keys of the child kinds that are parents too."""
+
+
+class Readiness(Struct, frozen=True, array_like=True, gc=False):
+    state: State
+    message: str = ""
+
+
+class Wanted(Struct, array_like=True, gc=False):
+    """A child as rendered."""
+
+    api_version: str
+    identity: Identity
+    manifest: bytes
+    hash: str
+    readiness: Readiness | None = None
+    """Of the live child, if there is one."""
+
+
+class Verdict(enum.Enum):
+    RENDERED = "rendered"
+    WAITING = "waiting"
+    FAILED = "failed"
+    REJECTED = "rejected"
+    """Failed, and not worth trying again with the same inputs."""
+
+
+class SlotResult(Struct, omit_defaults=True, gc=False):
+    """What became of one slot. One with no kind, such as a step, shows only in the conditions."""
+
+    name: str
+    verdict: Verdict
+    api_version: str = ""
+    kind: str = ""
+    message: str = ""
+    wanted: list[Wanted] = []
+    strategy: Strategy = "apply"
+    keep: bool = False
+    own_readiness: bool = False
+    """Only the operator's code can tell whether these children are ready."""
+    inputs: str = ""
+
+
+class Event(Struct, frozen=True, array_like=True, gc=False):
+    reason: str
+    message: str
+    warning: bool = False
+
+
+class Problem(Struct, frozen=True, array_like=True, gc=False):
+    """Why a whole parent could not be reconciled."""
+
+    reason: str
+    message: str
+
+
+class Mode(enum.Enum):
+    APPLY = "apply"
+    PROTECT = "protect"
+    """Store the finalizer and come back: no step may run before."""
+    FINALIZE = "finalize"
+    PAUSED = "paused"
+    BROKEN = "broken"
+
+
+class StatusInput(Struct, omit_defaults=True, gc=False):
+    """What the status-patcher needs from the snapshot and from the operator's code."""
+
+    current: bytes = b"{}"
+    applied: bytes = b""
+    fields: bytes | None = None
+    """The author's fields as JSON. None keeps the earlier ones."""
+    conditions: list[dict[str, Any]] | None = None
+    reread: bool = False
+    """The render reads the parent's status, so a change to it needs another."""
+
+
+class Plan(Work, kw_only=True):
+    mode: Mode
+    status: StatusInput
+    slots: list[SlotResult] = []
+    live: list[Live] = []
+    read: list[str] = []
+    """The slots whose live children the render looked at."""
+    after: dict[str, list[str]] = {}
+    unavailable: dict[str, str] = {}
+    nested: list[str] = []
+    parent_patch: bytes = b""
+    problem: Problem | None = None
+    events: list[Event] = []
+    requeue_after: float | None = None
+    secrets: list[str] = []
+
+
+class Outcome(enum.Enum):
+    SETTLED = "settled"
+    WAITING = "waiting"
+    REJECTED = "rejected"
+    FAILED = "failed"
+    BLOCKED = "blocked"
+    """Failed on something that no watch will report the end of."""
+    STALE = "stale"
+    """The snapshot was out of date. Nothing is wrong, and no status says so."""
+    AGAIN = "again"
+    GONE = "gone"
+
+
+class Entry(Struct, omit_defaults=True, rename="camel", gc=False):
+    """One item of `status.resources`."""
+
+    slot: str
+    state: State
+    api_version: str = ""
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+    message: str = ""
+
+
+class Write(Struct, array_like=True, gc=False):
+    """A write whose echo the watcher will see. A delete has no resourceVersion."""
+
+    uid: str
+    resource_version: str
+    counts: bool
+
+
+class Report(Work, kw_only=True):
+    mode: Mode
+    outcome: Outcome
+    status: StatusInput
+    entries: list[Entry] = []
+    failures: list[str] = []
+    waits: list[str] = []
+    """What is awaited besides the entries."""
+    unstable: list[str] = []
+    problem: Problem | None = None
+    events: list[Event] = []
+    """The author's. The same one may come with every reconcile."""
+    deeds: list[Event] = []
+    """What the applier did that deserves an Event."""
+    writes: list[Write] = []
+    requeue_after: float | None = None
+
+
+class Done(Work, kw_only=True):
+    outcome: Outcome
+    writes: list[Write] = []
+    requeue_after: float | None = None
+    states: dict[State, int] = {}
+    ready: bool = False
+
+
+class Lookup(Work, kw_only=True):
+    """The renderer's answer when `memo.needs` names something that the snapshot lacks."""
+
+
+class ShardHealth(Struct, omit_defaults=True, gc=False):
+    controller: str
+    generation: int
+    shard: int
+    synced: bool
+    problems: list[str] = []
+    drained: list[str] = []
+    """The kinds no longer rendered that have no children left."""
+    parents: dict[str, int] = {}
+    queued: int = 0
+    in_flight: int = 0
+
+
+class Beat(Message, kw_only=True):
+    """Every replica says this each second."""
+
+    service: str
+    replica: str
+    renders: dict[str, str] = {}
+    """A renderer's controllers, with their revisions."""
+    shards: list[ShardHealth] = []
+    leaving: bool = False

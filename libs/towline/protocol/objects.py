@@ -1,0 +1,198 @@
+"""Reading an object from the API server into the little that Towline decides by.
+
+The body stays JSON bytes, without `managedFields`. Of those, only Towline's own entry is kept.
+"""
+
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Raw, Struct
+
+from towline.protocol import marks
+from towline.protocol.identity import Identity, group_of
+from towline.protocol.names import digest
+
+
+class OwnerReference(Struct, gc=False):
+    uid: str = ""
+    kind: str = ""
+    name: str = ""
+    controller: bool | None = None
+
+
+class ManagedEntry(Struct, gc=False):
+    manager: str = ""
+    operation: str = ""
+    subresource: str = ""
+    fields: Raw = msgspec.field(name="fieldsV1", default=Raw(b"{}"))
+
+
+class Meta(Struct, rename="camel", gc=False):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    finalizers: list[str] = []
+    owner_references: list[OwnerReference] = []
+    managed_fields: list[ManagedEntry] = []
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((each for each in self.owner_references if each.controller), None)
+
+    def applied(self, subresource: str = "") -> bytes:
+        """The field set of Towline's last apply, less what others have taken since."""
+        for entry in self.managed_fields:
+            if (
+                entry.manager == marks.MANAGER
+                and entry.operation == "Apply"
+                and entry.subresource == subresource
+            ):
+                return bytes(entry.fields)
+        return b""
+
+
+class Stored(NamedTuple):
+    """An object as the API server holds it."""
+
+    api_version: str
+    identity: Identity
+    meta: Meta
+    body: bytes
+
+
+class Live(Struct, array_like=True, gc=False):
+    """A child in the cluster."""
+
+    api_version: str
+    identity: Identity
+    uid: str
+    resource_version: str
+    owner: str
+    """The uid of the parent whose child it is, or "" if it is nobody's."""
+    referenced: bool
+    """It has a controller owner reference."""
+    slot: str
+    hash: str
+    written: str
+    """`<parent's generation>.<count of Towline's writes>`, as of the last write."""
+    keep: bool
+    terminating: bool
+    contested: bool
+    """Other managers hold fields that Towline has been asked to take."""
+    body: bytes
+    applied: bytes
+
+
+class Parent(Struct, array_like=True, gc=False):
+    namespace: str
+    name: str
+    uid: str
+    resource_version: str
+    generation: int
+    intent: str
+    """Changes when the spec, the labels or the annotations do."""
+    deleting: bool
+    paused: bool
+    finalizers: tuple[str, ...]
+    traceparent: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class _WithStatus(Struct, gc=False):
+    status: Raw = Raw(b"{}")
+
+
+_with_status = msgspec.json.Decoder(_WithStatus)
+_members = msgspec.json.Decoder(dict[str, Raw])
+_meta = msgspec.json.Decoder(Meta)
+
+
+def read_object(data: bytes | Raw, api_version: str, kind: str) -> Stored:
+    """The kind is given, since the items of a built-in kind's list leave it out."""
+    top: dict[str, object] = {"apiVersion": api_version, "kind": kind}
+    members = _members.decode(data)
+    meta = _meta.decode(members["metadata"])
+    metadata = _members.decode(members["metadata"])
+    metadata.pop("managedFields", None)
+    top.update(members, metadata=metadata)
+    identity = Identity(group_of(api_version), kind, meta.namespace, meta.name)
+    # The encoder's buffer has room to grow. A cache should not hold that room.
+    body = bytes(memoryview(msgspec.json.encode(top)))
+    return Stored(api_version, identity, meta, body)
+
+
+def read_meta(data: bytes) -> Meta:
+    return _meta.decode(_members.decode(data)["metadata"])
+
+
+def status_of(body: bytes) -> bytes:
+    status = bytes(_with_status.decode(body).status)
+    return status if status.startswith(b"{") else b"{}"
+
+
+def owner_of(stored: Stored) -> str:
+    """The uid of the parent that an object belongs to, or "". This is the only test of ownership.
+
+    A controller owner reference decides. With none, the owner annotation does, if it was written
+    for this very object.
+    """
+    if (controller := stored.meta.controller) is not None:
+        return controller.uid
+    binding = stored.meta.annotations.get(marks.OWNER, "")
+    uid = binding.partition("/")[0]
+    return uid if uid and binding == marks.binding(uid, stored.identity) else ""
+
+
+def as_live(stored: Stored) -> Live:
+    meta = stored.meta
+    note = meta.annotations.get
+    replaced = note(marks.STRATEGY) == "replace"
+    return Live(
+        stored.api_version,
+        stored.identity,
+        meta.uid,
+        meta.resource_version,
+        owner_of(stored),
+        meta.controller is not None,
+        note(marks.SLOT, ""),
+        note(marks.HASH, ""),
+        note(marks.WRITTEN, ""),
+        note(marks.KEEP) == "true",
+        meta.deletion_timestamp is not None,
+        marks.ADOPT in meta.annotations or (replaced and _others_hold_content(meta)),
+        stored.body,
+        meta.applied(),
+    )
+
+
+def as_parent(meta: Meta) -> Parent:
+    # A kind with no generation shows a change to its content only in the resourceVersion.
+    intent = digest(meta.generation or meta.resource_version, meta.labels, meta.annotations)
+    return Parent(
+        meta.namespace,
+        meta.name,
+        meta.uid,
+        meta.resource_version,
+        meta.generation,
+        intent,
+        meta.deletion_timestamp is not None,
+        meta.annotations.get(marks.PAUSED, "").lower() == "true",
+        tuple(meta.finalizers),
+        meta.annotations.get(marks.TRACEPARENT, ""),
+    )
+
+
+def _others_hold_content(meta: Meta) -> bool:
+    return any(
+        _members.decode(entry.fields).keys() - {"f:metadata", "f:status"}
+        for entry in meta.managed_fields
+        if entry.subresource != "status"
+        and (entry.manager, entry.operation) != (marks.MANAGER, "Apply")
+    )

@@ -1,0 +1,169 @@
+"""Whether a live object is ready, by the kstatus conventions.
+
+In order: it is not being deleted; its controller has seen its generation; the rules of its own
+kind, if it has any; else its Stalled, Reconciling and Ready conditions; else it exists.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from towline.protocol.identity import kind_key
+from towline.protocol.messages import Readiness
+
+Json: TypeAlias = Mapping[str, Any]
+
+READY = Readiness("Ready")
+NOT_READY = Readiness("Progressing", "its readiness check has not passed yet")
+TERMINATING = Readiness("Waiting", "it is being deleted, and will be made again once it is gone")
+
+_ALWAYS_READY = frozenset({"ConfigMap", "Secret", "ServiceAccount"})
+
+
+def needs_body(key: str) -> bool:
+    """False for the kinds, often large, that are ready as soon as they exist."""
+    return key not in _ALWAYS_READY
+
+
+def readiness(live: Json, *, is_parent: bool = False) -> Readiness:
+    """`is_parent` says that Towline serves this kind too, so a Ready condition is sure to come."""
+    metadata, status = live["metadata"], _mapping(live, "status")
+    if metadata.get("deletionTimestamp"):
+        return TERMINATING
+    observed = status.get("observedGeneration")
+    if isinstance(observed, int) and observed < metadata.get("generation", 0):
+        return _unseen()
+    if is_parent and not condition(status, "Ready"):
+        return _unseen()
+    rule = _RULES.get(kind_key(live["apiVersion"], live["kind"]), _by_conditions)
+    return rule(_mapping(live, "spec"), status)
+
+
+def condition(status: Json, type_: str) -> Json:
+    conditions = status.get("conditions")
+    for each in conditions if isinstance(conditions, list) else ():
+        if isinstance(each, dict) and each.get("type") == type_:
+            return each
+    return {}
+
+
+def _mapping(parent: Json, key: str) -> Json:
+    value = parent.get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def _unseen() -> Readiness:
+    return _progressing("its controller has not seen the latest change")
+
+
+def _progressing(message: str) -> Readiness:
+    return Readiness("Progressing", message)
+
+
+def _is(status: Json, type_: str, value: str = "True") -> bool:
+    return condition(status, type_).get("status") == value
+
+
+def _why(status: Json, type_: str) -> str:
+    found = condition(status, type_)
+    return str(found.get("message") or found.get("reason") or f"{type_} is {found.get('status')}")
+
+
+def _by_conditions(_: Json, status: Json) -> Readiness:
+    if _is(status, "Stalled"):
+        return Readiness("Failed", _why(status, "Stalled"))
+    if _is(status, "Reconciling"):
+        return _progressing(_why(status, "Reconciling"))
+    if condition(status, "Ready") and not _is(status, "Ready"):
+        return _progressing(_why(status, "Ready"))
+    return READY
+
+
+def _counts(wanted: int, status: Json, **fields: str) -> Readiness | None:
+    if "observedGeneration" not in status:
+        return _unseen()
+    for adjective, name in fields.items():
+        if status.get(name, 0) < wanted:
+            return _progressing(f"{status.get(name, 0)} of {wanted} Pods are {adjective}")
+    if (extra := status.get("replicas", 0) - wanted) > 0:
+        return _progressing(f"{extra} old or surplus Pods have yet to stop")
+    return None
+
+
+def _deployment(spec: Json, status: Json) -> Readiness:
+    if condition(status, "Progressing").get("reason") == "ProgressDeadlineExceeded":
+        return Readiness("Failed", _why(status, "Progressing"))
+    if _is(status, "ReplicaFailure"):
+        return _progressing(_why(status, "ReplicaFailure"))
+    wanted = spec.get("replicas", 1)
+    fields = {"updated": "updatedReplicas", "available": "availableReplicas"}
+    return _counts(wanted, status, **fields) or READY
+
+
+def _replica_set(spec: Json, status: Json) -> Readiness:
+    if _is(status, "ReplicaFailure"):
+        return _progressing(_why(status, "ReplicaFailure"))
+    return _counts(spec.get("replicas", 1), status, available="availableReplicas") or READY
+
+
+def _stateful_set(spec: Json, status: Json) -> Readiness:
+    wanted = spec.get("replicas", 1)
+    if behind := _counts(wanted, status, ready="readyReplicas"):
+        return behind
+    strategy = _mapping(spec, "updateStrategy")
+    if strategy.get("type") == "OnDelete":
+        return READY
+    to_update = wanted - _mapping(strategy, "rollingUpdate").get("partition", 0)
+    if (updated := status.get("updatedReplicas", 0)) < to_update:
+        return _progressing(f"{updated} of {to_update} Pods are updated")
+    return READY
+
+
+def _daemon_set(_: Json, status: Json) -> Readiness:
+    fields = {"updated": "updatedNumberScheduled", "available": "numberAvailable"}
+    return _counts(status.get("desiredNumberScheduled", 0), status, **fields) or READY
+
+
+def _job(_: Json, status: Json) -> Readiness:
+    if _is(status, "Failed"):
+        return Readiness("Failed", _why(status, "Failed"))
+    return READY if _is(status, "Complete") else _progressing("the Job has not finished")
+
+
+def _pod(_: Json, status: Json) -> Readiness:
+    phase = status.get("phase", "Pending")
+    if phase == "Failed":
+        return Readiness("Failed", status.get("message") or "the Pod failed")
+    if phase == "Succeeded" or _is(status, "Ready"):
+        return READY
+    if _is(status, "PodScheduled", "False"):
+        return _progressing(_why(status, "PodScheduled"))
+    return _progressing(f"the Pod is {phase} and not ready")
+
+
+def _claim(_: Json, status: Json) -> Readiness:
+    return READY if status.get("phase") == "Bound" else _progressing("no volume is bound yet")
+
+
+def _service(spec: Json, status: Json) -> Readiness:
+    if spec.get("type") == "LoadBalancer" and not _mapping(status, "loadBalancer").get("ingress"):
+        return _progressing("the load balancer has no address yet")
+    return READY
+
+
+def _definition(_: Json, status: Json) -> Readiness:
+    if _is(status, "NamesAccepted", "False"):
+        return Readiness("Failed", _why(status, "NamesAccepted"))
+    return READY if _is(status, "Established") else _progressing("it is not established yet")
+
+
+_RULES: dict[str, Callable[[Json, Json], Readiness]] = {
+    "Deployment.apps": _deployment,
+    "ReplicaSet.apps": _replica_set,
+    "StatefulSet.apps": _stateful_set,
+    "DaemonSet.apps": _daemon_set,
+    "Job.batch": _job,
+    "Pod": _pod,
+    "PersistentVolumeClaim": _claim,
+    "Service": _service,
+    "CustomResourceDefinition.apiextensions.k8s.io": _definition,
+}

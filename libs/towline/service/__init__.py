@@ -1,0 +1,1 @@
+"""What the four services have in common: starting, beating, being probed, and draining."""

@@ -1,0 +1,47 @@
+"""What a host needs from a service."""
+
+import secrets
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
+
+from towline.bus.connection import Connection
+from towline.bus.presence import Presence
+from towline.protocol.messages import SCHEMA, Beat
+from towline.protocol.settings import Settings
+from towline.telemetry.tracing import Tracing
+
+
+class Surroundings(NamedTuple):
+    """Shared by the services of one process."""
+
+    settings: Settings
+    connection: Connection
+    presence: Presence
+
+
+class Service(ABC):
+    name: ClassVar[str]
+
+    def __init__(self, surroundings: Surroundings) -> None:
+        self.settings, self.connection, self.presence = surroundings
+        self.replica = secrets.token_hex(6)
+        self.tracing = Tracing(self.name, authors=self.name == "renderer")
+
+    @abstractmethod
+    async def run(self) -> None:
+        """Serve until cancelled."""
+
+    @abstractmethod
+    async def drain(self) -> None:
+        """Take no new work, finish what is held, and hand over the rest."""
+
+    def unready(self) -> str:
+        """Why this service can't work yet, or "" if it can."""
+        return self.connection.problem
+
+    def beat(self) -> Beat | None:
+        """What to tell the others, or None while it is better that they don't count on us."""
+        return Beat(schema=SCHEMA, service=self.name, replica=self.replica)
+
+    async def nudge(self) -> None:  # noqa: B027
+        """The bus has come back, or its queues have been made anew."""

@@ -1,0 +1,59 @@
+"""A service that takes one hop's work for every Controller that is running."""
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar, Generic
+
+from towline.bus import subjects
+from towline.bus.subjects import Hop
+from towline.bus.worker import W, Worker
+from towline.kube.client import Client
+from towline.kube.cluster import Cluster
+from towline.service.base import Service, Surroundings
+
+_CAPACITY = 64
+
+
+class FollowingService(Service, Generic[W]):
+    hop: ClassVar[Hop]
+    takes: type[W]
+
+    def __init__(self, surroundings: Surroundings, cluster: Cluster) -> None:
+        super().__init__(surroundings)
+        self.cluster = cluster
+        self.clients: dict[str, Client] = {}
+        self._workers: dict[str, Worker[W]] = {}
+        self._draining = False
+
+    @abstractmethod
+    async def handle(self, work: W, headers: Mapping[str, str]) -> None: ...
+
+    def unready(self) -> str:
+        return self.connection.problem or self.cluster.registry.problem
+
+    async def run(self) -> None:
+        changed = asyncio.Event()
+        self.cluster.registry.on_change(changed.set)
+        while True:
+            await changed.wait()
+            changed.clear()
+            running = set() if self._draining else set(self.cluster.registry.running)
+            for name in running - self._workers.keys():
+                self.clients[name] = self.cluster.client.for_lane(name)
+                queue = subjects.queue(self.hop, self.settings.namespace, name, "")
+                self._workers[name] = Worker(
+                    self.connection, queue, name, self.takes, self.handle, _CAPACITY
+                )
+            for name in () if self._draining else self._workers.keys() - running:
+                await self._workers.pop(name).stop()
+                del self.clients[name]
+
+    async def nudge(self) -> None:
+        for worker in list(self._workers.values()):
+            await worker.nudge()
+
+    async def drain(self) -> None:
+        self._draining = True
+        seconds = self.settings.drain_seconds
+        await asyncio.gather(*(worker.stop(seconds) for worker in self._workers.values()))

@@ -1,0 +1,59 @@
+"""Loading a Python file or module, and saying in one line why one does not load."""
+
+import contextlib
+import importlib
+import importlib.util
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+from towline.authoring.model import DefinitionError
+from towline.engine.errors import describe
+from towline.operators.operator import Operator
+from towline.protocol.errors import TowlineError
+
+
+def load_python(target: str) -> list[Operator]:
+    try:
+        # Standard output may be YAML on its way to kubectl.
+        with contextlib.redirect_stdout(sys.stderr):
+            is_path = target.endswith(".py") or "/" in target
+            module = _from_file(Path(target)) if is_path else _from_name(target)
+    except TowlineError:
+        raise
+    except SyntaxError as error:
+        where = f"{error.filename}, line {error.lineno}"
+        raise TowlineError(f"cannot load {target}: {error.msg} ({where})") from None
+    except (Exception, SystemExit) as error:
+        said = describe(error)
+        if isinstance(error, DefinitionError):
+            said = said.removeprefix(traceback.format_exception_only(error)[-1].split()[0] + " ")
+        raise TowlineError(f"cannot load {target}: {said}") from None
+    found = {id(each): each for each in vars(module).values() if isinstance(each, Operator)}
+    if not found:
+        raise TowlineError(f'{target} holds no Operator; add operator = Operator("name")')
+    return list(found.values())
+
+
+def _from_file(path: Path) -> ModuleType:
+    # Under its own name, a file called operator.py would stand in for the standard library's.
+    name = f"towline_target_{path.stem}"
+    spec = importlib.util.spec_from_file_location(name, path.resolve())
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise TowlineError(f"there is no Python file at {path}")
+    sys.path.append(str(path.resolve().parent))
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # Not from cached bytecode, which an edit within the same second would leave in force.
+    exec(compile(path.read_bytes(), str(path.resolve()), "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def _from_name(name: str) -> ModuleType:
+    sys.path.append(str(Path.cwd()))
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name is not None and f"{name}.".startswith(f"{error.name}."):
+            raise TowlineError(f'there is no file or module called "{name}"') from None
+        raise

@@ -1,0 +1,97 @@
+"""Log lines: JSON for a collector, text for a terminal. Secrets are masked in both."""
+
+import logging
+import re
+import sys
+import time
+from datetime import UTC, datetime
+from typing import Literal
+
+import msgspec
+from opentelemetry import trace
+
+from towline.telemetry import scope
+
+Style = Literal["json", "text"]
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Text from a cluster can't drive the terminal that shows it."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def configure(level: str = "info", style: Style | None = None) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(style or ("text" if sys.stderr.isatty() else "json")))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("towline").setLevel(level.upper())
+    logging.getLogger("nats").setLevel(logging.CRITICAL)  # the bus reports its errors itself
+    logging.getLogger("opentelemetry").addHandler(_Seldom(handler))
+    logging.getLogger("opentelemetry").propagate = False
+
+
+class Complaint:
+    """Says that something is wrong when it starts or changes, again each minute, and when over."""
+
+    def __init__(self, log: logging.Logger) -> None:
+        self._log = log
+        self._said: dict[str, float] = {}
+        self.text = ""
+
+    def set(self, text: str) -> None:
+        self.text, now = text, time.monotonic()
+        self._said = {said: when for said, when in self._said.items() if now - when < 60}
+        if text not in self._said:
+            self._said[text] = now
+            self._log.warning("%s", text)
+
+    def clear(self, relief: str) -> None:
+        if self.text:
+            self._log.info("%s", relief)
+            self.text, self._said = "", {}
+
+
+class _Seldom(logging.Handler):
+    """A collector that is down fails every export. One line a minute says so."""
+
+    def __init__(self, target: logging.Handler) -> None:
+        super().__init__()
+        self._target = target
+        self._next = 0.0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if time.monotonic() >= self._next:
+            self._next = time.monotonic() + 60
+            cause = f" {record.exc_info[1]}" if record.exc_info else ""
+            record.msg, record.args = f"tracing: {record.getMessage()}{cause}", ()
+            record.exc_info = None
+            self._target.handle(record)
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, style: Style) -> None:
+        super().__init__()
+        self._json = style == "json"
+
+    def format(self, record: logging.LogRecord) -> str:
+        here = scope.current.get()
+        span = trace.get_current_span().get_span_context()
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "service": here.service,
+            "controller": here.controller,
+            "parent": here.parent,
+            "message": here.scrub(record.getMessage()),
+            "trace_id": trace.format_trace_id(span.trace_id) if span.is_valid else "",
+            "error": here.scrub(self.formatException(record.exc_info)) if record.exc_info else "",
+        }
+        line = {key: value.encode(errors="replace").decode() for key, value in line.items()}
+        if self._json:
+            return msgspec.json.encode({k: v for k, v in line.items() if v}).decode()
+        where = " ".join(filter(None, (here.service, here.controller, here.parent)))
+        text = f"{line['time'][11:19]} {line['level']:<7} {where}{': ' * bool(where)}"
+        text += line["message"] + (f" trace={line['trace_id']}" if span.is_valid else "")
+        return printable(f"{text}\n{line['error']}".rstrip())

@@ -1,0 +1,38 @@
+"""Every Prometheus metric. docs/operations.md says how to read them."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+
+QUEUE_DEPTH = Gauge("towline_queue_depth", "Work waiting, by hop.", ["controller", "shard", "hop"])
+QUEUE_AGE = Gauge(
+    "towline_queue_age_seconds",
+    "How long the oldest parent has waited for its turn, or been in flight.",
+    ["controller", "shard", "stage"],
+)
+RECONCILES = Histogram(
+    "towline_reconcile_seconds",
+    "Reconciles, from dispatch to done.",
+    ["controller", "outcome"],
+    buckets=_SECONDS,
+)
+WORK = Histogram(
+    "towline_work_seconds", "Time spent on a message.", ["controller", "hop"], buckets=_SECONDS
+)
+API_REQUESTS = Counter(
+    "towline_api_requests",
+    "Requests to the API server. Code 0 is no answer.",
+    ["controller", "verb", "code"],
+)
+WATCH_RESTARTS = Counter(
+    "towline_watch_restarts",
+    "Watches that ended other than on schedule.",
+    ["controller", "kind", "reason"],
+)
+CHILDREN = Gauge("towline_children", "Children, by state.", ["controller", "shard", "state"])
+PARENTS = Gauge("towline_parents", "Parents, by state.", ["controller", "shard", "state"])
+DROPPED = Counter(
+    "towline_messages_dropped",
+    "Messages dropped: malformed, of an unknown version, expired, or their handler crashed.",
+    ["controller", "hop", "reason"],
+)

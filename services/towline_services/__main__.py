@@ -1,0 +1,3 @@
+from towline_services.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The applier: every write but status. Children, pruning, the finalizer."""

@@ -1,0 +1,140 @@
+"""One plan's dealings with its parent: whether it still stands, and what it has written."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from towline.kube.client import Client
+from towline.kube.errors import ApiError, tolerating
+from towline.protocol import marks
+from towline.protocol.controller import API_VERSION, Controller
+from towline.protocol.identity import Identity
+from towline.protocol.messages import Plan, Write
+from towline.protocol.objects import Meta, as_parent, read_meta
+from towline.telemetry.tracing import Tracing
+from towline_services.applier.ownership import Owner
+
+Verb = Literal["create", "update", "recreate", "delete", "adopt", "relabel"]
+
+_FRESH_SECONDS = 1.0
+_TRUSTED_SECONDS = 5.0
+"""No write is made on an older sight of the parent than this, as after a freeze."""
+
+
+class Overtaken(Exception):
+    """The cluster has moved on from the snapshot. Nothing is wrong: the next reconcile sees it."""
+
+
+class Act(NamedTuple):
+    """A write to a child, with its body before and after where there is one."""
+
+    verb: Verb
+    slot: str
+    identity: Identity
+    before: bytes | None = None
+    after: bytes | None = None
+
+
+class Attempt:
+    """`current` says whether the Controller is still the one that the plan was made for."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        controller: Controller,
+        client: Client,
+        tracing: Tracing,
+        current: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self.plan = plan
+        self.controller = controller
+        self.spec = controller.spec
+        self.client = client
+        self.tracing = tracing
+        self.parent = msgspec.structs.replace(plan.parent)
+        """It follows our own writes, but its generation stays the one that was rendered."""
+        self.owner = Owner(plan.ticket.controller, self.spec.parent, plan.parent)
+        self.finalizer = marks.finalizer(plan.ticket.controller)
+        self.writes: list[Write] = []
+        self.acts: list[Act] = []
+        self._current = current
+        self._seen_at = plan.ticket.issued
+        self._reread = False
+        self._overtaken = False
+        self._anchored = False
+        self._lock = asyncio.Lock()
+
+    @property
+    def is_old(self) -> bool:
+        return time.time() - self._seen_at > _FRESH_SECONDS
+
+    async def guard(self) -> None:
+        """Called just before every write."""
+        if self._overtaken or self.plan.ticket.expired or not self._current():
+            raise Overtaken
+        if time.time() - self._seen_at > _TRUSTED_SECONDS:
+            await self.confirm()
+
+    async def confirm(self) -> None:
+        """Read the parent again, and go on only if it asks for what it did in the snapshot."""
+        async with self._lock:
+            if not self._overtaken and (self.is_old or not self._reread):
+                began = time.time()
+                meta = await self.read_parent()
+                now = None if meta is None else as_parent(meta)
+                self._overtaken = now is None or (
+                    (now.intent, now.deleting) != (self.parent.intent, self.parent.deleting)
+                )
+                self._seen_at, self._reread = began, True
+        if self._overtaken:
+            raise Overtaken
+
+    async def read_parent(self) -> Meta | None:
+        """None if it is gone, even if another now has its name."""
+        kind = await self.client.resolve(self.spec.parent.api_version, self.spec.parent.kind)
+        body = await self.client.read(kind, self.parent.namespace, self.parent.name)
+        meta = None if body is None else read_meta(body)
+        return meta if meta is not None and meta.uid == self.parent.uid else None
+
+    async def patch_parent(self, patch: dict[str, Any], *, counts: bool) -> None:
+        await self.guard()
+        parent = self.parent
+        kind = await self.client.resolve(self.spec.parent.api_version, self.spec.parent.kind)
+        preconditions = {"uid": parent.uid, "resourceVersion": parent.resource_version}
+        patch = patch | {"metadata": patch.get("metadata", {}) | preconditions}
+        try:
+            body = await self.client.patch(kind, parent.namespace, parent.name, patch)
+        except ApiError as error:
+            if error.status in (404, 409):
+                raise Overtaken from None
+            raise
+        now = as_parent(read_meta(body))
+        if now.resource_version != parent.resource_version:
+            self.writes.append(Write(parent.uid, now.resource_version, counts))
+        if self.client.dry_run:
+            now.intent = parent.intent
+        self.parent = msgspec.structs.replace(now, generation=parent.generation)
+
+    async def protect(self) -> None:
+        if self.finalizer not in self.parent.finalizers:
+            finalizers = [*self.parent.finalizers, self.finalizer]
+            await self.patch_parent({"metadata": {"finalizers": finalizers}}, counts=False)
+
+    async def anchor(self) -> None:
+        """Give the parent a stand-in for its far children, whose owner reference can be stripped.
+
+        The `orphan` finalizer is on a parent for a moment only. The Anchor shows for good that the
+        deletion was an orphaning one, even if Towline was down at the time.
+        """
+        async with self._lock:
+            if not self._anchored:
+                kind, parent = await self.client.resolve(API_VERSION, "Anchor"), self.parent
+                if await self.client.read(kind, parent.namespace, parent.uid) is None:
+                    metadata = {"name": parent.uid, "ownerReferences": [self.owner.reference()]}
+                    anchor = {"apiVersion": API_VERSION, "kind": "Anchor", "metadata": metadata}
+                    with tolerating(409):
+                        await self.client.create(kind, parent.namespace, anchor)
+                self._anchored = True

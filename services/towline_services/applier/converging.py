@@ -1,0 +1,239 @@
+"""Carrying out a plan for a parent that lives: the finalizer, then the children, then pruning."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
+
+import msgspec
+
+from towline.kube.errors import ApiError
+from towline.protocol import readiness
+from towline.protocol.identity import Identity
+from towline.protocol.messages import Outcome, Readiness, SlotResult, Verdict, Wanted
+from towline.protocol.objects import Live, as_live
+from towline_services.applier import drift, entries, pacing, prune
+from towline_services.applier.attempt import Attempt, Overtaken
+from towline_services.applier.reporting import Findings
+from towline_services.applier.writer import Blocked, Writer
+
+T = TypeVar("T")
+
+_AT_ONCE = 16
+"""Half of a controller's requests, so that one large parent leaves room for the others."""
+_FOUNDATIONS = ("Namespace", "CustomResourceDefinition")
+_SLOWED = Readiness("Waiting", "its slot is being slowed")
+
+
+async def each(items: Iterable[T], act: Callable[[T], Awaitable[None]]) -> None:
+    listed = list(items)
+    remaining = iter(listed)
+
+    async def work() -> None:
+        for item in remaining:
+            await act(item)
+
+    if len(listed) > 1:
+        await asyncio.gather(*(work() for _ in range(min(len(listed), _AT_ONCE))))
+    else:
+        await work()
+
+
+class Converging:
+    def __init__(self, attempt: Attempt, findings: Findings) -> None:
+        self._attempt = attempt
+        self._plan = plan = attempt.plan
+        self._findings = findings
+        self._writer = Writer(attempt)
+        self._live = {child.identity: child for child in plan.live}
+        self._remembered = entries.remembered(plan.status.current)
+        self._states: dict[Identity, Readiness] = {}
+        self._applied = {slot.name for slot in plan.slots if slot.verdict is Verdict.RENDERED}
+        self._reasons: dict[str, str] = {}
+        """For each slot that has a child to write, why."""
+        self._paused: set[str] = set()
+        self._lingering: dict[Identity, Readiness] = {}
+        self._unprotected = ""
+
+    async def run(self) -> None:
+        attempt, plan = self._attempt, self._plan
+        if attempt.is_old:
+            await attempt.confirm()
+        await self._write_parent()
+        writes = [
+            (slot, wanted, manifest)
+            for slot in plan.slots
+            for wanted in slot.wanted
+            if (manifest := self._examine(slot, wanted)) is not None
+        ]
+        await each((w for w in writes if w[1].identity.kind in _FOUNDATIONS), self._write)
+        await each((w for w in writes if w[1].identity.kind not in _FOUNDATIONS), self._write)
+        unknown = await self._find_strays()
+        if self._findings.outcome is not Outcome.STALE:
+            await self._prune()
+        self._pace()
+        others = [c for c in self._live.values() if c.identity not in self._states]
+        self._findings.entries = entries.list_entries(
+            plan.slots, self._states, [*others, *unknown], self._lingering
+        )
+
+    async def _write_parent(self) -> None:
+        attempt, plan = self._attempt, self._plan
+        far = (
+            not slot.keep and not attempt.owner.can_reference(wanted.identity)
+            for slot in plan.slots
+            for wanted in slot.wanted
+        )
+        try:
+            if attempt.spec.finalizer or any(far):
+                await attempt.protect()
+        except ApiError as error:
+            self._unprotected = f"the parent's finalizer could not be stored: {error}"
+            self._findings.fail("finalizer", str(error))
+        if plan.parent_patch and not attempt.spec.patches_parent:
+            self._findings.fail("parent", "the Controller does not allow patches to its parents")
+        elif plan.parent_patch:
+            try:
+                await attempt.patch_parent(msgspec.json.decode(plan.parent_patch), counts=True)
+            except ApiError as error:
+                self._findings.fail("parent", str(error))
+
+    def _examine(self, slot: SlotResult, wanted: Wanted) -> dict[str, object] | None:
+        """The manifest to apply, or None if the child's state is settled without a write."""
+        attempt, identity = self._attempt, wanted.identity
+        live = self._live.get(identity)
+        far = not slot.keep and not attempt.owner.can_reference(identity)
+        refusal = attempt.spec.refusal(identity, attempt.parent.namespace)
+        if refusal := refusal or (self._unprotected if far else ""):
+            self._fail(slot, identity, refusal)
+            return None
+        self._states[identity] = wanted.readiness or _SLOWED
+        if live is not None and live.terminating:
+            self._applied.discard(slot.name)
+            self._findings.worsen(Outcome.WAITING)
+            return None
+        manifest = attempt.owner.mark(slot, wanted)
+        if live is None:
+            reason = "its child keeps vanishing, or has a new name each time"
+        elif not (reason := drift.reason_to_write(manifest, wanted, live)):
+            return None
+        self._reasons.setdefault(slot.name, reason)
+        if pacing.pause(self._plan.memo.streaks.get(slot.name), slot.inputs, time.time()):
+            self._paused.add(slot.name)
+            self._applied.discard(slot.name)
+            return None
+        return manifest
+
+    async def _write(self, item: tuple[SlotResult, Wanted, dict[str, object]]) -> None:
+        slot, wanted, manifest = item
+        identity = wanted.identity
+        body: bytes | None
+        try:
+            if (live := self._live.get(identity)) is None:
+                again = identity in self._remembered or not self._attempt.spec.status
+                body = await self._writer.create(slot, wanted, manifest, again)
+            else:
+                body = await self._writer.update(slot, wanted, manifest, live)
+        except Overtaken:
+            self._findings.worsen(Outcome.STALE)
+        except Blocked as error:
+            self._findings.blocked.append(identity)
+            self._fail(slot, identity, str(error), Outcome.BLOCKED)
+        except ApiError as error:
+            # A missing permission or namespace is mended out of our sight, so look again sooner.
+            soon = error.passing or error.status in (403, 404)
+            self._fail(slot, identity, str(error), Outcome.BLOCKED if soon else Outcome.FAILED)
+        else:
+            self._states[identity] = self._readiness(slot, identity, body)
+            if body is None:
+                self._applied.discard(slot.name)
+
+    def _readiness(self, slot: SlotResult, identity: Identity, body: bytes | None) -> Readiness:
+        if body is None:
+            return readiness.TERMINATING
+        if slot.own_readiness:
+            return readiness.NOT_READY  # the echo of this write brings the operator's own answer
+        if not readiness.needs_body(identity.kind_key):
+            return readiness.READY
+        nested = identity.kind_key in self._plan.nested
+        return readiness.readiness(msgspec.json.decode(body), is_parent=nested)
+
+    def _fail(
+        self, slot: SlotResult, identity: Identity, why: str, outcome: Outcome = Outcome.FAILED
+    ) -> None:
+        self._states[identity] = Readiness("Failed", why)
+        self._applied.discard(slot.name)
+        self._findings.fail(entries.title(slot), why, outcome)
+
+    async def _find_strays(self) -> list[entries.Remembered]:
+        """A child that has lost its label is in no snapshot, but the status still names it.
+
+        Returns those that could not be looked for, so that the status goes on naming them.
+        """
+        attempt = self._attempt
+        kinds = {kind.key for kind in attempt.controller.child_kinds}
+        unknown: list[entries.Remembered] = []
+
+        async def look(child: entries.Remembered) -> None:
+            why = self._plan.unavailable.get(child.identity.kind_key)
+            try:
+                if not why:
+                    kind = await attempt.client.resolve(child.api_version, child.identity.kind)
+                    found = await attempt.client.get(kind, *child.identity[2:])
+                    if found is not None and (live := as_live(found)).owner == attempt.parent.uid:
+                        live.slot = live.slot or child.slot
+                        self._live[child.identity] = live
+                    return
+            except ApiError as error:
+                if error.status == 404:
+                    return
+                why = str(error)
+                self._findings.worsen(Outcome.FAILED)
+            unknown.append(child)
+            self._lingering[child.identity] = Readiness("Waiting", f"no longer wanted; {why}")
+
+        missing = (c for i, c in self._remembered.items() if i.kind_key in kinds)
+        seen = self._live.keys() | self._states.keys()
+        await each((child for child in missing if child.identity not in seen), look)
+        return unknown
+
+    async def _prune(self) -> None:
+        attempt, plan = self._attempt, self._plan
+        live, uid = self._live.values(), attempt.parent.uid
+        gate = prune.gate(uid, live, plan.slots, self._applied, plan.unavailable, plan.after)
+        for child, why in gate.deferred:
+            self._lingering[child.identity] = Readiness("Waiting", f"no longer wanted; {why}")
+        kinds = {kind.key for kind in attempt.controller.child_kinds}
+
+        async def delete(child: Live) -> None:
+            ordered = child.slot in plan.after and bool(gate.deferred)
+            try:
+                await attempt.confirm()
+                propagation = "Foreground" if ordered else "Background"
+                await self._writer.delete(child, counts=ordered, propagation=propagation)
+            except Overtaken:
+                self._findings.worsen(Outcome.STALE)
+            except ApiError as error:
+                self._lingering[child.identity] = Readiness("Failed", f"cannot delete it: {error}")
+                self._findings.fail(
+                    f'slot "{child.slot}"', f"cannot delete {child.identity}: {error}"
+                )
+
+        await each((child for child in gate.delete if child.identity.kind_key in kinds), delete)
+
+    def _pace(self) -> None:
+        findings, now = self._findings, time.time()
+        earlier, findings.streaks = findings.streaks, {}
+        written = {act.slot for act in self._attempt.acts if act.verb != "delete"}
+        for slot in self._plan.slots:
+            if slot.name in self._paused:
+                streak = earlier[slot.name]
+            elif slot.name in written and slot.name in self._reasons:
+                streak = pacing.extend(earlier.get(slot.name), slot.inputs, now)
+            else:
+                continue
+            findings.streaks[slot.name] = streak
+            findings.requeue(max(0.0, streak.last + pacing.interval(streak) - now))
+            if pacing.is_unstable(streak):
+                why = self._reasons[slot.name]
+                findings.unstable.append(f'slot "{slot.name}" writes on every reconcile: {why}')

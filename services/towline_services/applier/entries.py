@@ -1,0 +1,83 @@
+"""What `status.resources` will say: each slot's children, in slot order."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from towline.protocol.identity import Identity, group_of
+from towline.protocol.messages import Entry, Readiness, SlotResult, Verdict
+from towline.protocol.objects import Live
+
+
+class Remembered(NamedTuple):
+    """A child that the parent's status names."""
+
+    slot: str
+    api_version: str
+    identity: Identity
+
+
+class _Status(msgspec.Struct):
+    resources: list[Entry] = []
+
+
+_status = msgspec.json.Decoder(_Status)
+
+
+def remembered(status: bytes) -> dict[Identity, Remembered]:
+    try:
+        entries = _status.decode(status).resources
+    except msgspec.ValidationError:
+        return {}
+    children = (
+        Remembered(e.slot, e.api_version, Identity(group_of(e.api_version), e.kind, *where))
+        for e in entries
+        if (where := (e.namespace, e.name))[1]
+    )
+    return {child.identity: child for child in children}
+
+
+def entry(slot: str, api_version: str, child: Identity, readiness: Readiness) -> Entry:
+    _, kind, namespace, name = child
+    return Entry(slot, readiness.state, api_version, kind, namespace, name, readiness.message)
+
+
+def list_entries(
+    slots: Sequence[SlotResult],
+    states: Mapping[Identity, Readiness],
+    others: Iterable[Live | Remembered],
+    lingering: Mapping[Identity, Readiness],
+) -> list[Entry]:
+    """`states` has the rendered children. `others` are those that exist besides, or may."""
+    by_slot: dict[str, list[Live | Remembered]] = {}
+    for child in sorted(others, key=lambda each: each.identity):
+        by_slot.setdefault(child.slot, []).append(child)
+
+    def unwanted(children: Iterable[Live | Remembered]) -> list[Entry]:
+        return [
+            entry(c.slot, c.api_version, c.identity, lingering[c.identity])
+            for c in children
+            if c.identity in lingering
+        ]
+
+    entries: list[Entry] = []
+    for slot in slots:
+        made = by_slot.pop(slot.name, [])
+        if slot.verdict is Verdict.RENDERED:
+            for wanted in slot.wanted:
+                state = states[wanted.identity]
+                entries.append(entry(slot.name, wanted.api_version, wanted.identity, state))
+            entries += unwanted(made)
+        elif slot.kind:
+            held = Readiness(
+                "Waiting" if slot.verdict is Verdict.WAITING else "Failed", slot.message
+            )
+            place = Entry(slot.name, held.state, slot.api_version, slot.kind, message=held.message)
+            entries += [entry(slot.name, c.api_version, c.identity, held) for c in made] or [place]
+    return entries + unwanted(child for children in by_slot.values() for child in children)
+
+
+def title(slot: SlotResult) -> str:
+    """A result with no kind is already named for what it is, such as `step "account"`."""
+    return f'slot "{slot.name}"' if slot.kind else slot.name

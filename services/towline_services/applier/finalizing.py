@@ -1,0 +1,127 @@
+"""Carrying out a plan for a parent that is being deleted.
+
+The operator's own finalizers come first, while the children still stand. Then go the children that
+the garbage collector would miss or take out of order. Then the parent is released.
+"""
+
+from towline.kube.errors import ApiError, tolerating
+from towline.protocol import marks
+from towline.protocol.controller import ANYWHERE, API_VERSION
+from towline.protocol.identity import Identity
+from towline.protocol.messages import Outcome, Readiness, Verdict
+from towline.protocol.objects import Live, Meta, as_live, as_parent
+from towline_services.applier import entries, prune
+from towline_services.applier.attempt import Attempt, Overtaken
+from towline_services.applier.converging import each
+from towline_services.applier.reporting import Findings
+from towline_services.applier.writer import Writer
+
+_LOOK_AGAIN_SECONDS = 5
+"""A far child that has lost its label ends with no event."""
+
+
+async def finalize(attempt: Attempt, findings: Findings) -> None:
+    plan = attempt.plan
+    if any(slot.verdict is not Verdict.RENDERED for slot in plan.slots):
+        return
+    meta = await attempt.read_parent()
+    if meta is None or attempt.finalizer not in meta.finalizers:
+        findings.worsen(Outcome.GONE)
+        return
+    if meta.deletion_timestamp is None:
+        raise Overtaken
+    attempt.parent = as_parent(meta)
+    orphaning = await _is_orphaning(attempt, meta)
+    if not orphaning:
+        ordered = plan.after.keys() | {slot for slots in plan.after.values() for slot in slots}
+        near = {c.identity: c for c in plan.live if c.referenced and c.slot in ordered}
+        children = near | await _far_children(attempt)
+        if doomed := [c for c in children.values() if c.owner == meta.uid and not c.keep]:
+            await _delete(attempt, findings, doomed)
+            return
+    remaining = [name for name in meta.finalizers if name != attempt.finalizer]
+    await attempt.patch_parent({"metadata": {"finalizers": remaining}}, counts=False)
+    findings.worsen(Outcome.GONE)
+    if orphaning and meta.namespace:
+        # Only now: without the Anchor, another try would take this for a cascading delete.
+        with tolerating(403, 404):
+            kind = await attempt.client.resolve(API_VERSION, "Anchor")
+            await attempt.client.delete(kind, meta.namespace, meta.uid)
+
+
+async def _is_orphaning(attempt: Attempt, parent: Meta) -> bool:
+    """The parent was read first. The collector strips references before it lifts its finalizer."""
+    if "orphan" in parent.finalizers:
+        return True
+    if not await _far_places(attempt):
+        return False
+    kind = await attempt.client.resolve(API_VERSION, "Anchor")
+    anchor = await attempt.client.get(kind, parent.namespace, parent.uid)
+    return anchor is not None and not anchor.meta.owner_references
+
+
+async def _far_places(attempt: Attempt) -> list[tuple[str, str, str]]:
+    """Each apiVersion, kind and namespace in which a child could be with no owner reference."""
+    if not attempt.parent.namespace:
+        return []
+    elsewhere = [n for n in attempt.spec.child_namespaces if n != attempt.parent.namespace]
+    elsewhere = [""] if ANYWHERE in elsewhere else elsewhere
+    places = []
+    for each_kind in attempt.controller.child_kinds:
+        with tolerating(404):
+            kind = await attempt.client.resolve(each_kind.api_version, each_kind.kind)
+            for namespace in elsewhere if kind.namespaced else [""]:
+                places.append((kind.api_version, kind.kind, namespace))
+    # The status may name some in a namespace that the Controller has since given up.
+    for child in entries.remembered(attempt.plan.status.current).values():
+        place = (child.api_version, child.identity.kind, child.identity.namespace)
+        declared = any(k.key == child.identity.kind_key for k in attempt.controller.child_kinds)
+        if declared and not attempt.owner.can_reference(child.identity) and place not in places:
+            places.append(place)
+    return places
+
+
+async def _far_children(attempt: Attempt) -> dict[Identity, Live]:
+    """From the API server, not the cache: once the parent is released, nothing looks again."""
+    client, found = attempt.client, {}
+    label = f"{marks.PARENT_UID}={attempt.parent.uid}"
+    for api_version, kind_name, namespace in await _far_places(attempt):
+        with tolerating(404):
+            kind = await client.resolve(api_version, kind_name)
+            async for stored in client.objects(kind, namespace, labels=label):
+                found[stored.identity] = as_live(stored)
+    kinds = {kind.key for kind in attempt.controller.child_kinds}
+    for identity, child in entries.remembered(attempt.plan.status.current).items():
+        far = identity.kind_key in kinds and not attempt.owner.can_reference(identity)
+        if far and identity not in found:
+            with tolerating(404):
+                kind = await client.resolve(child.api_version, identity.kind)
+                if unlabelled := await client.get(kind, *identity[2:]):
+                    found[identity] = as_live(unlabelled)
+    return {i: child for i, child in found.items() if not attempt.owner.can_reference(i)}
+
+
+async def _delete(attempt: Attempt, findings: Findings, doomed: list[Live]) -> None:
+    writer, after = Writer(attempt), attempt.plan.after
+    followers = prune.first_to_go(doomed, after)
+    states = {child.identity: Readiness("Waiting", "it is being deleted") for child in doomed}
+
+    async def delete(child: Live) -> None:
+        if child.slot in followers:
+            why = f"it goes once {followers[child.slot]} has gone"
+            states[child.identity] = Readiness("Waiting", why)
+            return
+        try:
+            # In the foreground, a Deployment lasts until its Pods have stopped.
+            propagation = "Foreground" if child.slot in after else "Background"
+            await writer.delete(child, counts=True, propagation=propagation)
+        except Overtaken:
+            findings.worsen(Outcome.STALE)
+        except ApiError as error:
+            states[child.identity] = Readiness("Failed", f"cannot delete it: {error}")
+            findings.fail(f'slot "{child.slot}"', f"cannot delete {child.identity}: {error}")
+
+    await each((child for child in doomed if not child.terminating), delete)
+    findings.entries = entries.list_entries([], {}, doomed, states)
+    findings.worsen(Outcome.WAITING)
+    findings.requeue(_LOOK_AGAIN_SECONDS)

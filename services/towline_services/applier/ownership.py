@@ -1,0 +1,122 @@
+"""Whose an object is, and how a child is marked as its parent's."""
+
+import enum
+from typing import Any
+
+import msgspec
+
+from towline.protocol import marks
+from towline.protocol.controller import KindRef
+from towline.protocol.identity import Identity
+from towline.protocol.messages import SlotResult, Wanted
+from towline.protocol.names import token
+from towline.protocol.objects import Live, Parent, Stored, owner_of
+
+Json = dict[str, Any]
+
+_decode = msgspec.json.Decoder(Json).decode
+
+
+class Standing(enum.Enum):
+    """Of an object that has a wanted child's name, but was not in the snapshot."""
+
+    UNSEEN = enum.auto()
+    """Ours, and the cache will soon have it."""
+    UNLABELLED = enum.auto()
+    """Ours, but the cache can't see it."""
+    OFFERED = enum.auto()
+    """Someone has asked that this parent adopt it."""
+    FOREIGN = enum.auto()
+
+
+class Owner:
+    def __init__(self, controller: str, kind: KindRef, parent: Parent) -> None:
+        self._label = token(controller)
+        self._kind = kind
+        self._parent = parent
+
+    def can_reference(self, child: Identity) -> bool:
+        """The garbage collector deletes a child whose owner is in another namespace."""
+        return not self._parent.namespace or child.namespace == self._parent.namespace
+
+    def reference(self) -> Json:
+        return {
+            "apiVersion": self._kind.api_version,
+            "kind": self._kind.kind,
+            "name": self._parent.name,
+            "uid": self._parent.uid,
+        }
+
+    def claim(self, child: Identity) -> Json:
+        """The least metadata by which a child is ours, and is seen by the watcher."""
+        return {
+            "labels": {marks.CONTROLLER: self._label, marks.PARENT_UID: self._parent.uid},
+            "annotations": {marks.OWNER: marks.binding(self._parent.uid, child)},
+        }
+
+    def mark(self, slot: SlotResult, wanted: Wanted) -> Json:
+        manifest = _decode(wanted.manifest)
+        metadata = manifest["metadata"]
+        for section, entries in self.claim(wanted.identity).items():
+            metadata.setdefault(section, {}).update(entries)
+        notes = metadata["annotations"]
+        notes[marks.SLOT], notes[marks.HASH] = slot.name, wanted.hash
+        if slot.strategy == "replace":
+            notes[marks.STRATEGY] = slot.strategy
+        if slot.keep:
+            notes[marks.KEEP] = "true"
+        elif self.can_reference(wanted.identity):
+            reference = self.reference() | {"controller": True, "blockOwnerDeletion": True}
+            metadata.setdefault("ownerReferences", []).append(reference)
+        return manifest
+
+    def offer(self, child: Identity) -> str:
+        """The value of the adopt annotation that names this parent."""
+        parent = self._parent
+        near = parent.namespace in ("", child.namespace)
+        return f"{self._kind.kind}/{parent.name if near else parent}"
+
+    def is_offered(self, found: Stored) -> bool:
+        names = (self.offer(found.identity), f"{self._kind.kind}/{self._parent}")
+        return found.meta.annotations.get(marks.ADOPT) in names
+
+    def standing(self, found: Stored) -> Standing:
+        if self.is_offered(found):
+            return Standing.OFFERED
+        if owner_of(found) != self._parent.uid:
+            return Standing.FOREIGN
+        labelled = found.meta.labels.get(marks.CONTROLLER) == self._label
+        return Standing.UNSEEN if labelled else Standing.UNLABELLED
+
+    def why_foreign(self, found: Stored) -> str:
+        other = found.meta.controller
+        if other is None:
+            whose = "is not this parent's"
+        elif (other.kind, other.name) == (self._kind.kind, self._parent.name):
+            whose = f"belongs to an earlier {other.kind} of this name"
+        else:
+            whose = f'belongs to {other.kind} "{other.name}"'
+        return (
+            f"{found.identity} already exists and {whose}; delete it, or to hand it over "
+            f"annotate it {marks.ADOPT}={self.offer(found.identity)}"
+        )
+
+
+def untouched(seen: Live, now: Live) -> bool:
+    """Whether a child that has changed since the snapshot is still the one that it showed.
+
+    Others may have written to it. Towline has not, and its owner is as it was.
+    """
+
+    def marks_of(child: Live) -> tuple[object, ...]:
+        return (child.uid, child.owner, child.referenced, child.hash, child.written, child.keep)
+
+    return marks_of(seen) == marks_of(now) and not now.terminating
+
+
+def written_at(child: Live) -> tuple[int, int]:
+    """The parent's generation at Towline's last write to a child, and that write's number."""
+    generation, _, serial = child.written.partition(".")
+    if generation.isdecimal() and serial.isdecimal() and len(child.written) < 40:
+        return int(generation), int(serial)
+    return 0, 0

@@ -1,0 +1,35 @@
+"""Slowing a slot that writes on every reconcile.
+
+A slot's streak counts its writes in a row from the same inputs. From the second, the parent is
+soon reconciled again: a sound slot then writes nothing, which ends the streak. One that goes on
+is named in a condition, and waits twice as long before each next write.
+"""
+
+from towline.protocol.messages import Streak
+
+_NAMED_FROM = 4
+_RECHECK_SECONDS = 1.1
+_LONGEST_SECONDS = 300.0
+
+
+def pause(streak: Streak | None, inputs: str, now: float) -> float:
+    """For how many more seconds the slot may not write."""
+    if streak is None or streak.inputs != inputs or not is_unstable(streak):
+        return 0
+    return max(0.0, streak.last + interval(streak) - now)
+
+
+def extend(streak: Streak | None, inputs: str, now: float) -> Streak:
+    same = streak is not None and streak.inputs == inputs
+    return Streak(inputs, streak.writes + 1 if streak and same else 1, now)
+
+
+def is_unstable(streak: Streak) -> bool:
+    return streak.writes >= _NAMED_FROM
+
+
+def interval(streak: Streak) -> float:
+    """How long after its last write a slot is looked at again. Infinite after a first write."""
+    if not is_unstable(streak):
+        return _RECHECK_SECONDS if streak.writes > 1 else float("inf")
+    return min(2.0 ** min(streak.writes - _NAMED_FROM + 1, 16), _LONGEST_SECONDS)

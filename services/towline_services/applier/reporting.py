@@ -1,0 +1,113 @@
+"""Gathering what happened to a plan into its Report."""
+
+import math
+
+import msgspec
+
+from towline.protocol.identity import Identity
+from towline.protocol.limits import MAX_EVENTS, shorten
+from towline.protocol.messages import (
+    SCHEMA,
+    Entry,
+    Event,
+    Mode,
+    Outcome,
+    Problem,
+    Report,
+    Verdict,
+)
+from towline.protocol.secrets import Scrubber
+from towline_services.applier.attempt import Attempt
+from towline_services.applier.entries import title
+
+_GRAVITY = [
+    Outcome.SETTLED,
+    Outcome.WAITING,
+    Outcome.REJECTED,
+    Outcome.FAILED,
+    Outcome.BLOCKED,
+    Outcome.STALE,
+    Outcome.AGAIN,
+    Outcome.GONE,
+]
+"""Of all that happened in one reconcile, the last in this list decides when the next one is."""
+
+_OF_VERDICT = {
+    Verdict.RENDERED: Outcome.SETTLED,
+    Verdict.WAITING: Outcome.WAITING,
+    Verdict.REJECTED: Outcome.REJECTED,
+    Verdict.FAILED: Outcome.FAILED,
+}
+_DEEDS = {"delete": "Deleted", "recreate": "Recreated", "adopt": "Adopted"}
+
+
+class Findings:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self.scrub = Scrubber(attempt.plan.secrets)
+        self.outcome = Outcome.SETTLED
+        self.problem = attempt.plan.problem
+        self.entries: list[Entry] = []
+        self.failures: dict[str, str] = {}
+        self.waits: list[str] = []
+        self.unstable: list[str] = []
+        self.blocked: list[Identity] = []
+        self.streaks = attempt.plan.memo.streaks
+        self._requeue_after = attempt.plan.requeue_after
+        for slot in attempt.plan.slots:
+            self.worsen(_OF_VERDICT[slot.verdict])
+            if slot.verdict in (Verdict.FAILED, Verdict.REJECTED):
+                self.failures[title(slot)] = slot.message
+            elif slot.verdict is Verdict.WAITING and not slot.kind:
+                self.waits.append(f"{slot.name}: {slot.message}")
+
+    def worsen(self, outcome: Outcome) -> None:
+        if outcome is not self.outcome:
+            self.outcome = max(self.outcome, outcome, key=_GRAVITY.index)
+
+    def fail(self, what: str, why: str, outcome: Outcome = Outcome.FAILED) -> None:
+        self.failures.setdefault(what, why)
+        self.worsen(outcome)
+
+    def give_up(self, reason: str, why: str) -> None:
+        self.problem = Problem(reason, self._clean(why))
+        self.worsen(Outcome.FAILED)
+
+    def requeue(self, after: float) -> None:
+        if after < (math.inf if self._requeue_after is None else self._requeue_after):
+            self._requeue_after = after
+
+    def report(self) -> Report:
+        attempt, plan = self._attempt, self._attempt.plan
+        for entry in self.entries:
+            entry.message = self._clean(entry.message)
+        return Report(
+            schema=SCHEMA,
+            ticket=plan.ticket,
+            parent=attempt.parent,
+            memo=msgspec.structs.replace(plan.memo, streaks=self.streaks, blocked=self.blocked),
+            mode=Mode.BROKEN if self.problem else plan.mode,
+            outcome=self.outcome,
+            status=plan.status,
+            entries=self.entries,
+            failures=[f"{what}: {self._clean(why)}" for what, why in sorted(self.failures.items())],
+            waits=self.waits,
+            unstable=self.unstable,
+            problem=self.problem,
+            events=plan.events,
+            deeds=self._deeds(),
+            writes=attempt.writes,
+            requeue_after=self._requeue_after,
+        )
+
+    def _deeds(self) -> list[Event]:
+        deeds = []
+        for verb, reason in _DEEDS.items():
+            done = [str(act.identity) for act in self._attempt.acts if act.verb == verb]
+            if len(done) > MAX_EVENTS // len(_DEEDS):
+                done = [f"{len(done)} children: {', '.join(sorted(done))}"]
+            deeds += [Event(reason, shorten(f"{reason} {what}")) for what in done]
+        return deeds
+
+    def _clean(self, message: str) -> str:
+        return shorten(self.scrub(message))

@@ -1,0 +1,83 @@
+"""The applier process: a Plan in, a Report out."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+
+from towline.bus import queues
+from towline.bus.subjects import Hop
+from towline.kube.errors import ApiError
+from towline.protocol.messages import Mode, Outcome, Plan, Report
+from towline.service.following import FollowingService
+from towline.telemetry import scope, tracing
+from towline_services.applier.attempt import Act, Attempt, Overtaken
+from towline_services.applier.converging import Converging
+from towline_services.applier.finalizing import finalize
+from towline_services.applier.reporting import Findings
+
+_log = logging.getLogger("towline.applier")
+
+_NAMED_IN_LOG = 8
+
+
+async def carry_out(attempt: Attempt) -> Report:
+    plan, findings = attempt.plan, Findings(attempt)
+    scope.narrow(scrub=findings.scrub)
+    try:
+        match plan.mode:
+            case Mode.APPLY if not plan.parent.deleting:
+                await Converging(attempt, findings).run()
+            case Mode.PROTECT if not plan.parent.deleting:
+                await attempt.protect()
+                findings.worsen(Outcome.AGAIN)
+            case Mode.FINALIZE:
+                await finalize(attempt, findings)
+            case Mode.PAUSED:
+                findings.worsen(Outcome.WAITING)
+            case _:
+                transient = plan.problem is not None and plan.problem.reason == "RenderFailed"
+                findings.worsen(Outcome.FAILED if transient else Outcome.REJECTED)
+    except Overtaken:
+        findings.worsen(Outcome.STALE)
+    except ApiError as error:
+        findings.give_up("ApiError", str(error))
+        findings.worsen(Outcome.BLOCKED)
+    return findings.report()
+
+
+class Applier(FollowingService[Plan]):
+    name = "applier"
+    hop = Hop.APPLY
+    takes = Plan
+
+    async def handle(self, work: Plan, headers: Mapping[str, str]) -> None:
+        ticket, registry = work.ticket, self.cluster.registry
+
+        def current() -> bool:
+            now = registry.running.get(ticket.controller)
+            made_for = (ticket.generation, ticket.revision)
+            return now is not None and (now.metadata.generation, now.spec.revision) == made_for
+
+        controller = registry.running.get(ticket.controller)
+        if controller is None:
+            return
+        attempt = Attempt(work, controller, self.clients[ticket.controller], self.tracing, current)
+        with self.tracing.span("apply", ticket.controller, work.parent, headers) as span:
+            if current():
+                report = await carry_out(attempt)
+            else:
+                findings = Findings(attempt)
+                findings.worsen(Outcome.STALE)
+                report = findings.report()
+            if attempt.acts:
+                _log.info("%s", _summary(attempt.acts))
+            if report.failures:
+                tracing.fail(span, report.failures[0])
+        await queues.send(self.connection, Hop.STATUS, report, headers)
+
+
+def _summary(acts: list[Act]) -> str:
+    if len(acts) <= _NAMED_IN_LOG:
+        return ", ".join(f"{act.verb} {act.identity}" for act in acts)
+    counts = Counter((act.verb, act.identity.kind) for act in acts)
+    return ", ".join(f"{verb} {count} of {kind}" for (verb, kind), count in counts.items())

@@ -1,0 +1,47 @@
+"""The `towline` command.
+
+Each command imports what it needs when it runs. That keeps `--help` quick, and keeps the Kubernetes
+client out of the renderer's process.
+"""
+
+import os
+import sys
+from typing import Any
+
+import click
+
+from towline.authoring.model import DefinitionError
+from towline.protocol.errors import TowlineError
+from towline.telemetry.logs import printable
+from towline_services.cli import generating, installing, serving
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (TowlineError, DefinitionError) as error:
+            click.echo(f"towline: {printable(str(error))}", err=True)
+            sys.exit(2)
+        except BrokenPipeError:  # as when piped into `head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(0)
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="towline")
+def towline() -> None:
+    """Kubernetes operators as typed Python functions, run by four services on NATS.
+
+    TARGET is a Python file or module that holds one or more Operators, or a Crossplane YAML file
+    or folder. A command that can't do its job says why, and exits 2.
+    """
+
+
+for _module in (generating, installing, serving):
+    for _command in _module.COMMANDS:
+        towline.add_command(_command)
+
+
+def main() -> None:
+    towline(prog_name="towline")

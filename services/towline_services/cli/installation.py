@@ -1,0 +1,147 @@
+"""Putting an operator's CRDs and Controllers into a cluster, and taking the Controllers out."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+
+import msgspec
+
+from towline.authoring.resource import decode_resource
+from towline.generate import install
+from towline.generate.install import Json
+from towline.kube.client import Client
+from towline.kube.discovery import Kind
+from towline.kube.errors import ApiError, tolerating
+from towline.operators.operator import Operator
+from towline.protocol import marks
+from towline.protocol.controller import API_VERSION, Controller, ControllerSpec, share_parents
+from towline.protocol.errors import TowlineError
+from towline.protocol.objects import Stored, read_meta
+from towline.protocol.readiness import readiness
+from towline.protocol.settings import Settings
+
+_MANAGER = "towline-install"
+_CRDS = Kind(
+    "apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False
+)
+_NAMESPACES = Kind("v1", "Namespace", "namespaces", False)
+_CONTROLLERS = Kind(API_VERSION, "Controller", "controllers", True)
+_ESTABLISH_SECONDS = 60
+
+
+class Installation:
+    def __init__(self, client: Client, settings: Settings, say: Callable[[str], None]) -> None:
+        self._client = client
+        self._namespace = settings.namespace
+        self._revision = settings.revision
+        self._say = say
+
+    async def install(
+        self, operators: Sequence[Operator], *, take_over_crds: bool = False, tidy: bool = False
+    ) -> None:
+        """`tidy` uninstalls the Controllers that these operators no longer have."""
+        definitions = [*install.towline_crds(), *install.operator_crds(operators)]
+        wanted = install.controllers(operators, self._namespace, self._revision)
+        names = {each["metadata"]["name"] for each in wanted}
+        others = [c for c in await self.controllers() if c.metadata.name not in names]
+        stale = [c for c in others if c.spec.operator in {each.name for each in operators}]
+        if tidy:
+            await self.uninstall([each.metadata.name for each in stale])
+        else:
+            _refuse_rivals(wanted, others)
+        if not take_over_crds:
+            await asyncio.gather(*map(self._refuse_foreign, definitions))
+
+        if await self._client.read(_NAMESPACES, "", self._namespace) is None:
+            await self._apply(_NAMESPACES, install.namespace(self._namespace))
+        for definition in definitions:
+            await self._apply(_CRDS, definition)
+        await asyncio.gather(*(self._established(d["metadata"]["name"]) for d in definitions))
+        for controller in wanted:
+            await self._apply(_CONTROLLERS, controller)
+        for each in () if tidy else stale:
+            self._say(
+                f"Controller {each.metadata.name} is no longer in the operator; remove it with "
+                f"`towline uninstall --controller {each.metadata.name}`"
+            )
+
+    async def uninstall(
+        self, names: Sequence[str], known: Mapping[str, ControllerSpec] | None = None
+    ) -> None:
+        """`known` lets an uninstall that was cut short finish, though its Controllers are gone."""
+        installed = {each.metadata.name: each.spec for each in await self.controllers()}
+        specs = {**(known or {}), **installed}
+        if unknown := [name for name in names if name not in specs]:
+            raise TowlineError(f'there is no Controller "{unknown[0]}" in {self._namespace}')
+        for name in installed.keys() & set(names):
+            with tolerating(404):
+                await self._client.delete(_CONTROLLERS, self._namespace, name)
+            self._say(f"Controller {name} removed")
+        if installed.keys() & set(names):
+            await asyncio.sleep(1)  # for a write that an applier had already begun
+        for name in names:
+            if released := await self._release(name, specs[name]):
+                self._say(f"finalizer {marks.finalizer(name)} released on {released} parents")
+
+    async def controllers(self) -> list[Controller]:
+        with tolerating(404):
+            listed = self._client.objects(_CONTROLLERS, self._namespace)
+            return [decode_resource(each.body, Controller) async for each in listed]
+        return []
+
+    async def _release(self, controller: str, spec: ControllerSpec) -> int:
+        finalizer, released = marks.finalizer(controller), 0
+        with tolerating(404):
+            kind = await self._client.resolve(spec.parent.api_version, spec.parent.kind)
+            for namespace in spec.namespaces or [""]:
+                async for parent in self._client.objects(kind, namespace):
+                    released += await self._release_one(kind, parent, finalizer)
+        return released
+
+    async def _release_one(self, kind: Kind, parent: Stored | None, finalizer: str) -> bool:
+        while parent is not None and finalizer in parent.meta.finalizers:
+            meta = parent.meta
+            rest = [each for each in meta.finalizers if each != finalizer]
+            patch = {"metadata": {"resourceVersion": meta.resource_version, "finalizers": rest}}
+            with tolerating(404, 409):
+                await self._client.patch(kind, meta.namespace, meta.name, patch)
+                return True
+            parent = await self._client.get(kind, meta.namespace, meta.name)
+        return False
+
+    async def _refuse_foreign(self, definition: Json) -> None:
+        name = definition["metadata"]["name"]
+        found = await self._client.read(_CRDS, "", name)
+        if found is not None and read_meta(found).labels.get(install.MANAGED_BY) != "towline":
+            raise TowlineError(
+                f"the CRD {name} was not installed by Towline, so something else may be serving "
+                "it; stop that, then run `towline install --take-over-crds`"
+            )
+
+    async def _apply(self, kind: Kind, manifest: Json) -> None:
+        name = manifest["metadata"]["name"]
+        try:
+            await self._client.apply(kind, self._namespace, name, manifest, manager=_MANAGER)
+        except ApiError as error:
+            raise TowlineError(f"cannot apply the {kind.kind} {name}: {error}") from None
+        self._say(f"{kind.kind} {name} applied")
+
+    async def _established(self, name: str) -> None:
+        for _ in range(_ESTABLISH_SECONDS * 20):
+            state = readiness(msgspec.json.decode(await self._client.raw(_CRDS.path("", name))))
+            if state.state != "Progressing":
+                break
+            await asyncio.sleep(0.05)
+        if state.state != "Ready":
+            raise TowlineError(f"the CRD {name} is not being served: {state.message}")
+
+
+def _refuse_rivals(wanted: Sequence[Json], others: Sequence[Controller]) -> None:
+    for manifest in wanted:
+        spec = msgspec.convert(manifest["spec"], ControllerSpec)
+        for other in others:
+            if share_parents(spec, other.spec):
+                raise TowlineError(
+                    f'the Controller "{other.metadata.name}" already serves these '
+                    f"{spec.parent.kind} objects; remove it with `towline uninstall --controller "
+                    f"{other.metadata.name}`, or keep the two apart with namespaces or selectors"
+                )

@@ -1,0 +1,56 @@
+"""`towline install` and `towline uninstall`."""
+
+import asyncio
+
+import click
+
+from towline.protocol.settings import Settings
+from towline_services.cli.options import CLUSTER, INSTALLATION, REVISION, with_settings
+
+
+@click.command()
+@click.argument("target")
+@click.option("--take-over-crds", is_flag=True, help="Replace CRDs that Towline did not install.")
+@with_settings(INSTALLATION, REVISION, CLUSTER)
+def install(settings: Settings, target: str, take_over_crds: bool) -> None:
+    """Apply TARGET's namespace, CRDs and Controllers to the current cluster."""
+    from towline import targets
+    from towline.kube.cluster import connect
+    from towline_services.cli.installation import Installation
+
+    operators = targets.load(target)
+
+    async def run() -> None:
+        async with connect(settings, "towline-install") as client:
+            installation = Installation(client, settings, click.echo)
+            await installation.install(operators, take_over_crds=take_over_crds)
+
+    asyncio.run(run())
+
+
+@click.command()
+@click.argument("target", required=False)
+@click.option("--controller", "names", multiple=True, help="Remove this Controller, by name.")
+@with_settings(INSTALLATION, CLUSTER)
+def uninstall(settings: Settings, target: str | None, names: tuple[str, ...]) -> None:
+    """Remove TARGET's Controllers, and release their finalizers.
+
+    No CRD, parent or child is deleted, and no finalizer function runs.
+    """
+    from towline import targets
+    from towline.kube.cluster import connect
+    from towline_services.cli.installation import Installation
+
+    if target is None and not names:
+        raise click.UsageError("give a TARGET, or a --controller")
+    programs = targets.programs(targets.load(target)) if target else []
+
+    async def run() -> None:
+        async with connect(settings, "towline-install") as client:
+            known = {program.name: program.spec for program in programs}
+            await Installation(client, settings, click.echo).uninstall([*known, *names], known)
+
+    asyncio.run(run())
+
+
+COMMANDS = [install, uninstall]

@@ -1,0 +1,129 @@
+"""The flags that fill in Settings. Each has an environment variable."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from towline.protocol.names import DNS_LABEL
+from towline.protocol.settings import Settings
+from towline.telemetry import logs
+
+Command = Callable[..., Any]
+Option = Callable[[Command], Command]
+
+_DEFAULTS = Settings()
+_FIELDS = {field.name for field in dataclasses.fields(Settings)}
+
+
+def _option(flag: str, field: str, envvar: str, help: str, **more: Any) -> Option:
+    default = getattr(_DEFAULTS, field, None)
+    return click.option(
+        flag,
+        field,
+        envvar=envvar,
+        default=default,
+        show_default=default is not None,
+        show_envvar=True,
+        help=help,
+        **more,
+    )
+
+
+def _namespace(_: click.Context, __: click.Parameter, value: str) -> str:
+    if not DNS_LABEL.fullmatch(value):
+        raise click.BadParameter(f"{value!r} is not a valid namespace")
+    return value
+
+
+_FILE = click.Path(exists=True, dir_okay=False)
+
+INSTALLATION = [
+    _option(
+        "--towline-namespace",
+        "namespace",
+        "TOWLINE_NAMESPACE",
+        "The installation's namespace.",
+        callback=_namespace,
+    )
+]
+REVISION = [_option("--revision", "revision", "TOWLINE_REVISION", "The operator's revision.")]
+CLUSTER = [
+    _option("--kubeconfig", "kubeconfig", "KUBECONFIG", "Else the Pod's, else ~/.kube/config."),
+]
+TUNING = [
+    _option(
+        "--api-rate",
+        "api_rate",
+        "TOWLINE_API_RATE",
+        "Requests a second to the API server; 0 for no limit.",
+        type=click.FloatRange(min=0),
+    ),
+    _option(
+        "--watch-seconds",
+        "watch_seconds",
+        "TOWLINE_WATCH_SECONDS",
+        "How often a watch is renewed, and so how soon a silent one is noticed.",
+        type=click.IntRange(min=1),
+    ),
+]
+NATS = [
+    _option("--nats-url", "nats_url", "NATS_URL", "One or more URLs, with commas between."),
+    _option("--nats-user", "nats_user", "NATS_USER", "A user name."),
+    _option("--nats-password", "nats_password", "NATS_PASSWORD", "Its password."),
+    _option("--nats-creds", "nats_creds", "NATS_CREDS", "A credentials file.", type=_FILE),
+    _option("--nats-ca", "nats_ca", "NATS_CA", "The server's authority, for TLS.", type=_FILE),
+    _option("--nats-cert", "nats_cert", "NATS_CERT", "A client certificate.", type=_FILE),
+    _option("--nats-key", "nats_key", "NATS_KEY", "Its key.", type=_FILE),
+]
+SERVING = [
+    _option(
+        "--http-port",
+        "http_port",
+        "TOWLINE_HTTP_PORT",
+        "Serve /healthz, /readyz and /metrics on this port.",
+        type=click.IntRange(1, 65535),
+    ),
+    _option("--http-host", "http_host", "TOWLINE_HTTP_HOST", "The address to serve them on."),
+    _option(
+        "--drain-seconds",
+        "drain_seconds",
+        "TOWLINE_DRAIN_SECONDS",
+        "How long work in hand gets to finish after SIGTERM.",
+        type=click.FloatRange(min=0),
+    ),
+    _option(
+        "--log-level",
+        "log_level",
+        "TOWLINE_LOG_LEVEL",
+        "Default: info.",
+        type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    ),
+    _option(
+        "--log-format",
+        "log_format",
+        "TOWLINE_LOG_FORMAT",
+        "Default: text at a terminal, else json.",
+        type=click.Choice(["json", "text"]),
+    ),
+]
+
+
+def with_settings(*groups: list[Option]) -> Option:
+    """Add those flags to a command, which gets their values as its first argument, a Settings."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**given: Any) -> Any:
+            logs.configure(given.pop("log_level", None) or "info", given.pop("log_format", None))
+            fields = {name: given.pop(name) for name in _FIELDS & given.keys()}
+            return command(Settings(**fields), **given)
+
+        decorated: Command = run
+        for option in reversed([option for group in groups for option in group]):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate

@@ -1,0 +1,81 @@
+"""The commands that run services: one each, or all four in one process."""
+
+import contextlib
+import dataclasses
+
+import click
+
+from towline.protocol.settings import Settings
+from towline_services.cli.options import (
+    CLUSTER,
+    INSTALLATION,
+    NATS,
+    REVISION,
+    SERVING,
+    TUNING,
+    with_settings,
+)
+
+_generic = with_settings(INSTALLATION, CLUSTER, TUNING, NATS, SERVING)
+
+
+@click.command()
+@_generic
+def watcher(settings: Settings) -> None:
+    """Watch parents and children, and schedule reconciles."""
+    from towline_services.cli.process import serve
+
+    serve(settings, ["watcher"])
+
+
+@click.command()
+@click.argument("target")
+@with_settings(INSTALLATION, REVISION, NATS, SERVING)
+def renderer(settings: Settings, target: str) -> None:
+    """Run TARGET's code. It needs no cluster credentials."""
+    from towline import targets
+    from towline_services.cli.process import serve
+
+    serve(settings, ["renderer"], targets.load(target))
+
+
+@click.command()
+@_generic
+def applier(settings: Settings) -> None:
+    """Write and prune children."""
+    from towline_services.cli.process import serve
+
+    serve(settings, ["applier"])
+
+
+@click.command("status-patcher")
+@_generic
+def status_patcher(settings: Settings) -> None:
+    """Write status and Events."""
+    from towline_services.cli.process import serve
+
+    serve(settings, ["status-patcher"])
+
+
+@click.command()
+@click.argument("target")
+@click.option("--no-install", is_flag=True, help="Use the CRDs and Controllers that are there.")
+@with_settings(INSTALLATION, REVISION, CLUSTER, TUNING, NATS, SERVING)
+def run(settings: Settings, target: str, no_install: bool) -> None:
+    """Install TARGET, then run all four services in this process.
+
+    With no NATS_URL it starts a private nats-server on loopback.
+    """
+    from towline import targets
+    from towline_services.cli.process import ALL, serve
+
+    operators = targets.load(target)
+    with contextlib.ExitStack() as stack:
+        if not settings.nats_url:
+            from towline.sandbox import NatsServer
+
+            settings = dataclasses.replace(settings, nats_url=stack.enter_context(NatsServer()).url)
+        serve(settings, ALL, operators, install=not no_install)
+
+
+COMMANDS = [watcher, renderer, applier, status_patcher, run]

@@ -1,0 +1,79 @@
+"""The renderer process: a worker and a pool of threads for each of an operator's controllers."""
+
+import asyncio
+import logging
+from collections.abc import Mapping, Sequence
+
+from towline.bus import queues, subjects
+from towline.bus.connection import TooLarge
+from towline.bus.subjects import Hop
+from towline.bus.worker import Worker
+from towline.engine.program import Program
+from towline.engine.render import Render
+from towline.protocol.messages import SCHEMA, Beat, Change, Lookup, Plan, Verdict
+from towline.service.base import Service, Surroundings
+from towline.telemetry import tracing
+from towline_services.renderer.pool import Pool
+
+_log = logging.getLogger("towline.renderer")
+
+_FAILED = (Verdict.FAILED, Verdict.REJECTED)
+
+
+class Renderer(Service):
+    name = "renderer"
+
+    def __init__(self, surroundings: Surroundings, programs: Sequence[Program]) -> None:
+        super().__init__(surroundings)
+        self._programs = programs
+        self._pools = {program.name: Pool(program) for program in programs}
+        self._workers: list[Worker[Change]] = []
+
+    def beat(self) -> Beat:
+        renders = dict.fromkeys(self._pools, self.settings.revision)
+        return Beat(schema=SCHEMA, service=self.name, replica=self.replica, renders=renders)
+
+    async def run(self) -> None:
+        namespace, revision = self.settings.namespace, self.settings.revision
+        for program in self._programs:
+            program.start()
+            name = program.name
+            queue = subjects.queue(Hop.RENDER, namespace, name, revision)
+            capacity = self._pools[name].capacity
+            self._workers.append(
+                Worker(self.connection, queue, name, Change, self._handle, capacity)
+            )
+        await asyncio.Future()
+
+    async def nudge(self) -> None:
+        for worker in self._workers:
+            await worker.nudge()
+
+    async def drain(self) -> None:
+        await asyncio.gather(*(w.stop(self.settings.drain_seconds) for w in self._workers))
+        await asyncio.gather(*(asyncio.to_thread(program.stop) for program in self._programs))
+
+    async def _handle(self, change: Change, headers: Mapping[str, str]) -> None:
+        controller = change.ticket.controller
+        with self.tracing.span("render", controller, change.parent, headers) as span:
+            render, answer = await self._pools[controller].render(change)
+            for name, error in render.errors:
+                _log.error("%s raised", name or "the render", exc_info=error)
+            if isinstance(answer, Plan) and span.is_recording() and (why := _failure(answer)):
+                tracing.fail(span, why)
+        if isinstance(answer, Lookup):
+            await queues.answer(self.connection, answer)
+            return
+        try:
+            await queues.send(self.connection, Hop.APPLY, answer, headers)
+        except TooLarge as error:
+            refusal = Render(change, render.spec)
+            refusal.needs = render.needs
+            refusal.give_up("TooLarge", f"what it renders is {error}")
+            await queues.send(self.connection, Hop.APPLY, refusal.finish(), headers)
+
+
+def _failure(plan: Plan) -> str:
+    if plan.problem is not None:
+        return plan.problem.message
+    return next((f"{s.name}: {s.message}" for s in plan.slots if s.verdict in _FAILED), "")

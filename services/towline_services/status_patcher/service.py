@@ -1,0 +1,138 @@
+"""The status-patcher process: a Report in, a Done out."""
+
+import asyncio
+import logging
+import re
+import time
+from collections import Counter
+from collections.abc import Mapping
+
+import msgspec
+
+from towline.bus import queues
+from towline.bus.subjects import Hop
+from towline.kube.client import Client
+from towline.kube.errors import ApiError
+from towline.protocol.controller import ControllerSpec
+from towline.protocol.limits import shorten
+from towline.protocol.messages import SCHEMA, Done, Event, Mode, Outcome, Report, Write
+from towline.protocol.names import digest
+from towline.protocol.objects import read_meta
+from towline.service.following import FollowingService
+from towline.telemetry import tracing
+from towline_services.status_patcher import conditions
+from towline_services.status_patcher.controllers import ControllerStatuses
+from towline_services.status_patcher.events import post_events, transitions
+from towline_services.status_patcher.status import StatusChange
+
+_log = logging.getLogger("towline.status")
+
+_NOTHING_TO_SAY = (Outcome.STALE, Outcome.AGAIN, Outcome.GONE)
+_TROUBLE = "trouble:"
+_PATH = re.compile(r"(?:\): |\n +)\.(status[\w.]*)")
+
+
+class StatusPatcher(FollowingService[Report]):
+    name = "status-patcher"
+    hop = Hop.STATUS
+    takes = Report
+
+    async def run(self) -> None:
+        statuses = ControllerStatuses(self.cluster, self.connection, self.presence)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(statuses.run())
+            await super().run()
+
+    async def handle(self, work: Report, headers: Mapping[str, str]) -> None:
+        name = work.ticket.controller
+        controller = self.cluster.registry.running.get(name)
+        if controller is None:
+            return
+        if controller.metadata.generation != work.ticket.generation:
+            work.outcome = Outcome.STALE
+        with self.tracing.span("status", name, work.parent, headers) as span:
+            if failure := await _publish(self.clients[name], controller.spec, work):
+                tracing.fail(span, failure)
+        done = Done(
+            schema=SCHEMA,
+            ticket=work.ticket,
+            parent=work.parent,
+            memo=work.memo,
+            outcome=work.outcome,
+            writes=work.writes,
+            requeue_after=work.requeue_after,
+            states=dict(Counter(entry.state for entry in work.entries)),
+            ready=all(entry.state == "Ready" for entry in work.entries),
+        )
+        await queues.answer(self.connection, done)
+
+
+async def _publish(client: Client, spec: ControllerSpec, report: Report) -> str:
+    """Write the status and the Events, amending the report. Returns what went wrong, or ""."""
+    now, failure = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), ""
+    happened = list(report.deeds)
+    troubles = [mark for mark in report.memo.posted if mark.startswith(_TROUBLE)]
+    if report.outcome in _NOTHING_TO_SAY:
+        pass
+    elif spec.status:
+        try:
+            happened += await _write_status(client, spec, report, now)
+        except ApiError as error:
+            gone_or_moved = {404: Outcome.GONE, 409: Outcome.STALE}
+            report.outcome = gone_or_moved.get(error.status, Outcome.BLOCKED)
+            if report.outcome is Outcome.BLOCKED:
+                _log.warning(failure := f"cannot write the status: {error}")
+    elif report.mode is not Mode.PAUSED:
+        # With no status to compare with, only the memo knows what was last said.
+        trouble = conditions.trouble(conditions.by_type(conditions.towlines(report)))
+        before, troubles = troubles, [_TROUBLE + digest(trouble)] if trouble else []
+        if before != troubles:
+            happened += transitions(("", "") if before else None, trouble)
+    for event in happened:
+        if event.warning:
+            _log.warning("%s", event.message)
+    posted = await post_events(client, spec.parent, report, happened, now)
+    report.memo.posted = posted + troubles
+    return failure
+
+
+async def _write_status(
+    client: Client, spec: ControllerSpec, report: Report, now: str
+) -> list[Event]:
+    try:
+        return await _apply(client, spec, report, now)
+    except ApiError as error:
+        refused = error.status in (400, 413, 422) or "failed to create typed patch" in str(error)
+        if not refused or report.status.fields is None:
+            raise
+        # The message may quote a value that the author took from a Secret. Its fields are enough.
+        where = ", ".join(dict.fromkeys(cause.field for cause in error.causes if cause.field))
+        where = where or ", ".join(_PATH.findall(str(error))) or "it"
+    report.status = msgspec.structs.replace(report.status, fields=None, conditions=None)
+    report.failures.append(
+        shorten(f"status: the API server refused {where}; check it against the CRD")
+    )
+    if report.outcome in (Outcome.SETTLED, Outcome.WAITING):
+        report.outcome = Outcome.REJECTED
+    return await _apply(client, spec, report, now)
+
+
+async def _apply(client: Client, spec: ControllerSpec, report: Report, now: str) -> list[Event]:
+    change, parent = StatusChange(report, now), report.parent
+    if not change.needed:
+        return []
+    kind = await client.resolve(spec.parent.api_version, spec.parent.kind)
+    # The status subresource ignores a uid. The resourceVersion is what ties this to the snapshot.
+    manifest = {
+        "apiVersion": kind.api_version,
+        "kind": kind.kind,
+        "metadata": {"resourceVersion": parent.resource_version},
+        "status": change.wanted,
+    }
+    body = await client.apply(kind, parent.namespace, parent.name, manifest, subresource="status")
+    if (version := read_meta(body).resource_version) != parent.resource_version:
+        report.writes.append(Write(parent.uid, version, report.status.reread))
+    before, after = (
+        conditions.by_type(s.get("conditions")) for s in (change.current, change.wanted)
+    )
+    return transitions(conditions.trouble(before), conditions.trouble(after))

@@ -1,0 +1,149 @@
+"""The watcher process: it claims its share of the controllers, and runs a Shard for each."""
+
+import asyncio
+import contextlib
+import logging
+
+from nats.aio.msg import Msg
+
+from towline.bus import codec, subjects
+from towline.bus.claims import Claims
+from towline.bus.connection import BUS_ERRORS
+from towline.kube.cluster import Cluster
+from towline.protocol.messages import SCHEMA, Beat, Done, Lookup
+from towline.service.base import Service, Surroundings
+from towline.telemetry.logs import Complaint
+from towline_services.watcher.shard import Shard
+from towline_services.watcher.sharing import Key, Quota
+
+_log = logging.getLogger("towline.watcher")
+
+_HANDOVER_SECONDS = 2
+"""How long reconciles in flight get to finish. The next holder reconciles everything anyway."""
+
+
+class Watcher(Service):
+    name = "watcher"
+
+    def __init__(self, surroundings: Surroundings, cluster: Cluster) -> None:
+        super().__init__(surroundings)
+        self._cluster = cluster
+        self._claims = Claims(self.connection, self.replica)
+        self._shards: dict[Key, Shard] = {}
+        self._changed = asyncio.Event()
+        self._turn = asyncio.Lock()
+        self._complaint = Complaint(_log)
+        self._draining = False
+
+    def unready(self) -> str:
+        return self.connection.problem or self._cluster.registry.problem or self._complaint.text
+
+    def beat(self) -> Beat | None:
+        if not self._cluster.registry.synced.is_set():
+            return None
+        health = [shard.health() for shard in self._shards.values()]
+        return Beat(schema=SCHEMA, service=self.name, replica=self.replica, shards=health)
+
+    async def run(self) -> None:
+        namespace = self.settings.namespace
+        for kind in ("done", "lookup"):
+            answers = subjects.answers(kind, namespace, self.replica)
+            await self.connection.subscribe(answers, self._answered)
+        await self.presence.listen(self._heard)
+        self._cluster.registry.on_change(self._changed.set)
+        self.connection.on_connect(self._reconnected)
+        await self._cluster.registry.synced.wait()
+        await self.presence.call_roll()
+        try:
+            while True:
+                self._changed.clear()
+                async with self._turn:
+                    if not self._draining:
+                        await self._balance()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(1):
+                        await self._changed.wait()
+        finally:
+            for shard in self._shards.values():
+                shard.close()
+
+    async def drain(self) -> None:
+        self._draining = True
+        async with self._turn:
+            await asyncio.gather(*map(self._let_go, list(self._shards)))
+        await self.presence.call_roll(0)
+
+    async def nudge(self) -> None:
+        self._changed.set()
+
+    def _reconnected(self) -> None:
+        for shard in self._shards.values():
+            shard.nudge()
+
+    async def _balance(self) -> None:
+        await self._follow_registry()
+        if not self.connection.connected:
+            return  # what is held stays held: a claim is not what makes it safe
+        running = self._cluster.registry.running
+        others = sum(beat.replica != self.replica for beat in self.presence.alive(self.name))
+        quota = Quota({name: each.spec.shards for name, each in running.items()}, others + 1)
+        held = [key for key in self._shards if key in quota.keys]
+        try:
+            renewed = await asyncio.gather(*(self._claims.hold(*key) for key in held))
+            for key, kept in zip(list(held), renewed, strict=True):
+                if not kept:
+                    _log.info("another watcher has taken %s, shard %d", *key)
+                    self._shards.pop(key).close()
+                    held.remove(key)
+            if surplus := next((k for k in reversed(held) if not quota.allows(k, held)), None):
+                await self._let_go(surplus)
+                held.remove(surplus)
+                await self.presence.call_roll(0)
+            for key in quota.keys:
+                if key not in held and quota.allows(key, held) and await self._claims.hold(*key):
+                    held.append(key)
+            self._complaint.clear("claims work again")
+        except BUS_ERRORS as error:
+            said = str(error) or "no answer; is JetStream enabled?"
+            self._complaint.set(f"cannot claim controllers on NATS: {said}")
+        # Started together, so that those with a watch in common list it once.
+        for key in held:
+            if key not in self._shards:
+                _log.info("scheduling %s, shard %d", *key)
+                self._shards[key] = Shard(self, self._cluster, running[key[0]], key[1])
+
+    async def _follow_registry(self) -> None:
+        for key, shard in list(self._shards.items()):
+            controller = self._cluster.registry.running.get(shard.name)
+            if controller is None or key[1] >= controller.spec.shards:
+                await self._let_go(key, 0)
+                if controller is None:
+                    with contextlib.suppress(*BUS_ERRORS):
+                        await shard.upkeep.discard()
+            elif not shard.serves(controller):
+                shard.close()
+                self._shards[key] = Shard(self, self._cluster, controller, key[1])
+
+    async def _let_go(self, key: Key, seconds: float = _HANDOVER_SECONDS) -> None:
+        await self._shards[key].drain(seconds)
+        self._shards.pop(key).close()
+        _log.info("no longer scheduling %s, shard %d", *key)
+        if self.connection.connected:
+            with contextlib.suppress(*BUS_ERRORS):
+                await self._claims.release(*key)
+
+    def _heard(self, beat: Beat, new: bool) -> None:
+        for shard in self._shards.values():
+            if beat.renders.get(shard.name) == shard.controller.spec.revision and new:
+                shard.dispatcher.resync()  # its code may differ from the last renderer's
+
+    async def _answered(self, message: Msg) -> None:
+        _, kind, _, label, _ = message.subject.split(".")
+        answer: Done | Lookup | None
+        if kind == "done":
+            answer = codec.decode(message.data, Done, label, kind)
+        else:
+            answer = codec.decode(message.data, Lookup, label, kind)
+        if answer is not None:
+            for shard in self._shards.values():
+                shard.dispatcher.answered(answer)

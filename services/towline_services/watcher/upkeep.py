@@ -1,0 +1,56 @@
+"""Keeping a controller's queues in being, and noticing when work has vanished from them."""
+
+import logging
+
+from towline.bus import queues, subjects
+from towline.bus.connection import BUS_ERRORS, Connection
+from towline.bus.subjects import Hop
+from towline.telemetry.logs import Complaint
+
+_log = logging.getLogger("towline.watcher")
+
+_EMPTY_CHECKS = 3
+"""The queues are read one after another, so once is no proof that work is in none of them."""
+
+
+class Upkeep:
+    def __init__(self, connection: Connection, controller: str, revision: str) -> None:
+        self._connection = connection
+        self._queues = [subjects.queue(h, connection.namespace, controller, revision) for h in Hop]
+        self._complaint = Complaint(_log)
+        self._empty = 0
+        self._suspects: set[int] = set()
+        self.sound = False
+        self.depths: dict[str, int] = {}
+
+    @property
+    def problem(self) -> str:
+        return self._complaint.text
+
+    async def check(self, attempts: set[int]) -> set[int]:
+        """Of the attempts that have been sent and not answered, those that never will be."""
+        try:
+            found = [await queues.depth(self._connection, queue) for queue in self._queues]
+            if None in found:
+                self.sound = False
+                await queues.ensure(self._connection, self._queues)
+        except BUS_ERRORS as error:
+            said = str(error) or "no answer; is JetStream enabled?"
+            self._complaint.set(f"cannot use the queues on NATS: {said}")
+            return set()
+        self._complaint.clear("the queues on NATS work again")
+        self.sound = True
+        if None in found:
+            return attempts
+        self.depths = {
+            q.hop: sum(depth or ()) for q, depth in zip(self._queues, found, strict=True)
+        }
+        self._suspects &= attempts
+        if any(self.depths.values()) or not self._suspects:
+            self._empty, self._suspects = 0, set(attempts)
+            return set()
+        self._empty += 1
+        return self._suspects if self._empty >= _EMPTY_CHECKS else set()
+
+    async def discard(self) -> None:
+        await queues.discard(self._connection, self._queues)
