@@ -1,10 +1,14 @@
 """From the TARGET on a command line to the operators in it."""
 
+from pathlib import Path
+
 from towline.authoring.model import DefinitionError
 from towline.engine.program import Program
 from towline.operators.operator import Operator, contents
 from towline.protocol.errors import TowlineError
 from towline.targets.python import load_python
+
+_DATA = (".yaml", ".yml", ".json")
 
 
 def load(target: str) -> list[Operator]:
@@ -25,3 +29,20 @@ def load(target: str) -> list[Operator]:
 
 def programs(operators: list[Operator]) -> list[Program]:
     return [program for operator in operators for program in contents(operator).programs]
+
+
+def data_files(target: str) -> list[Path]:
+    """The files of a Crossplane target, in order. A Python target has none."""
+    path = Path(target)
+    if not path.is_dir():
+        return [path] if path.suffix.lower() in _DATA and path.is_file() else []
+    if (path / "__init__.py").is_file():
+        return []
+    # A mounted ConfigMap holds each file twice: under "..<time>/", and as a link beside it.
+    return sorted(
+        each
+        for each in path.rglob("*")
+        if each.suffix.lower() in _DATA
+        and each.is_file()
+        and not any(part.startswith(".") for part in each.relative_to(path).parts)
+    )
