@@ -12,7 +12,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -54,9 +54,17 @@ class Workspace:
             path.mkdir(exist_ok=True)
             return path
 
-    def spawn(self, name: str, command: Sequence[str | Path]) -> "Process":
+    def spawn(
+        self,
+        name: str,
+        command: Sequence[str | Path],
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+    ) -> "Process":
         """Start a server, with its output appended to `name`.log."""
         log = self.directory / f"{name}.log"
+        # The user's KUBECONFIG, ETCD_* and proxy settings must not steer a server.
+        bare = {"PATH": os.pathsep.join(os.get_exec_path()), "HOME": str(self.directory)}
         with self._lock:
             self._check_open()
             with log.open("ab") as output:
@@ -66,9 +74,8 @@ class Workspace:
                     stdin=self._to_janitor,
                     stdout=output,
                     stderr=output,
-                    cwd=self.directory,
-                    # The user's KUBECONFIG, ETCD_* and proxy settings must not steer a server.
-                    env={"PATH": os.pathsep.join(os.get_exec_path()), "HOME": str(self.directory)},
+                    cwd=cwd or self.directory,
+                    env=env or bare,
                     start_new_session=True,
                 )
             self._running.append(popen)
@@ -125,6 +132,26 @@ class Process:
         self._popen = popen
         self._log = log
         self._offset = offset
+
+    @property
+    def exit_status(self) -> int | None:
+        return self._popen.poll()
+
+    def stop(self, seconds: float) -> None:
+        """Ask it to end, and kill it if it has not after that long."""
+        self._popen.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._popen.wait(seconds)
+        self.kill()
+
+    def take_lines(self) -> list[str]:
+        """The whole lines written since the last call. `output` leaves them out from now on."""
+        with suppress(FileNotFoundError), self._log.open("rb") as log:
+            log.seek(self._offset)
+            *lines, _ = log.read().split(b"\n")
+            self._offset += sum(len(line) + 1 for line in lines)
+            return [line.decode(errors="replace") for line in lines]
+        return []
 
     def output(self) -> str:
         with suppress(FileNotFoundError), self._log.open("rb") as log:
