@@ -13,7 +13,7 @@ import click
 from towline.authoring.model import DefinitionError
 from towline.protocol.errors import TowlineError
 from towline.telemetry.logs import printable
-from towline_services.cli import generating, installing, serving
+from towline_services.cli import developing, generating, installing, serving
 
 
 class _Group(click.Group):
@@ -38,7 +38,7 @@ def towline() -> None:
     """
 
 
-for _module in (generating, installing, serving):
+for _module in (developing, generating, installing, serving):
     for _command in _module.COMMANDS:
         towline.add_command(_command)
 

@@ -1,0 +1,49 @@
+"""What `towline dev` puts in its cluster at each edit: the operator, then the sample objects."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from towline.documents import Document, read_documents
+from towline.generate.install import operator_crds
+from towline.kube.client import Client
+from towline.kube.cluster import connect
+from towline.kube.errors import ApiError
+from towline.operators.operator import Operator
+from towline.protocol.errors import TowlineError
+from towline.protocol.settings import Settings
+from towline_services.cli.installation import Installation
+
+
+async def install(
+    settings: Settings, operators: Sequence[Operator], samples: Sequence[Path]
+) -> dict[str, list[str]]:
+    """A sample that is refused is only a note: the new code is installed all the same."""
+    notes: list[str] = []
+    async with connect(settings, "towline-dev") as client:
+        installation = Installation(client, settings, lambda _: None)
+        # Every Controller here is an earlier edit's, even if its operator had another name.
+        names = {operator.name for operator in operators}
+        renamed = [c for c in await installation.controllers() if c.spec.operator not in names]
+        await installation.uninstall([each.metadata.name for each in renamed])
+        await installation.install(operators, tidy=True)
+        for path in samples:
+            try:
+                notes += [await _apply(client, each) for each in read_documents(path)]
+            except TowlineError as error:
+                notes.append(str(error))
+    return {"crds": [crd["metadata"]["name"] for crd in operator_crds(operators)], "notes": notes}
+
+
+async def _apply(client: Client, document: Document) -> str:
+    match document.data:
+        case {"apiVersion": str(version), "kind": str(kind), "metadata": {"name": str(name)}}:
+            namespace = str(document.data["metadata"].get("namespace") or "default")
+        case _:
+            return f"{document.source}: it needs an apiVersion, a kind and a metadata.name"
+    try:
+        found = await client.resolve(version, kind)
+        await client.apply(found, namespace, name, document.data, manager="kubectl")
+    except ApiError as error:
+        # The server may quote a value that it refuses.
+        return f"{document.source}: {'the Secret was refused' if kind == 'Secret' else error}"
+    return f"{kind} {name} applied"

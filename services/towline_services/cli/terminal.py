@@ -1,0 +1,50 @@
+"""How the tools write to a terminal, a pipe or a file.
+
+Everything is printed as `Text`, so nothing from a cluster is ever read as markup. Lines are not
+wrapped, so a pipe gets one fact a line. rich honours NO_COLOR and FORCE_COLOR.
+"""
+
+import functools
+import os
+import sys
+
+from rich.console import Console
+from rich.text import Text
+
+from towline.telemetry.logs import printable
+
+STATE_STYLES = {
+    "Ready": "green",
+    "Progressing": "cyan",
+    "Waiting": "yellow",
+    "Paused": "yellow",
+    "Deleting": "yellow",
+    "Failed": "red",
+}
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rich would exit 1, which `diff` uses to mean "changes"
+
+
+@functools.cache
+def console(*, stderr: bool = False) -> Console:
+    return _Console(
+        stderr=stderr,
+        markup=False,
+        emoji=False,
+        highlight=False,
+        soft_wrap=True,
+        color_system=None if os.environ.get("NO_COLOR") else "auto",
+        width=None if (sys.stderr if stderr else sys.stdout).isatty() else 1000,
+    )
+
+
+def line(text: str, style: str = "") -> Text:
+    """One line, whatever `text` holds."""
+    return Text(printable(text).replace("\n", " ").encode(errors="replace").decode(), style)
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
