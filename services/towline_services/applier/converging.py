@@ -12,7 +12,8 @@ from towline.protocol import readiness
 from towline.protocol.identity import Identity
 from towline.protocol.messages import Outcome, Readiness, SlotResult, Verdict, Wanted
 from towline.protocol.objects import Live, as_live
-from towline_services.applier import drift, entries, pacing, prune
+from towline.status import entries
+from towline_services.applier import drift, pacing, prune
 from towline_services.applier.attempt import Attempt, Overtaken
 from towline_services.applier.reporting import Findings
 from towline_services.applier.writer import Blocked, Writer
@@ -229,11 +230,16 @@ class Converging:
             if slot.name in self._paused:
                 streak = earlier[slot.name]
             elif slot.name in written and slot.name in self._reasons:
-                streak = pacing.extend(earlier.get(slot.name), slot.inputs, now)
+                streak = pacing.extend(
+                    earlier.get(slot.name), slot.inputs, now, self._reasons[slot.name]
+                )
+            elif pacing.is_open(earlier.get(slot.name), slot.inputs, now):
+                streak = earlier[slot.name]
             else:
                 continue
             findings.streaks[slot.name] = streak
             findings.requeue(max(0.0, streak.last + pacing.interval(streak) - now))
             if pacing.is_unstable(streak):
-                why = self._reasons[slot.name]
-                findings.unstable.append(f'slot "{slot.name}" writes on every reconcile: {why}')
+                findings.unstable.append(
+                    f'slot "{slot.name}" writes on every reconcile: {streak.why}'
+                )

@@ -10,7 +10,8 @@ from towline.protocol.controller import ANYWHERE, API_VERSION
 from towline.protocol.identity import Identity
 from towline.protocol.messages import Outcome, Readiness, Verdict
 from towline.protocol.objects import Live, Meta, as_live, as_parent
-from towline_services.applier import entries, prune
+from towline.status import entries
+from towline_services.applier import prune
 from towline_services.applier.attempt import Attempt, Overtaken
 from towline_services.applier.converging import each
 from towline_services.applier.reporting import Findings

@@ -17,8 +17,8 @@ from towline.protocol.messages import (
     Verdict,
 )
 from towline.protocol.secrets import Scrubber
+from towline.status.entries import title
 from towline_services.applier.attempt import Attempt
-from towline_services.applier.entries import title
 
 _GRAVITY = [
     Outcome.SETTLED,

@@ -14,8 +14,8 @@ from towline.kube.cluster import Cluster
 from towline.kube.errors import ApiError
 from towline.protocol.controller import API_VERSION, Controller
 from towline.protocol.messages import ShardHealth
+from towline.status.conditions import Json, condition, stamp
 from towline.telemetry.logs import Complaint
-from towline_services.status_patcher.conditions import Json, condition, stamp
 
 _log = logging.getLogger("towline.status")
 

@@ -19,11 +19,11 @@ from towline.protocol.messages import SCHEMA, Done, Event, Mode, Outcome, Report
 from towline.protocol.names import digest
 from towline.protocol.objects import read_meta
 from towline.service.following import FollowingService
+from towline.status import conditions
+from towline.status.change import StatusChange
 from towline.telemetry import tracing
-from towline_services.status_patcher import conditions
 from towline_services.status_patcher.controllers import ControllerStatuses
 from towline_services.status_patcher.events import post_events, transitions
-from towline_services.status_patcher.status import StatusChange
 
 _log = logging.getLogger("towline.status")
 

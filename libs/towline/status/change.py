@@ -10,8 +10,8 @@ import msgspec
 
 from towline.protocol.fields import project
 from towline.protocol.messages import Mode, Report
-from towline_services.status_patcher import conditions
-from towline_services.status_patcher.conditions import Json
+from towline.status import conditions
+from towline.status.conditions import Json
 
 _TOWLINES = ("observedGeneration", "conditions", "resources")
 _MESSAGE_BUDGET = 128 * 1024
