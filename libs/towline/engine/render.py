@@ -55,6 +55,8 @@ class Render(Snapshot):
         super().__init__(change, spec)
         self.steps = steps
         """Whether outside effects may run."""
+        self.step_results: dict[str, Any] = {}
+        """What each step returned. A step that a test has put here is not run."""
         self.memo = msgspec.structs.replace(change.memo, rejected={})
         self.results: dict[str, SlotResult] = {}
         self.after: dict[str, list[str]] = {}

@@ -45,7 +45,7 @@ class Evaluation:
         self._held: dict[str, str] = {}
         self._related: dict[str, tuple[list[Json], str]] = {}
         """For each lookup: what it found, and what it named but did not find."""
-        self._results: dict[str, Any] = {}
+        self._results = render.step_results
         self._read: list[Json] = []
 
     def run(self, node: Node) -> None:
@@ -181,6 +181,8 @@ class Evaluation:
         if node.name in render.memo.finalized:
             return
         arguments = self._arguments(node)
+        if node.name in self._results:
+            return
         if render.missing or not render.steps:
             raise Wait("it has not been run")
         results = [repr(self._results.get(each.name)) for each in node.parameters]
