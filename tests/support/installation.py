@@ -39,13 +39,13 @@ def towline(*arguments, env=None, check=True, **options):
 
 
 class Process:
-    def __init__(self, service, arguments, env, directory):
+    def __init__(self, command, service, arguments, env, directory):
         self.service = service
         self.port = free_port()
         self.log_path = directory / f"{service}-{secrets.token_hex(3)}.log"
         with self.log_path.open("w") as log:
             self.popen = subprocess.Popen(
-                [*TOWLINE, service, *map(str, arguments)],
+                [*command, service, *map(str, arguments)],
                 env=env | {"TOWLINE_HTTP_PORT": str(self.port)},
                 stdout=log,
                 stderr=log,
@@ -113,6 +113,7 @@ class Installation:
         self.target = target
         self.namespace = f"towline-{secrets.token_hex(4)}"
         self.env = clean_env(**{**env, "TOWLINE_NAMESPACE": self.namespace, **variables})
+        self.command = TOWLINE
         self.processes = []
         self._directory = Path(directory)
 
@@ -138,7 +139,7 @@ class Installation:
         arguments = [target or self.target] if service in ("renderer", "run") else []
         if service == "renderer":
             env["KUBECONFIG"] = clean_env()["KUBECONFIG"]
-        self.processes.append(Process(service, arguments, env, self._directory))
+        self.processes.append(Process(self.command, service, arguments, env, self._directory))
         return self.processes[-1]
 
     def up(self, services=SERVICES, wait=True):

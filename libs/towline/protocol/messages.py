@@ -57,6 +57,7 @@ class Streak(Struct, array_like=True, gc=False):
     inputs: str
     writes: int
     last: float
+    why: str = ""
 
 
 class Memo(Struct, omit_defaults=True, gc=False):

@@ -19,9 +19,16 @@ def pause(streak: Streak | None, inputs: str, now: float) -> float:
     return max(0.0, streak.last + interval(streak) - now)
 
 
-def extend(streak: Streak | None, inputs: str, now: float) -> Streak:
+def extend(streak: Streak | None, inputs: str, now: float, why: str = "") -> Streak:
     same = streak is not None and streak.inputs == inputs
-    return Streak(inputs, streak.writes + 1 if streak and same else 1, now)
+    return (
+        Streak(inputs, streak.writes + 1, now, why) if streak and same else Streak(inputs, 1, now)
+    )
+
+
+def is_open(streak: Streak | None, inputs: str, now: float) -> bool:
+    """Writing nothing ends a streak only once a clock's second has turned since its last write."""
+    return streak is not None and streak.inputs == inputs and now - streak.last < 1
 
 
 def is_unstable(streak: Streak) -> bool:

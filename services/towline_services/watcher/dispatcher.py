@@ -71,7 +71,7 @@ class Dispatcher:
         self._context.run(scope.narrow, controller=name)
         self._soon: asyncio.Handle | None = None
         self._later: asyncio.TimerHandle | None = None
-        self._next_second_look = 0.0
+        self._second_look: asyncio.TimerHandle | None = None
         self._synced = False
         self._cluster_scoped: list[str] = []
         self._unavailable: dict[str, str] = {}
@@ -139,14 +139,13 @@ class Dispatcher:
         follow_up = echoes.done(done.writes if done else ())
         if echoes.over:
             del self._echoes[uid]
-        requeue_after = done.requeue_after if done else None
-        if done and done.memo.streaks and requeue_after is None and now > self._next_second_look:
-            requeue_after, self._next_second_look = _SECOND_LOOK_SECONDS, now + 1
+        if done and done.memo.streaks and self._second_look is None:
+            self._second_look = self._loop.call_later(_SECOND_LOOK_SECONDS, self._look_again, uid)
         self.scheduler.finish(
             uid,
             outcome,
             now,
-            requeue_after=requeue_after,
+            requeue_after=done.requeue_after if done else None,
             settling=echoes.behind,
             children=len(self.cache.families[uid].children),
         )
@@ -160,7 +159,7 @@ class Dispatcher:
             self._soon = self._loop.call_soon(self._pump, context=self._context)
 
     def close(self) -> None:
-        for handle in (self._soon, self._later):
+        for handle in (self._soon, self._later, self._second_look):
             if handle is not None:
                 handle.cancel()
         for flight in self.flights.values():
@@ -179,6 +178,12 @@ class Dispatcher:
         else:
             return
         self.poke()
+
+    def _look_again(self, uid: str) -> None:
+        self._second_look = None
+        if (family := self.cache.families.get(uid)) and family.parent is not None:
+            self.scheduler.wake(uid, Lane.RESYNC, time.monotonic())
+            self.poke()
 
     def _related_changed(self, uid: str) -> None:
         self.scheduler.wake(uid, Lane.CHILD, time.monotonic())

@@ -1,0 +1,49 @@
+"""`make bench`. docs/performance.md says what each part measures."""
+
+from pathlib import Path
+
+import click
+import uvloop
+
+from benchmarks import recovery, report, scaling
+from benchmarks.race import CONTENDERS, race
+
+ALONE = {
+    "parents": scaling.many_parents,
+    "children": scaling.many_children,
+    "flood": scaling.flood,
+    "renderers": scaling.heavy_renders,
+    "recovery": recovery.recovery,
+}
+PARTS = ("w", "churn", *ALONE)
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
+@click.option("--parents", default=1000, show_default=True)
+@click.option("--rounds", default=3, show_default=True)
+@click.option("--only", multiple=True, type=click.Choice(CONTENDERS), help="Race only these.")
+@click.option("--plot", type=click.Path(path_type=Path), help="Write a plot of W here.")
+def main(
+    parts: tuple[str, ...], parents: int, rounds: int, only: tuple[str, ...], plot: Path | None
+) -> None:
+    """Run those PARTS, or all of them."""
+    for part in parts or PARTS:
+        click.echo(f"\n## {part}\n")
+        if part in ALONE:
+            click.echo(report.listing(uvloop.run(ALONE[part](parents))))
+            continue
+        churn = part == "churn"
+        runs: report.Runs = {who: [] for who in only or CONTENDERS[: 3 if churn else None]}
+        for _ in range(1 if churn else rounds):
+            for who, results in runs.items():
+                results.append(uvloop.run(race(who, parents, controller_manager=churn)))
+                click.echo(f"{who}: {results[-1]['wall s']:.1f} s", err=True)
+        click.echo(report.table(runs))
+        if not churn:
+            click.echo(f"\n{report.listing(report.ratios(runs))}")
+            if plot:
+                report.plot(runs, plot)
+
+
+main()

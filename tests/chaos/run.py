@@ -1,0 +1,95 @@
+"""One seeded run. The seed fixes the edits and the order of faults, but not their timing."""
+
+import contextlib
+import random
+import sys
+import threading
+import time
+from dataclasses import dataclass
+
+from tests.chaos import checker
+from tests.chaos.flock import FAR, NEAR
+from tests.chaos.history import History
+from tests.chaos.mischief import FLOCK, Editor, Saboteur
+from tests.support.cluster import Kube
+from tests.support.installation import SERVICES, Installation
+from tests.support.proxy import ApiProxy, TcpProxy
+from tests.support.waiting import eventually
+from towline.sandbox import Sandbox
+
+EDITS_A_SECOND = 20
+
+
+@dataclass
+class Result:
+    edits: int
+    faults: list[str]
+    events: int
+    converged_in: float
+    violations: list[str]
+
+
+def run(seed, directory, *, parents=200, faults=9, without=None):
+    with contextlib.ExitStack() as stack:
+        enter = stack.enter_context
+        sandbox = enter(Sandbox(kubelet=False))
+        kube = enter(contextlib.closing(Kube(sandbox.cluster, NEAR)))
+        proxy, link = enter(ApiProxy(sandbox.cluster)), enter(TcpProxy(sandbox.nats.port))
+        env = {
+            "KUBECONFIG": proxy.kubeconfig(directory / "kubeconfig"),
+            "NATS_URL": f"nats://127.0.0.1:{link.port}",
+            "TOWLINE_WATCH_SECONDS": 5,
+        }
+        towline = enter(Installation(kube, env, "tests/chaos/flock.py", directory))
+        if without:
+            towline.command = (sys.executable, "-m", "tests.chaos.unguarded")
+            towline.env["CHAOS_WITHOUT"] = without
+        for namespace in (NEAR, FAR):
+            kube.create("Namespace", namespace)
+        towline.up(SERVICES * 2)
+        sandbox.cluster.restart_controller_manager()
+        histories = [enter(contextlib.closing(History(kube, k))) for k in (FLOCK, "ConfigMap")]
+
+        editor = Editor(kube, random.Random(f"edits {seed}"), parents)
+        saboteur = Saboteur(towline, sandbox.nats, link, proxy, random.Random(f"faults {seed}"))
+        editor.populate()
+        _make_mischief(editor, saboteur, faults)
+
+        calm = time.monotonic()
+        left = _converge(kube, 5 if without else 120)
+        converged_in = time.monotonic() - calm
+        for history, kind in zip(histories, (FLOCK, "ConfigMap"), strict=True):
+            history.catch_up(kube.list(kind, NEAR))
+        events = [list(history.events) for history in histories]
+        found = [*checker.violations(*events, editor.deleted_by_hand), *left]
+        found += [f"a {s} has died" for s in SERVICES if len(towline.all(s)) != 2]
+        return Result(editor.edits, saboteur.faults, sum(map(len, events)), converged_in, found)
+
+
+def _make_mischief(editor, saboteur, faults):
+    over = threading.Event()
+
+    def keep_editing():
+        while not over.wait(1 / EDITS_A_SECOND):
+            editor.edit()
+
+    editing = threading.Thread(target=keep_editing)
+    editing.start()
+    try:
+        for _ in range(faults):
+            saboteur.strike()
+    finally:
+        over.set()
+        editing.join()
+
+
+def _converge(kube, seconds):
+    left = []
+
+    def converged():
+        left[:] = checker.differences(kube.list(FLOCK), kube.list("ConfigMap", ""))
+        return not left
+
+    with contextlib.suppress(AssertionError):
+        eventually(converged, seconds)
+    return [f"the end state is wrong: {each}" for each in left]

@@ -1,0 +1,222 @@
+"""The API server misbehaves, through a proxy or by itself."""
+
+import itertools
+import json
+import sys
+
+import pytest
+import yaml
+
+from tests.support.bus import consumers
+from tests.support.cluster import condition, resources, uid
+from tests.support.lab import Lab, data, ours
+from tests.support.proxy import ApiProxy
+from tests.support.waiting import eventually
+
+
+@pytest.fixture(scope="module")
+def proxy(sandbox):
+    with ApiProxy(sandbox.cluster) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def lab(install_for_module, admin, proxy, tmp_path_factory):
+    kubeconfig = proxy.kubeconfig(tmp_path_factory.mktemp("proxy") / "kubeconfig")
+    return Lab(install_for_module, admin, KUBECONFIG=kubeconfig, TOWLINE_WATCH_SECONDS=2)
+
+
+def is_write(request):
+    return request.method != "GET"
+
+
+def service_account(kube, name, rules):
+    """The token of a new ServiceAccount that may do that anywhere."""
+    role = f"{kube.namespace}-{name}"
+    kube.create("ServiceAccount", name)
+    kube.create("ClusterRole", role, rules=rules)
+    subject = {"kind": "ServiceAccount", "name": name, "namespace": kube.namespace}
+    reference = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role}
+    kube.create("ClusterRoleBinding", role, subjects=[subject], roleRef=reference)
+    path = kube.path("ServiceAccount", name) + "/token"
+    return kube.request("POST", path, {"spec": {}})["status"]["token"]
+
+
+@pytest.mark.parametrize("fault", ["expired", "silent"])
+def test_a_watch_that_expires_or_goes_silent_is_listed_again(lab, kube, proxy, fault):
+    for name in ("edited", "deleted"):
+        lab.make(kube, name, maps={"a": {"v": "1"}, "b": {}})
+    lost = kube.get("ConfigMap", "edited-b")
+    restarts = lab.towline.metric("watcher", "towline_watch_restarts_total", reason=fault)
+
+    with proxy.silence_watches(new=True):
+        kube.edit(lab.kit, "edited", maps={"a": {"v": "2"}})
+        kube.delete("ConfigMap", "edited-b")
+        kube.delete(lab.kit, "deleted")
+        if fault == "expired":
+            proxy.expire_watches().remove()
+        data(kube, "edited-a", {"v": "2"})
+        kube.wait("ConfigMap", "edited-b", lambda child: uid(child) != uid(lost))
+
+    assert lab.towline.metric("watcher", "towline_watch_restarts_total", reason=fault) > restarts
+    kube.wait_gone("ConfigMap", "deleted-a")
+
+
+def test_a_restart_of_the_api_server_loses_nothing(lab, kube, sandbox):
+    lab.make(kube, maps={"a": {"v": "1"}, "b": {}})
+    watcher = lab.towline.one("watcher")
+
+    watcher.freeze()
+    try:
+        kube.edit(lab.kit, "kit", maps={"a": {"v": "2"}})
+        kube.delete("ConfigMap", "kit-b")
+        sandbox.cluster.restart_api_server()
+    finally:
+        watcher.thaw()
+
+    data(kube, "kit-a", {"v": "2"})
+    kube.wait("ConfigMap", "kit-b")
+
+
+def test_retry_after_is_obeyed(lab, kube, proxy):
+    def child_write(request):
+        return is_write(request) and request.path.endswith(f"{kube.namespace}/configmaps/kit-a")
+
+    with proxy.answer(429, child_write, retry_after=2, times=2):
+        kit = lab.make(kube, maps={"a": {}})
+
+    times = [request.time for request in proxy.requests if child_write(request)]
+    assert len(times) == 3
+    assert all(later - earlier > 1.9 for earlier, later in itertools.pairwise(times))
+    assert condition(kit, "Synced")["status"] == "True" and kube.events("kit") == []
+
+
+@pytest.mark.parametrize("fault", [429, 500, 503, "timeout"])
+def test_an_outage_loses_no_edit_and_deletes_nothing_wanted(lab, kube, proxy, fault):
+    lab.make(kube, maps={"a": {"v": "1"}, "b": {}, "c": {}})
+    kept = kube.get("ConfigMap", "kit-c")
+
+    with proxy.hang() if fault == "timeout" else proxy.answer(fault) as rule:
+        kube.edit(lab.kit, "kit", maps={"a": {"v": "2"}, "b": None})
+        kube.create(lab.kit, "new", spec={"maps": {"a": {}}})
+        eventually(lambda: rule.matched[-1].time - rule.matched[0].time > 3)
+
+    kube.ready(lab.kit, "kit")
+    kube.ready(lab.kit, "new")
+    assert kube.get("ConfigMap", "kit-a")["data"] == {"v": "2"}
+    assert kube.get("ConfigMap", "kit-b") is None
+    assert kube.get("ConfigMap", "kit-c") == kept
+
+
+def test_guarantee_2_a_flooded_and_a_failing_controller_do_not_hold_up_a_third(
+    lab, kube, proxy, sandbox, audit
+):
+    towline = lab.towline
+    with proxy.hold(lambda request: is_write(request) and "/flood-" in request.path):
+        for index in range(20):
+            kube.create(lab.broken, f"broken-{index}", spec={})
+        for index in range(564):
+            kube.create(lab.kit, f"flood-{index}", spec={"maps": {"a": {}}})
+        queued = {"controller": "lab-kit", "hop": "watcher"}
+        eventually(lambda: towline.metric("watcher", "towline_queue_depth", **queued) >= 500)
+        kube.synced(lab.broken, "broken-0", status="False", says="every render fails")
+
+        kube.create(lab.plain, "third", spec={})
+        kube.ready(lab.plain, "third")
+
+        assert towline.metric("watcher", "towline_queue_depth", **queued) >= 500
+        kube.request("DELETE", kube.path(lab.kit))
+
+    for hop in ("RENDER", "APPLY", "STATUS"):
+        found = consumers(sandbox.nats.url, f"TOWLINE_{hop}")
+        subjects = [s for name, s in found.items() if name.startswith(towline.namespace)]
+        assert sorted(s.split(".")[3] for s in subjects) == ["lab-broken", "lab-kit", "lab-plain"]
+    assert kube.list("Lease", towline.namespace) == []
+    assert not [request for request in ours(audit.since(0)) if request.resource == "leases"]
+    kube.request("DELETE", kube.path(lab.broken))
+
+
+def test_a_missing_crd_and_a_forbidden_kind_are_named_and_heal(
+    install, admin, kube, sandbox, tmp_path
+):
+    everything = {"apiGroups": ["*"], "verbs": ["*"]}
+    allowed = "kits plains brokens buckets controllers anchors configmaps deployments clusterroles"
+    names = [f"{name}{sub}" for name in allowed.split() for sub in ("", "/status", "/finalizers")]
+    token = service_account(kube, "limited", [everything | {"resources": [*names, "events"]}])
+    limited = sandbox.cluster.write_kubeconfig(tmp_path / "limited", token=token)
+    lab = Lab(install, admin, (), buckets=False)
+    lab.towline.install()
+    for service in ("watcher", "renderer", "applier", "status-patcher"):
+        lab.towline.start(service, KUBECONFIG=limited)
+
+    kube.create(lab.kit, "kit", spec={"maps": {"a": {}}, "secret": {"k": "v"}, "bucket": True})
+
+    kit = kube.synced(lab.kit, "kit", status="False")
+    assert "has no kind Bucket" in resources(kit, "bucket")[0]["message"]
+    assert "secrets is forbidden" in resources(kit, "secret")[0]["message"]
+    assert kube.get("ConfigMap", "kit-a")
+    where = lab.towline.namespace
+    kube.synced("Controller", "lab-kit", status="False", says="install its CRD", namespace=where)
+
+    admin.define(lab.bucket, "buckets")
+    more = [{"op": "add", "path": "/rules/0/resources/-", "value": "secrets"}]
+    kube.patch("ClusterRole", f"{kube.namespace}-limited", more)
+
+    kube.synced(lab.kit, "kit")
+    assert kube.get(lab.bucket, "kit") and kube.get("Secret", "kit")
+    kube.ready("Controller", "lab-kit", namespace=where)
+
+
+def test_a_rotated_token_file_and_an_expired_exec_credential_are_renewed(
+    install, admin, kube, sandbox, tmp_path
+):
+    anything = [{"apiGroups": ["*"], "verbs": ["*"], "resources": ["*"]}]
+    token = tmp_path / "token"
+    token.write_text(service_account(kube, "first", anything) + "\n")
+    plugin = tmp_path / "plugin.py"
+    answer = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential"}
+    plugin.write_text(
+        f"import json; token = open({str(token)!r}).read().strip()\n"
+        f"print(json.dumps({answer} | {{'status': {{'token': token}}}}))"
+    )
+    command = {"apiVersion": answer["apiVersion"], "command": sys.executable, "args": [str(plugin)]}
+    configs = {}
+    for name, user in {"file": {"tokenFile": str(token)}, "exec": {"exec": command}}.items():
+        config = yaml.safe_load(sandbox.kubeconfig.read_text())
+        config["users"][0]["user"] = user
+        configs[name] = tmp_path / name
+        configs[name].write_text(json.dumps(config))
+    lab = Lab(install, admin, ())
+    towline = lab.towline.install()
+    towline.start("renderer")
+    for service, name in {"watcher": "file", "applier": "file", "status-patcher": "exec"}.items():
+        towline.start(service, KUBECONFIG=configs[name])
+    lab.make(kube, maps={"a": {}})
+
+    token.write_text(service_account(kube, "second", anything))
+    kube.delete("ServiceAccount", "first")
+
+    def both_were_refused():
+        kit = lab.edit(kube, maps={"a": {"v": str(next(values))}})
+        assert condition(kit, "Synced")["status"] == "True"
+        services = ("applier", "status-patcher")
+        return all(towline.metric(s, "towline_api_requests_total", code=401) for s in services)
+
+    values = itertools.count()
+    eventually(both_were_refused)
+
+
+def test_guarantee_11_an_error_that_quotes_a_secret_is_masked(lab, kube):
+    password = f"s3cret'{kube.namespace}"
+    lab.make(kube, secret={"password": password})
+    stored = kube.get("Secret", "kit")["data"]["password"]
+    emitted = []
+
+    for quirk in ("raise-secret", "send-secret"):
+        emitted.append(lab.edit(kube, quirk=quirk)["status"])
+        assert "***" in condition({"status": emitted[-1]}, "Synced")["message"]
+
+    events = eventually(lambda: kube.events("kit")[1] and kube.events("kit"))
+    text = json.dumps([emitted, events]) + lab.towline.log
+    assert "s3cret" not in text and stored not in text
+    kube.delete(lab.kit, "kit")

@@ -1,0 +1,72 @@
+"""What Towline costs the API server, by the server's own audit log.
+
+This control plane has no controller manager, so no child's status moves.
+"""
+
+import contextlib
+
+import pytest
+
+from tests.support.audit import Audit
+from tests.support.cluster import Kube
+from tests.support.installation import SERVICES, Installation
+from tests.support.lab import at_rest, ours
+from tests.support.waiting import eventually
+from towline.sandbox import Sandbox
+
+WEB_APP = "example.com/v1/WebApp"
+
+
+@pytest.fixture(scope="module")
+def still(tmp_path_factory):
+    with (
+        Sandbox(controller_manager=False, kubelet=False, audit=True) as sandbox,
+        contextlib.closing(Kube(sandbox.cluster)) as kube,
+        Installation(
+            kube, sandbox.env, "examples/01_web_app/web_app.py", tmp_path_factory.mktemp("quiet")
+        ) as towline,
+    ):
+        yield towline.up(), kube, Audit(sandbox.cluster.audit_log)
+
+
+def settle(towline, kube, name):
+    kube.synced(WEB_APP, name)
+    at_rest(towline)
+
+
+def test_guarantee_9_a_new_parent_costs_five_writes_and_an_edit_two(still):
+    towline, kube, audit = still
+    mark = audit.mark()
+    kube.create(WEB_APP, "new", spec={"image": "nginx", "maxReplicas": 2})
+    settle(towline, kube, "new")
+
+    assert sorted((w.resource, w.subresource) for w in ours(audit.writes(mark))) == [
+        ("configmaps", ""),
+        ("deployments", ""),
+        ("horizontalpodautoscalers", ""),
+        ("services", ""),
+        ("webapps", "status"),
+    ]
+
+    mark = audit.mark()
+    kube.edit(WEB_APP, "new", settings={"theme": "dark"})
+    settle(towline, kube, "new")
+    assert [w.resource for w in ours(audit.writes(mark))] == ["configmaps", "webapps"]
+
+
+def test_guarantee_9_restarting_every_service_writes_nothing(still):
+    towline, kube, audit = still
+    kube.create(WEB_APP, "old", spec={"image": "nginx", "env": [{"name": "A", "value": ""}]})
+    settle(towline, kube, "old")
+    mark = audit.mark()
+
+    running = [towline.one(service) for service in SERVICES]
+    for process in running:
+        process.popen.terminate()
+    assert [process.stop() for process in running] == [0, 0, 0, 0]
+    for process in [towline.start(service) for service in SERVICES]:
+        process.wait_ready()
+
+    eventually(lambda: towline.reconciles(outcome="settled") >= len(kube.list(WEB_APP)))
+    at_rest(towline)
+    assert ours(audit.writes(mark)) == []

@@ -1,0 +1,60 @@
+"""Running tests/operators/lab.py, and looking at what it does."""
+
+import itertools
+import secrets
+
+from tests.support.installation import SERVICES
+from tests.support.waiting import eventually
+
+TARGET = "tests/operators/lab.py"
+
+_nonces = itertools.count(1)
+
+
+class Lab:
+    def __init__(self, install, admin, services=SERVICES, *, buckets=True, **variables):
+        self.group = f"lab-{secrets.token_hex(3)}.example.com"
+        self.kit, self.plain, self.broken, self.bucket = (
+            f"{self.group}/v1/{kind}" for kind in ("Kit", "Plain", "Broken", "Bucket")
+        )
+        if buckets:
+            admin.define(self.bucket, "buckets")
+        self.towline = install(TARGET, services, wait=buckets, LAB_GROUP=self.group, **variables)
+
+    def make(self, kube, name="kit", **spec):
+        """A Kit, once it has been reconciled without a failure."""
+        kube.create(self.kit, name, spec=spec)
+        return kube.synced(self.kit, name)
+
+    def edit(self, kube, name="kit", **spec):
+        """The Kit, once an edit has been reconciled, well or not. With no fields: one more time."""
+        edited = kube.edit(self.kit, name, nonce=next(_nonces), **spec)
+        generation = edited["metadata"]["generation"]
+        return kube.wait(self.kit, name, lambda k: k["status"]["observedGeneration"] >= generation)
+
+
+def data(kube, name, expected, namespace=None, timeout=60):
+    """A ConfigMap, once it has exactly that data."""
+    __tracebackhide__ = True
+    return kube.wait("ConfigMap", name, lambda m: m.get("data", {}) == expected, namespace, timeout)
+
+
+def ours(entries, namespace=None):
+    """Of some audit entries, the requests of Towline's services."""
+    return [
+        each
+        for each in entries
+        if each.user_agent.startswith("towline") and namespace in (None, each.namespace)
+    ]
+
+
+def at_rest(installation):
+    """Wait until nothing is queued, and the count of reconciles has stopped moving."""
+    counts = []
+
+    def still():
+        counts.append(installation.reconciles())
+        busy = installation.metric("watcher", "towline_queue_depth")
+        return len(counts) > 8 and len(set(counts[-9:])) == 1 and not busy
+
+    eventually(still)

@@ -1,0 +1,185 @@
+"""The scheduler, on a clock that moves only when told to."""
+
+import random
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+
+from towline.protocol.messages import Outcome, Write
+from towline_services.watcher.echoes import Echoes
+from towline_services.watcher.scheduler import SETTLE_SECONDS, Lane, Scheduler
+from towline_services.watcher.sharing import Quota, shard_of
+
+KEYS = st.sampled_from("abcdef")
+
+
+def scheduler(resync=600, **options):
+    return Scheduler(resync, rng=random.Random(1), **options)
+
+
+def drain(queue, now):
+    return list(iter(lambda: queue.take(now), None))
+
+
+class AnyHistory(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.queue = scheduler(resync=0, window=3, window_bytes=100)
+        self.now = 0.0
+        self.flying = {}
+        self.owed = set()
+        self.known = set()
+
+    @rule(key=KEYS, lane=st.sampled_from(Lane))
+    def wake(self, key, lane):
+        self.queue.wake(key, lane, self.now)
+        self.owed.add(key)
+        self.known.add(key)
+
+    @rule(size=st.integers(0, 80))
+    def take(self, size):
+        had_room = len(self.flying) < 3 and sum(self.flying.values()) < 100
+        if (key := self.queue.take(self.now)) is not None:
+            assert had_room and key in self.known and key not in self.flying
+            self.queue.charge(key, size)
+            self.flying[key] = size
+            self.owed.discard(key)
+
+    @precondition(lambda self: self.flying)
+    @rule(data=st.data(), outcome=st.sampled_from(Outcome), settling=st.booleans())
+    def finish(self, data, outcome, settling):
+        key = data.draw(st.sampled_from(sorted(self.flying)))
+        del self.flying[key]
+        self.queue.finish(key, outcome, self.now, settling=settling, children=500)
+        if outcome in (Outcome.FAILED, Outcome.BLOCKED, Outcome.STALE, Outcome.AGAIN):
+            self.owed.add(key)
+
+    @rule(key=KEYS)
+    def forget(self, key):
+        self.queue.forget(key)
+        self.flying.pop(key, None)
+        self.owed.discard(key)
+        self.known.discard(key)
+
+    @rule(seconds=st.floats(0, 20))
+    def wait(self, seconds):
+        self.now += seconds
+
+    @invariant()
+    def the_window_counts_what_is_in_flight(self):
+        assert self.queue.in_flight == len(self.flying)
+        assert self.queue.bytes_in_flight == sum(self.flying.values())
+
+    def teardown(self):
+        """Whatever was owed is served, once, and nothing else is."""
+        for key in self.flying:
+            self.queue.finish(key, Outcome.SETTLED, self.now)
+        self.now += 61
+        served = []
+        while (key := self.queue.take(self.now)) is not None:
+            served.append(key)
+            self.queue.finish(key, Outcome.SETTLED, self.now)
+        assert sorted(served) == sorted(self.owed)
+
+
+TestAnyHistory = AnyHistory.TestCase
+TestAnyHistory.settings = settings(max_examples=150, stateful_step_count=40)
+
+
+def test_an_edit_goes_ahead_of_a_resync_however_old():
+    queue = scheduler()
+    for index in range(1000):
+        queue.wake(f"old-{index}", Lane.RESYNC, 0)
+    queue.wake("edited", Lane.EDIT, 500)
+
+    assert "edited" in [queue.take(500), queue.take(500)]
+
+
+def test_a_resync_that_has_aged_is_served_under_endless_edits():
+    queue = scheduler()
+    queue.wake("old", Lane.RESYNC, 0)
+    for index in range(100):
+        queue.wake(f"edit-{index}", Lane.EDIT, 1)
+
+    assert "old" not in [queue.take(2) for _ in range(10)]
+    assert "old" in [queue.take(11), queue.take(11)]
+
+
+def test_back_off_doubles_with_jitter_up_to_a_minute_and_holds_no_place():
+    queue, now, delays = scheduler(window=1), 0, []
+    queue.wake("a", Lane.EDIT, now)
+    for _ in range(12):
+        assert queue.take(now) == "a"
+        queue.finish("a", Outcome.FAILED, now)
+        assert queue.in_flight == 0 and queue.take(now) is None
+        delays.append(queue.next_alarm() - now)
+        now = queue.next_alarm()
+
+    ceilings = [min(0.5 * 2**tries, 60) for tries in range(12)]
+    assert all(0.7 * top <= delay <= top for delay, top in zip(delays, ceilings, strict=True))
+    assert len(set(delays[-4:])) == 4
+
+
+def test_a_follow_up_waits_for_the_cache_but_not_for_ever():
+    queue = scheduler()
+    for key in "ab":
+        queue.wake(key, Lane.EDIT, 0)
+    for key in drain(queue, 0):
+        queue.wake(key, Lane.EDIT, 0)
+        queue.finish(key, Outcome.SETTLED, 0, settling=True)
+
+    assert drain(queue, 1) == []
+    queue.settled("a", 1)
+    assert drain(queue, 1) == ["a"]
+    assert drain(queue, SETTLE_SECONDS) == ["b"]
+
+
+def test_timers_do_not_pile_up():
+    queue = scheduler()
+    for now in range(5000):
+        queue.wake("a", Lane.EDIT, now / 100)
+        queue.finish(queue.take(now / 100), Outcome.SETTLED, now / 100)
+
+    assert len(queue._alarms) < 100
+
+
+def test_an_echo_is_dropped_whether_it_comes_before_or_after_done():
+    echoes = Echoes()
+    assert not echoes.hear(("early", "1"), Lane.CHILD)
+
+    assert echoes.done([Write("early", "1", False), Write("late", "2", False)]) is None
+    assert echoes.behind
+    assert echoes.hear(("late", "3"), Lane.CHILD)
+    assert not echoes.hear(("late", "2"), Lane.CHILD)
+    assert echoes.over
+
+
+def test_news_during_a_flight_and_a_write_that_was_read_both_follow_up():
+    news, read = Echoes(), Echoes()
+    news.hear(("parent", "9"), Lane.EDIT)
+
+    assert news.done([Write("parent", "8", False)]) is Lane.EDIT
+    assert read.done([Write("child", "1", True)]) is Lane.CHILD
+
+
+def test_watchers_within_their_quotas_cover_everything_and_spread_a_divided_controller():
+    for watchers in range(1, 6):
+        quota = Quota({"a": 1, "b": 1, "c": 1, "big": 4}, watchers)
+        free, shares = list(quota.keys), []
+        for _ in range(watchers):
+            shares.append([])
+            for key in list(free):
+                if quota.allows(key, shares[-1]):
+                    shares[-1].append(key)
+                    free.remove(key)
+        assert free == []
+        assert max(sum(key[0] == "big" for key in share) for share in shares) == -(-4 // watchers)
+
+
+def test_the_shard_of_a_parent_never_changes():
+    assert [shard_of("6f1c8e0a-0000-4000-8000-00000000000" + last, 7) for last in "012"] == [
+        0,
+        3,
+        4,
+    ]
