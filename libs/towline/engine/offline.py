@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from towline.authoring.selector import Selector
-from towline.engine.program import Program, plan
+from towline.engine.program import Program, evaluate
+from towline.engine.render import Render
 from towline.protocol import marks
 from towline.protocol.builtin import CLUSTER_SCOPED
 from towline.protocol.identity import kind_key
@@ -21,18 +22,22 @@ def plan_offline(
     observed: Sequence[Mapping[str, Any]] = (),
     *,
     cluster_scoped: Collection[str] = (),
+    nested: Collection[str] = (),
     steps: bool = False,
+    step_results: dict[str, Any] | None = None,
 ) -> Plan:
     """An observed object is a child if a slot renders its identity, or if it carries a slot's name.
 
     The slots' own children count as written at what is rendered now, so that `after` can pass.
-    `cluster_scoped` has the keys of such kinds besides the built-in ones.
+    `cluster_scoped` has the keys of such kinds besides the built-in ones, and `nested` those of
+    kinds that are parents too. A step that is in `step_results` is not run; one that runs is added.
     """
     stored = _stored(parent)
     objects = [_stored(each) for each in observed]
     spec = program.spec
     kinds = {kind.key for kind in spec.children}
-    children = {o.identity: as_live(o) for o in objects if o.identity.kind_key in kinds}
+    ours = (each for each in objects if not _belongs_to_another(each, stored))
+    children = {o.identity: as_live(o) for o in ours if o.identity.kind_key in kinds}
     if spec.finalizer:
         stored.meta.finalizers.append(marks.finalizer(program.name))
     change = Change(
@@ -42,11 +47,19 @@ def plan_offline(
         memo=Memo(),
         body=stored.body,
         children=list(children.values()),
-        cluster_scoped=[*CLUSTER_SCOPED, *cluster_scoped],
+        cluster_scoped=[
+            *CLUSTER_SCOPED,
+            *cluster_scoped,
+            *program.presumed_cluster_scoped(stored.meta.namespace),
+        ],
+        nested=list(nested),
     )
     recognised: set[object] = set()
+    results = {} if step_results is None else step_results
     while True:
-        answer = plan(program, change, steps=steps)
+        render = Render(change, spec, steps=steps)
+        render.step_results = results
+        answer = evaluate(program, render)
         if not isinstance(answer, Plan):
             change.memo = answer.memo
             change.related = [_find(need, objects) for need in answer.memo.needs]
@@ -62,6 +75,14 @@ def plan_offline(
         for child, name, hash_ in matches:
             child.slot, child.hash = name, hash_
             recognised.add(child.identity)
+
+
+def _belongs_to_another(child: Stored, parent: Stored) -> bool:
+    """By name, since a parent written by hand has no uid."""
+    if (owner := child.meta.controller) is None:
+        return False
+    near = parent.meta.namespace in ("", child.meta.namespace)
+    return not near or (owner.kind, owner.name) != (parent.identity.kind, parent.meta.name)
 
 
 def _stored(document: Mapping[str, Any]) -> Stored:

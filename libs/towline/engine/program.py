@@ -1,7 +1,7 @@
 """The one extension point: whatever can say which children a parent should have."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from towline.authoring.resource import Resource
 from towline.engine.errors import describe
@@ -33,6 +33,10 @@ class Program(ABC):
 
     def finalize(self, render: Render) -> None:  # noqa: B027
         """The parent is being deleted. A slot that waits or fails here holds the parent."""
+
+    def presumed_cluster_scoped(self, parent_namespace: str) -> Collection[str]:
+        """The keys of the kinds to take as having no namespace, when there is no cluster to ask."""
+        return ()
 
     def check(self) -> None:  # noqa: B027
         """Raise DefinitionError for a mistake that shows only once everything is declared."""
