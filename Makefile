@@ -2,10 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: test check format demo chaos bench lock
+.PHONY: test test-packaging crds check format demo chaos bench lock
 
 test: $(READY)  ## Every test, on a real API server and a real NATS
 	$(BIN)/pytest $(ARGS)
+
+test-packaging: $(READY)  ## Install the wheel and the git URL elsewhere, and run an operator with each
+	$(BIN)/pytest --packaging tests/cluster/test_packaging.py $(ARGS)
+
+crds: $(READY)  ## Generate deploy/base/crds.yaml again
+	$(BIN)/python -m towline.generate > deploy/base/crds.yaml
 
 check: $(READY)  ## Lint, format, types and layers
 	$(BIN)/ruff check .

@@ -9,15 +9,39 @@ from hypothesis import settings
 from tests.support.audit import Audit
 from tests.support.cluster import Kube
 from tests.support.installation import SERVICES, Installation
-from towline.sandbox import Sandbox
+from towline.sandbox import Jaeger, Sandbox
 
 settings.register_profile("towline", derandomize=True, deadline=None, database=None)
 settings.load_profile("towline")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--containers",
+        action="store_true",
+        help="take the shared cluster, NATS and Jaeger from testcontainers",
+    )
+    parser.addoption(
+        "--packaging", action="store_true", help="also build and install the distribution"
+    )
+
+
 @pytest.fixture(scope="session")
-def sandbox():
-    with Sandbox(audit=True) as running:
+def sandbox(pytestconfig):
+    make = Sandbox
+    if pytestconfig.getoption("containers"):
+        from tests.support.containers import ContainerSandbox as make
+    with make(audit=True) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def jaeger(pytestconfig):
+    """`install(target, **jaeger.env)` sends spans to it."""
+    make = Jaeger
+    if pytestconfig.getoption("containers"):
+        from tests.support.containers import ContainerJaeger as make
+    with make() as running:
         yield running
 
 

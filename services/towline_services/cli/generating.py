@@ -1,6 +1,11 @@
 """The commands that print YAML, and need no cluster."""
 
+from typing import Any
+
 import click
+
+from towline.protocol.settings import Settings
+from towline_services.cli.options import INSTALLATION, with_settings
 
 
 @click.command()
@@ -14,4 +19,72 @@ def crds(target: str) -> None:
     click.echo(dump_documents(operator_crds(targets.load(target))), nl=False)
 
 
-COMMANDS = [crds]
+@click.command()
+@click.argument("target")
+@click.option("--image", required=True, help="The image that runs TARGET's renderer.")
+@click.option(
+    "--target-in-image",
+    metavar="TARGET",
+    help="TARGET inside the image. Default: a file's own name, in the working directory.",
+)
+@click.option(
+    "--revision",
+    "chosen_revision",
+    envvar="TOWLINE_REVISION",
+    show_envvar=True,
+    help="Default: worked out from the image.",
+)
+@click.option(
+    "--replicas", type=click.IntRange(min=1), default=1, show_default=True, help="Renderers."
+)
+@click.option(
+    "--kind",
+    "declared",
+    metavar="KIND.GROUP=PLURAL:SCOPE",
+    multiple=True,
+    help="The plural and scope (Namespaced or Cluster) of a kind that others define.",
+)
+@click.option(
+    "--retired",
+    metavar="KIND.GROUP",
+    multiple=True,
+    help="A former child kind: keep the rights to prune it.",
+)
+@click.option(
+    "--allow-escalation",
+    "escalate",
+    is_flag=True,
+    help="Let children that are roles or bindings give rights that the applier lacks.",
+)
+@with_settings(INSTALLATION)
+def manifests(
+    settings: Settings,
+    target: str,
+    image: str,
+    target_in_image: str | None,
+    chosen_revision: str | None,
+    **options: Any,
+) -> None:
+    """Print TARGET's namespace, CRDs, RBAC, renderer and Controllers.
+
+    They go on top of an installation of deploy/, which has NATS and the other three services.
+    """
+    from towline import targets
+    from towline.generate.manifests import manifests
+    from towline.generate.renderer import Source, source
+    from towline.generate.yaml_stream import dump_documents
+
+    operators = targets.load(target)
+    if target_in_image:
+        code = Source(target_in_image, {})
+    else:
+        code = source(target, targets.data_files(target))
+    documents, notes = manifests(
+        operators, code, image, namespace=settings.namespace, revision=chosen_revision, **options
+    )
+    for note in notes:
+        click.echo(f"towline: {note}", err=True)
+    click.echo(dump_documents(documents), nl=False)
+
+
+COMMANDS = [crds, manifests]

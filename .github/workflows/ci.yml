@@ -1,0 +1,98 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ["3.11", "3.13"]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - run: .ci/run
+      - run: make test-packaging
+
+  testcontainers:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - run: make test ARGS="--containers tests/cluster/test_web_app.py"
+
+  compose:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    env:
+      KUBECONFIG: ${{ github.workspace }}/.compose/kubeconfig.yaml
+    steps:
+      - uses: actions/checkout@v4
+      - run: docker compose up --wait --scale applier=3
+      - name: The example becomes Ready
+        run: |
+          kubectl apply -f examples/01_web_app/sample.yaml
+          kubectl wait --for=condition=Ready --timeout=5m webapp/storefront
+      - name: Jaeger has spans from all four services
+        run: |
+          for _ in {1..30}; do
+            curl -fsS http://127.0.0.1:16686/api/services \
+              | jq -e '[.data[] | select(startswith("towline-"))] | length == 4' && exit 0
+            sleep 2
+          done
+          exit 1
+      - if: failure()
+        run: docker compose logs --tail 200
+
+  deploy:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    strategy:
+      fail-fast: false
+      matrix:
+        kustomization: [base, overlays/ha, overlays/jaeger]
+    env:
+      KUBECONFIG: ${{ github.workspace }}/.compose/kubeconfig.yaml
+      KUSTOMIZATION: deploy/${{ matrix.kustomization }}
+    steps:
+      - uses: actions/checkout@v4
+      - name: Build both images
+        run: |
+          docker build -t towline:0.1.0 .
+          docker build -f deploy/operator.Dockerfile -t shop:1.0.0 examples/01_web_app
+      - name: Start a cluster, and give it the images
+        run: |
+          docker compose up --wait kubernetes
+          kubectl wait --for=create --timeout=2m serviceaccount/default
+          docker save towline:0.1.0 shop:1.0.0 \
+            | docker compose exec -T kubernetes ctr --namespace k8s.io images import -
+      - name: Deploy as docs/deploying.md says
+        run: |
+          kubectl apply --server-side -k "$KUSTOMIZATION"
+          deploy/nats-passwords.sh | kubectl create --namespace towline-system -f -
+          kubectl wait --for=condition=Established crd/controllers.towline.dev
+          docker run --rm shop:1.0.0 manifests web_app.py --image shop:1.0.0 \
+            | kubectl apply --server-side -f -
+      - name: The example becomes Ready
+        run: |
+          kubectl wait -n towline-system --for=condition=Available --timeout=5m deployments --all
+          kubectl apply -f examples/01_web_app/sample.yaml
+          kubectl wait --for=condition=Ready --timeout=5m webapp/storefront
+      - if: failure()
+        run: |
+          kubectl get -n towline-system pods,controllers.towline.dev,events
+          kubectl logs -n towline-system --prefix --tail 100 -l app.kubernetes.io/part-of=towline

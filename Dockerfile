@@ -1,0 +1,24 @@
+# The stock image: any of the four services, and the base of an operator's own image.
+#
+#   docker build -t towline:0.1.0 .
+ARG PYTHON_IMAGE=python:3.13.11-slim
+
+FROM ${PYTHON_IMAGE} AS build
+WORKDIR /src
+COPY pyproject.toml requirements-dev.txt README.md LICENSE ./
+COPY libs libs
+COPY services services
+# The versions are those that the tests run on. A service starts no sandbox, so its installer goes.
+RUN python -m venv --without-pip /opt/towline \
+    && pip --python /opt/towline/bin/python install --no-cache-dir --constraint requirements-dev.txt . \
+    && pip --python /opt/towline/bin/python uninstall --yes py-rattler
+
+FROM ${PYTHON_IMAGE}
+COPY --from=build /opt/towline /opt/towline
+ENV PATH=/opt/towline/bin:$PATH PYTHONUNBUFFERED=1 PYTHONDONTWRITEBYTECODE=1
+RUN useradd --uid 65532 --no-create-home --home-dir /tmp towline
+WORKDIR /app
+# A number, so that Kubernetes can check runAsNonRoot.
+USER 65532:65532
+ENTRYPOINT ["towline"]
+CMD ["--help"]

@@ -1,0 +1,237 @@
+# Generated from Towline's own types by `make crds`.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: anchors.towline.dev
+  labels:
+    app.kubernetes.io/managed-by: towline
+spec:
+  group: towline.dev
+  names:
+    kind: Anchor
+    listKind: AnchorList
+    plural: anchors
+    singular: anchor
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Stands in for children that can have no owner reference, to witness an orphan delete.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: controllers.towline.dev
+  labels:
+    app.kubernetes.io/managed-by: towline
+spec:
+  group: towline.dev
+  names:
+    categories:
+    - towline
+    kind: Controller
+    listKind: ControllerList
+    plural: controllers
+    singular: controller
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.parent.kind
+      name: Parent
+      type: string
+    - jsonPath: .spec.revision
+      name: Revision
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Synced")].status
+      name: Synced
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Why
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One controller of a Towline operator.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What one controller may read and write. It is generated from the operator.
+            properties:
+              attemptSeconds:
+                default: 60
+                description: How long one reconcile may take before it is given up and tried again.
+                exclusiveMinimum: true
+                minimum: 0
+                type: number
+              childNamespaces:
+                default: []
+                description: Where else a namespaced parent's children may go. "*" means anywhere.
+                items:
+                  type: string
+                type: array
+              children:
+                default: []
+                description: The only kinds that it may write.
+                items:
+                  description: A kind, at the version in which it is watched.
+                  properties:
+                    apiVersion:
+                      type: string
+                    kind:
+                      type: string
+                  required:
+                  - apiVersion
+                  - kind
+                  type: object
+                type: array
+              finalizer:
+                default: false
+                description: Whether every parent needs a finalizer.
+                type: boolean
+              namespaces:
+                default: []
+                description: Where its parents are. Empty means everywhere.
+                items:
+                  type: string
+                type: array
+              operator:
+                description: The operator that the controller is part of.
+                type: string
+              parent:
+                description: The kind that it reconciles.
+                properties:
+                  apiVersion:
+                    type: string
+                  kind:
+                    type: string
+                required:
+                - apiVersion
+                - kind
+                type: object
+              patchesParent:
+                default: false
+                description: Whether its renders may change the parent's own spec and metadata.
+                type: boolean
+              related:
+                default: []
+                description: The kinds that its renders may look up.
+                items:
+                  description: A kind, at the version in which it is watched.
+                  properties:
+                    apiVersion:
+                      type: string
+                    kind:
+                      type: string
+                  required:
+                  - apiVersion
+                  - kind
+                  type: object
+                type: array
+              resyncSeconds:
+                default: 600
+                description: How often a settled parent is reconciled anyway. 0 means never.
+                minimum: 0
+                type: number
+              revision:
+                default: dev
+                description: Only renderers of this revision get its work.
+                type: string
+              selector:
+                default: ''
+                description: A label selector that its parents match.
+                type: string
+              shards:
+                default: 1
+                description: How many shares its parents are divided into, among the watchers.
+                maximum: 64
+                minimum: 1
+                type: integer
+              status:
+                default: true
+                description: Whether Towline writes its parents' status.
+                type: boolean
+            required:
+            - operator
+            - parent
+            type: object
+          status:
+            description: Whether the controller is being served.
+            properties:
+              childKinds:
+                default: []
+                description: Every kind that may still have children, those of earlier revisions too.
+                items:
+                  description: A kind, at the version in which it is watched.
+                  properties:
+                    apiVersion:
+                      type: string
+                    kind:
+                      type: string
+                  required:
+                  - apiVersion
+                  - kind
+                  type: object
+                type: array
+              conditions:
+                default: []
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      default: ''
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      enum:
+                      - "False"
+                      - "True"
+                      - Unknown
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                default: 0
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,63 @@
+# Nothing reaches Towline's Pods but what a policy below allows. The services' own way out is left
+# open: only you know where your API server, your collector and your steps' targets are.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: towline-deny-ingress
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/part-of: towline
+  policyTypes: [Ingress]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: towline-metrics
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/part-of: towline
+      app.kubernetes.io/component: service
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - namespaceSelector:
+            matchLabels:
+              towline.dev/metrics: "true"
+      ports:
+        - port: 8080
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: towline-nats
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: towline-nats
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels:
+              app.kubernetes.io/part-of: towline
+              app.kubernetes.io/component: service
+      ports:
+        - port: 4222
+    - from:
+        - podSelector:
+            matchLabels:
+              app.kubernetes.io/name: towline-nats
+      ports:
+        - port: 6222
+  egress:
+    - to:
+        - podSelector:
+            matchLabels:
+              app.kubernetes.io/name: towline-nats
+      ports:
+        - port: 6222
+    - ports:
+        - {port: 53, protocol: UDP}
+        - {port: 53, protocol: TCP}

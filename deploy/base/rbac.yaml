@@ -1,0 +1,36 @@
+# All that the services may do until an operator's manifests give them more.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: towline-read-controllers
+rules:
+  - apiGroups: [towline.dev]
+    resources: [controllers]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: towline-read-controllers
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: towline-read-controllers}
+subjects:
+  - {kind: ServiceAccount, name: towline-watcher}
+  - {kind: ServiceAccount, name: towline-applier}
+  - {kind: ServiceAccount, name: towline-status-patcher}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: towline-write-controller-status
+rules:
+  - apiGroups: [towline.dev]
+    resources: [controllers/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: towline-write-controller-status
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: towline-write-controller-status}
+subjects:
+  - {kind: ServiceAccount, name: towline-status-patcher}

@@ -1,0 +1,56 @@
+# What the watcher's, the applier's and the status-patcher's Pods have in common.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: each-service
+spec:
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: service
+        app.kubernetes.io/part-of: towline
+    spec:
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: towline
+          image: towline:0.1.0
+          command: [towline]
+          envFrom:
+            - configMapRef: {name: towline-settings}
+          env:
+            - name: TOWLINE_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
+            - name: TOWLINE_HTTP_HOST
+              value: 0.0.0.0
+            - name: TOWLINE_HTTP_PORT
+              value: "8080"
+          ports:
+            - {name: http, containerPort: 8080}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            timeoutSeconds: 5
+            periodSeconds: 5
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: tmp
+          emptyDir: {}

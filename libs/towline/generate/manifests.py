@@ -1,0 +1,90 @@
+"""Everything that one target adds to a cluster, in an order in which it can be applied.
+
+Rights come before the Controllers that need them. One revision is stamped on the Controllers and
+on the renderer, so during a rollout only the new code gets work.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from towline.generate import install, rbac, renderer
+from towline.generate.install import Json
+from towline.generate.kinds import Kinds
+from towline.generate.renderer import Source
+from towline.operators.operator import Operator, contents
+from towline.protocol.errors import TowlineError
+from towline.protocol.names import digest
+from towline.protocol.settings import DEFAULT_NAMESPACE
+
+_IMAGE = re.compile(
+    r"(?:[A-Za-z0-9][-A-Za-z0-9.]*(?::[0-9]+)?/)?[a-z0-9][-a-z0-9._/]*"
+    r"(?::(?P<tag>\w[-\w.]{0,127}))?(?P<digest>@[a-z0-9]+:[0-9a-f]{32,})?",
+    re.ASCII,
+)
+_REVISION = re.compile(r"\w[-\w.+]{0,127}", re.ASCII)
+
+# As in deploy/base. Applying a Namespace without them would take them away.
+_POD_SECURITY = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
+
+
+class Manifests(NamedTuple):
+    documents: list[Json]
+    notes: list[str]
+    """What the user should check, because it was guessed or withheld."""
+
+
+def manifests(
+    operators: Sequence[Operator],
+    code: Source,
+    image: str,
+    *,
+    namespace: str = DEFAULT_NAMESPACE,
+    revision: str | None = None,
+    replicas: int = 1,
+    declared: Sequence[str] = (),
+    retired: Sequence[str] = (),
+    escalate: bool = False,
+) -> Manifests:
+    revision = _revision(image, code, revision)
+    definitions = [*install.towline_crds(), *install.operator_crds(operators)]
+    kinds = Kinds(definitions, declared)
+    roles, notes = [], []
+    for operator in sorted(operators, key=lambda each: each.name):
+        granted: set[rbac.Grant] = set()
+        for program in contents(operator).programs:
+            granted.update(rbac.grants(program.spec, kinds, retired=retired, escalate=escalate))
+            if rbac.hands_out_rights(program.spec) and not escalate:
+                notes.append(
+                    f"{program.name} writes roles or bindings, which can give only rights that "
+                    "the applier has; --allow-escalation lets them give any"
+                )
+        roles += rbac.roles(granted, operator.name, namespace)
+    if unused := kinds.unused:
+        raise TowlineError(f"--kind {unused[0]} is not one of the others' kinds that TARGET uses")
+    notes += [
+        f"guessed the plural and scope of {key}; confirm or correct them with "
+        f"--kind {key}={facts.plural}:Namespaced"
+        for key, facts in sorted(kinds.guessed.items())
+    ]
+
+    home = install.namespace(namespace)
+    home["metadata"]["labels"] = dict(_POD_SECURITY)
+    name = min(operator.name for operator in operators)
+    workload = renderer.workload(
+        name, code, namespace=namespace, image=image, revision=revision, replicas=replicas
+    )
+    controllers = install.controllers(operators, namespace, revision)
+    controllers.sort(key=lambda each: each["metadata"]["name"])
+    return Manifests([home, *definitions, *roles, *workload, *controllers], sorted(notes))
+
+
+def _revision(image: str, code: Source, chosen: str | None) -> str:
+    """The image's tag, for people, and a digest of all that decides what is rendered."""
+    if not (parts := _IMAGE.fullmatch(image)):
+        raise TowlineError(f'"{image}" is not an image; write it as example/shop:1.4.0')
+    if chosen is None:
+        return f"{(parts['tag'] or 'image')[:40]}-{digest(image, *code)[:8]}"
+    if not _REVISION.fullmatch(chosen):
+        raise TowlineError(f'"{chosen}" can\'t be a revision: use letters, digits and - _ . +')
+    return chosen

@@ -1,0 +1,137 @@
+"""The least that each generic service must be allowed, for one operator's controllers.
+
+A controller gives a set of grants, each one verb on one resource in one place. The sets are merged
+and sorted into roles, so neither the order of declarations nor the hash seed shows in the result.
+The renderer has no role. The right to read Controllers is the installation's own, in deploy/.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from towline.generate.install import OPERATOR, Json
+from towline.generate.kinds import Facts, Kinds
+from towline.protocol.controller import ANYWHERE, ControllerSpec
+
+EVERYWHERE = ""
+
+_RBAC = "rbac.authorization.k8s.io"
+_ANCHORS = Facts("towline.dev", "anchors", True)
+_AUTOSCALERS = Facts("autoscaling", "horizontalpodautoscalers", True)
+_EVENTS = Facts("", "events", True)
+_ESCALATIONS = {
+    f"Role.{_RBAC}": ("escalate", ["roles"]),
+    f"ClusterRole.{_RBAC}": ("escalate", ["clusterroles"]),
+    f"RoleBinding.{_RBAC}": ("bind", ["roles", "clusterroles"]),
+    f"ClusterRoleBinding.{_RBAC}": ("bind", ["clusterroles"]),
+}
+
+
+class Grant(NamedTuple):
+    service: str
+    namespace: str
+    group: str
+    resource: str
+    verb: str
+
+
+def hands_out_rights(spec: ControllerSpec) -> bool:
+    return any(kind.key in _ESCALATIONS for kind in spec.children)
+
+
+def grants(
+    spec: ControllerSpec, kinds: Kinds, *, retired: Sequence[str] = (), escalate: bool = False
+) -> Iterator[Grant]:
+    """`retired` are child kinds of earlier revisions, whose objects are still to be pruned."""
+    parent = kinds[spec.parent.key]
+    children = [kinds[kind.key] for kind in spec.children]
+    prunable = [*children, *(kinds[key] for key in retired)]
+    home = spec.namespaces or [EVERYWHERE]
+    # As the watcher's child_scope.
+    anywhere = not spec.namespaces or ANYWHERE in spec.child_namespaces
+    reach = [EVERYWHERE] if anywhere else [*spec.namespaces, *spec.child_namespaces]
+    # The kinds whose objects may be where no owner reference can point at the parent.
+    far = [
+        kind
+        for kind in prunable
+        if parent.namespaced is not False and (spec.child_namespaces or not kind.namespaced)
+    ]
+
+    yield from _allow("watcher", "list watch", parent, home)
+    for kind in prunable:
+        yield from _allow("watcher", "list watch", kind, reach)
+    for related in spec.related:
+        yield from _allow("watcher", "get list watch", kinds[related.key], reach)
+
+    yield from _allow("applier", "get", parent, home)
+    if spec.finalizer or spec.patches_parent or far:
+        yield from _allow("applier", "patch", parent, home)
+    if children:  # for blockOwnerDeletion, where owner references are policed
+        yield from _allow("applier", "update", parent, home, "/finalizers")
+    for kind in children:
+        yield from _allow("applier", "create patch", kind, reach)
+    for kind in prunable:
+        yield from _allow("applier", "get delete", kind, reach)
+    for kind in far:
+        yield from _allow("applier", "list", kind, reach)
+        yield from _allow("applier", "get create delete", _ANCHORS, home)
+    if any(kind.may_have_replicas and kind.namespaced is not False for kind in children):
+        yield from _allow("applier", "list", _AUTOSCALERS, reach)
+    for child in spec.children:
+        if escalate and child.key in _ESCALATIONS:
+            verb, plurals = _ESCALATIONS[child.key]
+            for plural in plurals:
+                yield from _allow("applier", verb, kinds[child.key]._replace(plural=plural), reach)
+
+    if spec.status:
+        yield from _allow("status-patcher", "patch", parent, home, "/status")
+    noticeboard = ["default"] if parent.namespaced is False else home
+    yield from _allow("status-patcher", "get create", _EVENTS, noticeboard)
+
+
+def roles(granted: Iterable[Grant], operator: str, installation: str) -> list[Json]:
+    """A role and its binding for each service and place: a ClusterRole only for EVERYWHERE."""
+    distinct = set(granted)
+    places: dict[tuple[str, str], list[Grant]] = defaultdict(list)
+    for grant in sorted(distinct):
+        if grant.namespace == EVERYWHERE or grant._replace(namespace=EVERYWHERE) not in distinct:
+            places[grant.service, grant.namespace].append(grant)
+
+    documents: list[Json] = []
+    for (service, namespace), here in places.items():
+        kind = "Role" if namespace else "ClusterRole"
+        name = f"towline:{installation}:{operator}:{service}"
+        where = {"namespace": namespace} if namespace else {}
+        metadata = {"name": name, **where, "labels": {OPERATOR: operator}}
+        role: Json = {"apiVersion": f"{_RBAC}/v1", "kind": kind, "metadata": metadata}
+        account = {"kind": "ServiceAccount", "name": f"towline-{service}"}
+        binding = role | {
+            "kind": f"{kind}Binding",
+            "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": name},
+            "subjects": [account | {"namespace": installation}],
+        }
+        documents += [role | {"rules": _rules(here)}, binding]
+    return documents
+
+
+def _allow(
+    service: str, verbs: str, kind: Facts, namespaces: Sequence[str], subresource: str = ""
+) -> Iterator[Grant]:
+    # A kind of unknown scope gets the narrower grant. If that is wrong, its Controller says so.
+    for namespace in [EVERYWHERE] if kind.namespaced is False else namespaces:
+        for verb in verbs.split():
+            yield Grant(service, namespace, kind.group, kind.plural + subresource, verb)
+
+
+def _rules(granted: Iterable[Grant]) -> list[Json]:
+    """One rule for the resources of a group that have the same verbs."""
+    verbs: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for grant in granted:
+        verbs[grant.group, grant.resource].append(grant.verb)
+    resources: dict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
+    for (group, resource), allowed in verbs.items():
+        resources[group, tuple(allowed)].append(resource)
+    return [
+        {"apiGroups": [group], "resources": names, "verbs": list(allowed)}
+        for (group, allowed), names in resources.items()
+    ]

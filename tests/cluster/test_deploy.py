@@ -1,0 +1,306 @@
+"""deploy/ and `towline manifests`, applied to a real API server and run as they are written."""
+
+import asyncio
+import contextlib
+import json
+import re
+import secrets
+import shutil
+import socket
+import subprocess
+
+import nats
+import pytest
+
+from tests.support.cluster import Kube, Refused
+from tests.support.installation import ROOT, clean_env, towline
+from tests.support.waiting import eventually
+from tests.support.workloads import Pods
+from towline.sandbox import find_binary
+
+SHOP = ROOT / "examples/01_web_app/web_app.py"
+WEB_APP = "example.com/v1/WebApp"
+GENERIC = ("towline-watcher", "towline-applier", "towline-status-patcher")
+KUSTOMIZATIONS = ["base", "overlays/ha", "overlays/jaeger"]
+
+CONFINED = """
+from towline import Context, Manifest, Model, Observed, Operator, Resource, resource
+
+class Spec(Model):
+    replicas: int | None = None
+    broken: bool = False
+
+@resource("deploy.test/v1")
+class Lease(Resource):
+    spec: Spec
+
+@resource("deploy.test/v1", scope="Cluster")
+class Estate(Resource):
+    spec: Spec
+
+operator = Operator("confined")
+leases = operator.controller(Lease, namespaces=["HOME"], child_namespaces=["AWAY"])
+estates = operator.controller(Estate)
+
+@leases.related("v1", "Secret")
+def key(lease: Lease) -> str:
+    return "key"
+
+@leases.child("v1", "ConfigMap")
+def away(lease: Lease, key: Observed) -> Manifest:
+    return {"metadata": {"namespace": "AWAY"}, "data": {"key": key["metadata"]["name"]}}
+
+@leases.child("scheduling.k8s.io/v1", "PriorityClass")
+def priority(lease: Lease) -> Manifest:
+    return {"metadata": {"name": "HOME"}, "value": 1}
+
+@leases.child("apps/v1", "Deployment")
+def pods(lease: Lease) -> Manifest:
+    pod = {"containers": [{"name": "app", "image": "app"}]}
+    template = {"metadata": {"labels": {"a": "b"}}, "spec": pod}
+    selector = {"matchLabels": {"a": "b"}}
+    return {"spec": {"replicas": lease.spec.replicas, "selector": selector, "template": template}}
+
+@estates.child("v1", "ServiceAccount")
+def account(estate: Estate) -> Manifest:
+    if estate.spec.broken:
+        raise ValueError("broken")
+    return {"metadata": {"namespace": "HOME"}}
+"""
+
+
+def run(*command, given=None, env=None):
+    done = subprocess.run(command, input=given, env=env, text=True, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
+    return done.stdout
+
+
+class Site:
+    """A kustomization of deploy/ in a namespace of its own, applied as the manual says."""
+
+    def __init__(self, admin, kustomization, directory):
+        self.namespace = f"towline-{secrets.token_hex(4)}"
+        self.kube = admin.within(self.namespace)
+        self.pods = Pods(self.kube, directory)
+        kubeconfig = admin.control_plane.kubeconfig
+        self._env = clean_env(KUBECONFIG=kubeconfig, KUBECACHEDIR=directory / "kubectl")
+        shutil.copytree(ROOT / "deploy", directory / "deploy")
+        mine = {"namespace": self.namespace, "resources": [f"deploy/{kustomization}"]}
+        (directory / "kustomization.yaml").write_text(json.dumps(mine))
+        self.apply(run(find_binary("kustomize"), "build", directory))
+        self.kubectl("create", "-n", self.namespace, given=run(ROOT / "deploy/nats-passwords.sh"))
+        self.kube.path("Controller")
+
+    def kubectl(self, *arguments, given):
+        return run(find_binary("kubectl"), *arguments, "-f-", given=given, env=self._env)
+
+    def apply(self, text):
+        # Other tests have installed the same CRDs, as another manager.
+        self.kubectl("apply", "--server-side", "--force-conflicts", given=text)
+
+    def add(self, target):
+        flags = ("--image=shop:1.0.0", f"--towline-namespace={self.namespace}")
+        self.apply(towline("manifests", target, *flags).stdout)
+
+    def up(self, target):
+        self.add(target)
+        self.pods.run_nats()
+        for name in GENERIC:
+            self.pods.run(name)
+        self.pods.run("towline-renderer-shop", workdir=target.parent)
+        self.settle()
+
+    def settle(self):
+        self.pods.wait_ready()
+        for name in self.kube.names("Controller"):
+            self.kube.ready("Controller", name)
+
+    def refusals(self, audit):
+        """What the API server or NATS has said that one of the services may not do."""
+        ours = f"system:serviceaccount:{self.namespace}:"
+        lines = audit.path.read_text().split("\n")[:-1]
+        answers = [json.loads(line).get("responseStatus", {}) for line in lines if ours in line]
+        said = [each["message"] for each in answers if each.get("code") == 403]
+        # For up to 30 s the admission of owner references doesn't know a new CRD, whoever asks.
+        said = [each for each in said if "cannot find RESTMapping" not in each]
+        return said + re.findall(r".*permissions violation.*", self.pods.log, re.IGNORECASE)
+
+    def signed_in(self, account):
+        client = Kube(self.kube.control_plane, token=self.pods.token(account))
+        return contextlib.closing(client)
+
+
+def test_every_kustomization_is_listed_here():
+    found = [each.parent for each in (ROOT / "deploy").rglob("kustomization.yaml")]
+    whole = [str(each.relative_to(ROOT / "deploy")) for each in found]
+    assert sorted(each for each in whole if "components" not in each) == KUSTOMIZATIONS
+
+
+@pytest.mark.parametrize("kustomization", KUSTOMIZATIONS)
+def test_pods_are_admitted_at_the_restricted_level_with_no_warning(admin, kustomization, tmp_path):
+    site = Site(admin, kustomization, tmp_path)
+    site.add(SHOP)
+
+    labels = admin.get("Namespace", site.namespace)["metadata"]["labels"]
+    assert labels["pod-security.kubernetes.io/enforce"] == "restricted"
+    for kind in ("Deployment", "StatefulSet"):
+        for name in site.kube.names(kind):
+            site.kube.wait(kind, name, lambda w: w["status"]["replicas"] == w["spec"]["replicas"])
+    settings = site.kube.get("ConfigMap", "towline-settings")["data"]
+    assert ("OTEL_EXPORTER_OTLP_ENDPOINT" in settings) == ("jaeger" in kustomization)
+    for pod in site.kube.list("Pod"):
+        has_token = any("projected" in volume for volume in pod["spec"]["volumes"])
+        assert has_token == (pod["metadata"]["labels"]["app.kubernetes.io/name"] in GENERIC)
+
+    # A warning would have been seen.
+    lax = site.kube.get("Deployment", "towline-watcher")
+    lax["metadata"] = {"name": "lax", "namespace": site.namespace}
+    del lax["spec"]["template"]["spec"]["securityContext"]
+    with pytest.raises(AssertionError, match="would violate PodSecurity"):
+        site.apply(json.dumps(lax))
+
+
+@pytest.fixture(scope="class")
+def site(admin, tmp_path_factory):
+    made = Site(admin, "base", tmp_path_factory.mktemp("site"))
+    with made.pods:
+        made.up(SHOP)
+        yield made
+
+
+class TestTheBase:
+    def test_the_example_converges_with_no_request_refused(self, site, kube, audit):
+        kube.create(WEB_APP, "shop", spec={"image": "nginx", "maxReplicas": 3})
+        assert len(kube.ready(WEB_APP, "shop")["status"]["resources"]) == 4
+
+        kube.edit(WEB_APP, "shop", image="httpd", maxReplicas=None)
+        kube.wait_gone("HorizontalPodAutoscaler", "shop")
+        kube.delete("Service", "shop")
+        kube.wait("Service", "shop")
+        kube.ready(WEB_APP, "shop")
+        assert site.refusals(audit) == []
+
+    def test_a_confined_operator_has_every_right_that_it_uses(self, site, kube, audit, tmp_path):
+        home, away = kube.namespace, f"{kube.namespace}-away"
+        kube.create("Namespace", away)
+        target = tmp_path / "confined.py"
+        target.write_text(CONFINED.replace("HOME", home).replace("AWAY", away))
+        site.add(target)
+        site.pods.run("towline-renderer-confined", workdir=tmp_path)
+        site.settle()
+        kube.control_plane.restart_controller_manager()
+        lease, estate = "deploy.test/v1/Lease", "deploy.test/v1/Estate"
+        priority = "scheduling.k8s.io/v1/PriorityClass"
+
+        kube.create("Secret", "key")
+        kube.create(lease, "one", spec={"replicas": 2})
+        kube.ready(lease, "one")
+        assert kube.get("ConfigMap", "one", away)["data"] == {"key": "key"}
+        assert kube.get(priority, home)
+        kube.edit(lease, "one", replicas=None)  # it looks for an autoscaler
+        kube.ready(lease, "one")
+        kube.delete(lease, "one")
+        kube.wait_gone(lease, "one")
+        assert (kube.get("ConfigMap", "one", away), kube.get(priority, home)) == (None, None)
+
+        kube.create(lease, "two", spec={})
+        kube.ready(lease, "two")
+        kube.delete(lease, "two", cascade="Orphan")
+        kube.wait_gone(lease, "two")
+        eventually(lambda: not kube.names("Anchor"))
+
+        kube.create(estate, home, spec={"broken": True})
+        eventually(lambda: kube.events(home, "default"))
+        kube.edit(estate, home, broken=False)
+        kube.ready(estate, home)
+        assert site.refusals(audit) == []
+        with site.signed_in("towline-watcher") as watcher, pytest.raises(Refused, match="403"):
+            watcher.list("Secret", "default")
+
+    @pytest.mark.parametrize(
+        ("account", "may"),
+        [
+            ("towline-watcher", set()),
+            ("towline-status-patcher", {"write status"}),
+            ("towline-applier", {"create child", "patch child", "delete child"}),
+            ("towline-renderer-shop", set()),
+        ],
+    )
+    def test_a_token_makes_only_its_own_writes(self, site, kube, account, may):
+        kube.create(WEB_APP, "shop", spec={"image": "nginx"})
+        kube.create("ConfigMap", "some")
+        with site.signed_in(account) as client:
+            theirs, label = client.within(kube.namespace), {"metadata": {"labels": {"a": "b"}}}
+            writes = {
+                "create child": lambda: theirs.create("ConfigMap", "other"),
+                "patch child": lambda: theirs.patch("ConfigMap", "some", label),
+                "delete child": lambda: theirs.delete("ConfigMap", "some"),
+                "create a Secret": lambda: theirs.create("Secret", "other"),
+                "write status": lambda: theirs.set_status(WEB_APP, "shop", readyReplicas=1),
+                "patch parent": lambda: theirs.patch(WEB_APP, "shop", label),
+                "delete parent": lambda: theirs.delete(WEB_APP, "shop"),
+                "patch its Controller": lambda: theirs.patch(
+                    "Controller", "shop-webapp", label, site.namespace
+                ),
+            }
+            for name, write in writes.items():
+                refused = pytest.raises(Refused, match=r"^403")
+                with contextlib.nullcontext() if name in may else refused:
+                    write()
+
+    def test_nats_refuses_a_client_with_no_password(self, site):
+        host, port = site.pods.addresses["towline-nats:4222"].split(":")
+        with socket.create_connection((host, port), 30) as raw, raw.makefile("rb") as answers:
+            raw.sendall(b"CONNECT {}\r\n")
+            assert answers.readlines()[1] == b"-ERR 'Authorization Violation'\r\n"
+
+    def test_the_renderers_nats_user_can_only_take_render_work_and_answer_it(self, site):
+        queue = f"{site.namespace}_shop-webapp"
+        reads = [f"towline.{hop}.>" for hop in ("render", "apply", "status", "done", "lookup")]
+        reads += [">", "_INBOX_applier.>", "_INBOX_status-patcher.>", "$KV.towline_claims.>"]
+        writes = [f"towline.{hop}.a.b" for hop in ("render", "status", "done")]
+        writes += [
+            f"$JS.API.CONSUMER.MSG.NEXT.TOWLINE_APPLY.{queue}",
+            f"$JS.API.CONSUMER.MSG.NEXT.TOWLINE_STATUS.{queue}",
+            "$JS.API.STREAM.MSG.GET.TOWLINE_APPLY",
+            "$JS.API.STREAM.PURGE.TOWLINE_RENDER",
+            "$JS.API.CONSUMER.CREATE.TOWLINE_APPLY",
+            f"$JS.ACK.TOWLINE_APPLY.{queue}.1.1.1.1.0",
+            "$KV.towline_claims.a",
+            f"towline.beat.{site.namespace}.watcher",
+        ]
+
+        async def attempt():
+            errors = []
+
+            async def note(error):
+                errors.append(str(error))
+
+            url = f"nats://{site.pods.addresses['towline-nats:4222']}"
+            login = {"user": "renderer", "password": site.pods.secret("towline-nats", "renderer")}
+            async with await nats.connect(url, error_cb=note, **login) as client:
+                for subject in ("_INBOX_renderer.mine", *reads):
+                    await client.subscribe(subject)
+                for subject in writes:
+                    await client.publish(subject)
+                async with asyncio.timeout(30):
+                    while len(errors) < len(reads + writes):
+                        await client.flush()
+            return errors
+
+        expected = [f'subscription to "{subject}"' for subject in reads]
+        expected += [f'publish to "{subject}"' for subject in writes]
+        assert asyncio.run(attempt()) == [
+            f"nats: permissions violation for {each.lower()}" for each in expected
+        ]
+
+
+def test_the_example_converges_on_the_nats_cluster_of_the_ha_overlay(admin, kube, audit, tmp_path):
+    site = Site(admin, "overlays/ha", tmp_path)
+    with site.pods:
+        site.up(SHOP)
+        kube.create(WEB_APP, "shop", spec={"image": "nginx"})
+        kube.ready(WEB_APP, "shop")
+
+        assert "JetStream cluster new stream leader for '$G > TOWLINE_RENDER'" in site.pods.log
+        assert site.refusals(audit) == []
