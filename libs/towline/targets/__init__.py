@@ -1,5 +1,6 @@
 """From the TARGET on a command line to the operators in it."""
 
+import logging
 from pathlib import Path
 
 from towline.authoring.model import DefinitionError
@@ -10,11 +11,13 @@ from towline.targets.python import load_python
 
 _DATA = (".yaml", ".yml", ".json")
 
+_log = logging.getLogger("towline.targets")
+
 
 def load(target: str) -> list[Operator]:
     """Raises TowlineError, with the cause and where it is, for a target that can't be used."""
     try:
-        operators = load_python(target)
+        operators = _load_crossplane(target) if _is_data(target) else load_python(target)
         for program in programs(operators):
             program.check()
     except DefinitionError as error:
@@ -34,10 +37,10 @@ def programs(operators: list[Operator]) -> list[Program]:
 def data_files(target: str) -> list[Path]:
     """The files of a Crossplane target, in order. A Python target has none."""
     path = Path(target)
-    if not path.is_dir():
-        return [path] if path.suffix.lower() in _DATA and path.is_file() else []
-    if (path / "__init__.py").is_file():
+    if not _is_data(target):
         return []
+    if not path.is_dir():
+        return [path]
     # A mounted ConfigMap holds each file twice: under "..<time>/", and as a link beside it.
     return sorted(
         each
@@ -46,3 +49,30 @@ def data_files(target: str) -> list[Path]:
         and each.is_file()
         and not any(part.startswith(".") for part in each.relative_to(path).parts)
     )
+
+
+def _is_data(target: str) -> bool:
+    path = Path(target)
+    if not path.is_dir():
+        return path.suffix.lower() in _DATA
+    # A folder in the working directory may share its name with a module: shop/ beside shop.py.
+    is_module = (path / "__init__.py").is_file() or Path(f"{target}.py").is_file()
+    return not is_module
+
+
+def _load_crossplane(target: str) -> list[Operator]:
+    from towline.crossplane.loading import load_documents
+    from towline.documents import read_documents
+
+    if not Path(target).exists():
+        raise TowlineError(f"there is no file at {target}")
+    documents = [document for path in data_files(target) for document in read_documents(path)]
+    notes: list[str] = []
+    if not (operators := load_documents(documents, notes.append)):
+        raise TowlineError(
+            f"{target} holds no CompositeResourceDefinition or Composition; "
+            "for an operator in Python, name its file"
+        )
+    for note in notes:
+        _log.warning("note: %s", note)
+    return operators

@@ -1,0 +1,135 @@
+"""The controller of a claim kind. A claim's children are its composite and a copy of its Secret."""
+
+import copy
+from collections.abc import Collection
+
+from towline.authoring.signals import Fail, Wait
+from towline.crossplane import connection
+from towline.crossplane.catalog import (
+    CLAIM_NAME,
+    CLAIM_NAMESPACE,
+    COMPOSITE,
+    Catalog,
+    controller_name,
+)
+from towline.crossplane.parents import SECRET, differences, is_paused, own_status, seen
+from towline.crossplane.reading import Json
+from towline.engine.errors import Explained
+from towline.engine.fieldpath import get, write
+from towline.engine.inherited import generated_name, label_value
+from towline.engine.program import Program
+from towline.engine.render import Render
+from towline.protocol.controller import ANYWHERE, ControllerSpec, KindRef
+from towline.protocol.readiness import readiness
+
+_SLOT = "composite"
+_SECRET_REFERENCE = "writeConnectionSecretToRef"
+_NOT_PASSED_DOWN = ("resourceRef", "resourceRefs", "compositeDeletePolicy", _SECRET_REFERENCE)
+
+
+class ClaimProgram(Program):
+    def __init__(self, catalog: Catalog, kind: KindRef) -> None:
+        self.name = controller_name(kind)
+        self._catalog = catalog
+        self._publishes = any(each.details for each in catalog.compositions.values())
+        secrets = [SECRET] * self._publishes
+        self._spec = ControllerSpec(
+            operator=catalog.name,
+            parent=kind,
+            children=[catalog.kind, *secrets],
+            related=secrets,
+            child_namespaces=[ANYWHERE] * self._publishes,
+            patches_parent=True,
+        )
+
+    @property
+    def spec(self) -> ControllerSpec:
+        return self._spec
+
+    def presumed_cluster_scoped(self, parent_namespace: str) -> Collection[str]:
+        return [self._catalog.kind.key]
+
+    def render(self, render: Render) -> None:
+        claim, kind = seen(render.parent()), self._catalog.kind
+        if is_paused(render, claim):
+            return
+        live = next(iter(render.existing(_SLOT)), None)
+        composite = self._composite(render, claim, live)
+        try:
+            inputs = render.inputs([live or {}])
+            render.put(_SLOT, kind.api_version, kind.kind, [composite], inputs=inputs)
+        except Explained as error:
+            render.hold(_SLOT, error, kind.api_version, kind.kind)
+        if self._publishes:
+            self._copy_secret(render, claim, live)
+        if live is not None:
+            render.set_status(own_status(live))
+
+        bound, name = copy.deepcopy(claim), composite["metadata"]["name"]
+        reference = {"apiVersion": kind.api_version, "kind": kind.kind, "name": name}
+        write(bound, ("spec", "resourceRef"), reference)
+        if not get(claim, "spec.compositionRef"):
+            write(bound, ("spec", "compositionRef"), get(live, "spec.compositionRef"))
+        render.patch_parent(differences(claim, bound))
+
+    def finalize(self, render: Render) -> None:
+        if get(render.parent(), "spec.compositeDeletePolicy") == "Foreground":
+            render.after = {_SLOT: []}  # a slot that is ordered is deleted in the foreground
+
+    def _composite(self, render: Render, claim: Json, live: Json | None) -> Json:
+        parent, own = render.change.parent, self._spec.parent
+        # A bound claim stays bound: following an edit of resourceRef would delete its composite.
+        name = get(live, "metadata.name") or get(claim, "spec.resourceRef.name")
+        labels = {k: v for k, v in get(claim, "metadata.labels", {}).items() if k != COMPOSITE}
+        labels |= {CLAIM_NAME: label_value(parent.name), CLAIM_NAMESPACE: parent.namespace}
+        spec = {k: v for k, v in get(claim, "spec", {}).items() if k not in _NOT_PASSED_DOWN}
+        spec["claimRef"] = {
+            "apiVersion": own.api_version,
+            "kind": own.kind,
+            "namespace": parent.namespace,
+            "name": parent.name,
+        }
+        definition = self._catalog.definition
+        if definition is not None and definition.spec.enforced_composition_ref is not None:
+            spec["compositionRef"] = {"name": definition.spec.enforced_composition_ref.name}
+        chosen = self._catalog.compositions.get(get(live, "spec.compositionRef.name"))
+        asks = get(claim, ("spec", _SECRET_REFERENCE))
+        if asks and chosen is not None and chosen.details and not chosen.secrets_namespace:
+            uid = get(live, "metadata.uid")
+            spec[_SECRET_REFERENCE] = {"name": uid, "namespace": parent.namespace}
+        metadata = {
+            "name": name or generated_name(parent.name, parent.uid, _SLOT),
+            "labels": labels,
+            "annotations": get(claim, "metadata.annotations"),
+        }
+        return {"metadata": metadata, "spec": spec}
+
+    def _copy_secret(self, render: Render, claim: Json, live: Json | None) -> None:
+        name = get(claim, ("spec", _SECRET_REFERENCE, "name"))
+        try:
+            original = _composites_secret(render, live) if name else None
+            found = [] if original is None else [original]
+            wanted = [connection.secret(name, None, each.get("data") or {}) for each in found]
+            render.put(connection.SLOT, "v1", "Secret", wanted, inputs=render.inputs(found))
+        except (Wait, Fail, Explained) as error:
+            render.hold(connection.SLOT, error, "v1", "Secret")
+
+
+def _composites_secret(render: Render, composite: Json | None) -> Json | None:
+    """None if the composite is ready, and has nothing to publish."""
+    waiting = Wait("the composite has published no connection details yet")
+    if composite is None:
+        raise waiting
+    where = get(composite, ("spec", _SECRET_REFERENCE), {})
+    if where.get("name") and where.get("namespace"):
+        for found in render.lookup("v1", "Secret", where["name"], where["namespace"]):
+            # A patch can set the reference, so it could name any Secret in the cluster.
+            owners = get(found, "metadata.ownerReferences", [])
+            uid = get(composite, "metadata.uid")
+            if not any(each.get("controller") and each.get("uid") == uid for each in owners):
+                raise Fail(f"Secret {where['namespace']}/{where['name']} is not the composite's")
+            return found
+    slots = [each.get("slot") for each in get(composite, "status.resources", [])]
+    if connection.SLOT in slots or readiness(composite, is_parent=True).state != "Ready":
+        raise waiting
+    return None

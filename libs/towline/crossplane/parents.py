@@ -1,0 +1,48 @@
+"""What composites and claims have in common as parents."""
+
+from typing import Any
+
+from towline.crossplane.catalog import PAUSED
+from towline.crossplane.reading import Json
+from towline.engine.fieldpath import get
+from towline.engine.inherited import inheritable
+from towline.engine.render import Render
+from towline.protocol.controller import KindRef
+
+SECRET = KindRef(api_version="v1", kind="Secret")
+
+_TOWLINES_STATUS = ("conditions", "observedGeneration", "resources")
+
+
+def seen(live: Json) -> Json:
+    """An object as patches see it: without Towline's marks, so that none is copied to another."""
+    metadata = live["metadata"]
+    for section in ("labels", "annotations"):
+        if entries := inheritable(metadata.pop(section, None)):
+            metadata[section] = entries
+    return live
+
+
+def is_paused(render: Render, parent: Json) -> bool:
+    if paused := get(parent, ("metadata", "annotations", PAUSED)) == "true":
+        render.give_up("ReconcilePaused", f"no child is written until {PAUSED} is removed")
+    return bool(paused)
+
+
+def own_status(composite: Json) -> Json:
+    status = composite.get("status")
+    fields = status.items() if isinstance(status, dict) else ()
+    return {key: value for key, value in fields if key not in _TOWLINES_STATUS}
+
+
+def differences(stored: Json, desired: Json) -> Json:
+    """The merge patch that gives a parent the desired spec and metadata. It removes no field."""
+    patch = {key: _changes(stored.get(key), desired.get(key)) for key in ("metadata", "spec")}
+    return {key: value for key, value in patch.items() if value}
+
+
+def _changes(old: Any, new: Any) -> Any:
+    if not isinstance(old, dict) or not isinstance(new, dict):
+        return None if old == new else new
+    changed = ((key, _changes(old.get(key), value)) for key, value in new.items())
+    return {key: value for key, value in changed if value is not None} or None
