@@ -8,12 +8,23 @@ import msgspec
 
 from towline.authoring.selector import Selector
 from towline.engine.program import Program, evaluate
-from towline.engine.render import Render
+from towline.engine.render import ReadyCheck, Render
 from towline.protocol import marks
 from towline.protocol.builtin import CLUSTER_SCOPED
-from towline.protocol.identity import kind_key
-from towline.protocol.messages import SCHEMA, Change, Found, Memo, Need, Plan, Ticket
+from towline.protocol.identity import Identity, kind_key
+from towline.protocol.messages import SCHEMA, Change, Found, Memo, Need, Plan, Readiness, Ticket
 from towline.protocol.objects import Live, Stored, as_live, as_parent, read_object
+from towline.protocol.readiness import READY
+
+_MAX_ASSUMING_ROUNDS = 100
+"""A slot may give its child a new name each time."""
+
+
+class _Assuming(Render):
+    assumed: Collection[Identity] = ()
+
+    def _readiness(self, live: Live, check: ReadyCheck | None) -> Readiness:
+        return READY if live.identity in self.assumed else super()._readiness(live, check)
 
 
 def plan_offline(
@@ -25,12 +36,14 @@ def plan_offline(
     nested: Collection[str] = (),
     steps: bool = False,
     step_results: dict[str, Any] | None = None,
+    assume_ready: bool = False,
 ) -> Plan:
     """An observed object is a child if a slot renders its identity, or if it carries a slot's name.
 
     The slots' own children count as written at what is rendered now, so that `after` can pass.
     `cluster_scoped` has the keys of such kinds besides the built-in ones, and `nested` those of
     kinds that are parents too. A step that is in `step_results` is not run; one that runs is added.
+    With `assume_ready`, a rendered child that is not observed is there, and is ready.
     """
     stored = _stored(parent)
     objects = [_stored(each) for each in observed]
@@ -56,14 +69,24 @@ def plan_offline(
     )
     recognised: set[object] = set()
     results = {} if step_results is None else step_results
+    assumed: set[Identity] = set()
+    rounds = _MAX_ASSUMING_ROUNDS if assume_ready else 0
     while True:
-        render = Render(change, spec, steps=steps)
-        render.step_results = results
+        render = _Assuming(change, spec, steps=steps)
+        render.step_results, render.assumed = results, assumed
         answer = evaluate(program, render)
         if not isinstance(answer, Plan):
             change.memo = answer.memo
             change.related = [_find(need, objects) for need in answer.memo.needs]
             continue
+        if rounds:
+            rounds -= 1
+            for wanted in (each for slot in answer.slots for each in slot.wanted):
+                if wanted.identity not in children:
+                    made = _stored(msgspec.json.decode(wanted.manifest))
+                    children[wanted.identity] = as_live(made)
+                    assumed.add(wanted.identity)
+            change.children = list(children.values())
         matches: list[tuple[Live, str, str]] = [
             (children[wanted.identity], slot.name, wanted.hash)
             for slot in answer.slots

@@ -13,10 +13,27 @@ import click
 from towline.authoring.model import DefinitionError
 from towline.protocol.errors import TowlineError
 from towline.telemetry.logs import printable
-from towline_services.cli import developing, generating, installing, serving
+from towline_services.cli import developing, generating, inspecting, installing, serving
+
+_SECTIONS = {
+    "Write": ("new", "dev", "render"),
+    "Ship": ("diff", "crds", "manifests", "install", "uninstall"),
+    "Look": ("explain", "status"),
+    "Run": ("run", "watcher", "renderer", "applier", "status-patcher"),
+}
 
 
 class _Group(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rest = {name: command for name, command in self.commands.items() if not command.hidden}
+        width = max(map(len, rest))
+        sections = {title: [rest.pop(name) for name in names] for title, names in _SECTIONS.items()}
+        for title, commands in (sections | {"More": list(rest.values())}).items():
+            if commands:
+                with formatter.section(title):
+                    rows = [(f"{c.name:<{width}}", c.get_short_help_str(200)) for c in commands]
+                    formatter.write_dl(rows)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -38,7 +55,7 @@ def towline() -> None:
     """
 
 
-for _module in (developing, generating, installing, serving):
+for _module in (developing, generating, inspecting, installing, serving):
     for _command in _module.COMMANDS:
         towline.add_command(_command)
 

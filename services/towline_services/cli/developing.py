@@ -11,7 +11,18 @@ from towline_services.cli.options import CLUSTER, INSTALLATION, REVISION, with_s
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-@click.command()
+@click.command(short_help="Start an operator project, with tests and a Dockerfile.")
+@click.argument("name")
+@click.option("--kind", help="The parent's kind. Default: NAME in CamelCase.")
+@click.option("--group", default="example.com", show_default=True, help="Its API group.")
+def new(name: str, kind: str | None, group: str) -> None:
+    """Start an operator in the new folder NAME, with a sample, tests and a Dockerfile."""
+    from towline_services.cli.scaffold import create
+
+    click.echo(create(Path(name), kind, group))
+
+
+@click.command(short_help="Run TARGET on a private cluster, and reload it on edit.")
 @click.argument("target")
 @click.option(
     "--apply",
@@ -51,4 +62,4 @@ def dev_install(
         report.write_text(json.dumps(asyncio.run(install(settings, operators, samples))))
 
 
-COMMANDS = [dev, dev_install]
+COMMANDS = [new, dev, dev_install]

@@ -5,9 +5,12 @@ wrapped, so a pipe gets one fact a line. rich honours NO_COLOR and FORCE_COLOR.
 """
 
 import functools
+import json
 import os
 import sys
 
+import click
+import msgspec
 from rich.console import Console
 from rich.text import Text
 
@@ -48,3 +51,9 @@ def line(text: str, style: str = "") -> Text:
 
 def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def print_json(value: object, *, one_line: bool = False) -> None:
+    """In ASCII, so that no character in it can drive a terminal."""
+    text = json.dumps(msgspec.to_builtins(value), indent=None if one_line else 2)
+    click.echo(text.replace("\x7f", "\\u007f"))

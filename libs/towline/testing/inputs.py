@@ -1,0 +1,129 @@
+"""Taking objects in as an API server would: defaulted, checked, and given a namespace."""
+
+import base64
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from towline import targets
+from towline.authoring.model import to_cluster
+from towline.authoring.resource import Resource
+from towline.authoring.selector import Selector
+from towline.documents import Document, read_documents
+from towline.documents.schema import Schema, closest, defaulted, object_schema, problems
+from towline.engine.program import Program
+from towline.generate.install import operator_crds
+from towline.operators.operator import Operator
+from towline.protocol.builtin import CLUSTER_SCOPED
+from towline.protocol.errors import TowlineError
+from towline.protocol.identity import group_of, kind_key
+
+Json = dict[str, Any]
+Source: TypeAlias = Resource | Mapping[str, Any] | str | PathLike[str]
+"""An object, or the path of a YAML or JSON file of them."""
+
+_UID = "00000000-0000-0000-0000-000000000000"
+_MAX_PROBLEMS = 20
+
+
+class InvalidObject(TowlineError):
+    """The API server would refuse this object. The message names each field."""
+
+
+def documents(sources: Source | Iterable[Source]) -> list[Document]:
+    if isinstance(sources, str | PathLike):
+        return read_documents(Path(sources))
+    if isinstance(sources, Resource | Mapping):
+        data = to_cluster(sources)
+        return [Document(data, f"the {data.get('kind', 'object')}")]
+    return [document for source in sources for document in documents(source)]
+
+
+def key_of(data: Mapping[str, Any]) -> str:
+    return kind_key(data["apiVersion"], data["kind"])
+
+
+class Kinds:
+    """What some operators know of kinds, from their CRDs and Programs alone."""
+
+    def __init__(self, operators: Sequence[Operator]) -> None:
+        self.programs = targets.programs(list(operators))
+        self.crds = {
+            f"{crd['spec']['names']['kind']}.{crd['spec']['group']}": crd
+            for crd in operator_crds(operators)
+        }
+        defined = (key for key, crd in self.crds.items() if crd["spec"]["scope"] == "Cluster")
+        self.cluster_scoped = {*CLUSTER_SCOPED, *defined}
+        self.parents = {program.spec.parent.key: program.spec.parent for program in self.programs}
+
+    def admit(self, document: Document, namespace: str, *, whole: bool) -> Json:
+        """With `whole`, the CRD's schema applies. Without, a sketch of an object is enough."""
+        data = _checked(document, object_schema())
+        key, metadata = key_of(data), data["metadata"]
+        if whole and key in self.crds:
+            data = self._by_crd(document, key)
+            metadata = data["metadata"]
+        if key in self.cluster_scoped:
+            metadata.pop("namespace", None)
+        else:
+            metadata["namespace"] = metadata.get("namespace") or namespace
+        if whole:
+            metadata.setdefault("uid", _UID)
+            metadata.setdefault("generation", 1)
+        if key == "Secret" and isinstance(strings := data.pop("stringData", None), dict):
+            encoded = {k: base64.b64encode(str(v).encode()).decode() for k, v in strings.items()}
+            data["data"] = {**data["data"], **encoded} if data.get("data") else encoded
+        return data
+
+    def program_for(self, parent: Json) -> Program | None:
+        metadata = parent["metadata"]
+        for program in self.programs:
+            spec = program.spec
+            near = not spec.namespaces or metadata.get("namespace") in spec.namespaces
+            picked = Selector(spec.selector).matches(metadata.get("labels", {}))
+            if spec.parent.key == key_of(parent) and near and picked:
+                return program
+        return None
+
+    def is_read(self, data: Json) -> bool:
+        specs = (program.spec for program in self.programs)
+        return any(k.key == key_of(data) for spec in specs for k in (*spec.children, *spec.related))
+
+    def refuse_near_miss(self, document: Document) -> None:
+        """An object that nothing reads, and that is nearly a parent, has been misspelt."""
+        version, kind = document.data["apiVersion"], document.data["kind"]
+        if self.is_read(document.data) or key_of(document.data) in self.crds:
+            return
+        for parent in self.parents.values():
+            same_group = group_of(version) == group_of(parent.api_version) != ""
+            if kind == parent.kind or (same_group and closest(kind, [parent.kind])):
+                raise InvalidObject(
+                    f"{document.source}: there is no {kind} in {version}; "
+                    f"did you mean apiVersion: {parent.api_version}, kind: {parent.kind}?"
+                )
+
+    def _by_crd(self, document: Document, key: str) -> Json:
+        crd, version = self.crds[key], document.data["apiVersion"]
+        stored = self.parents[key].api_version
+        if (schema := object_schema(crd, version)) is None:
+            raise InvalidObject(f"{document.source}: {version} is not served; use {stored}")
+        data = _checked(document, schema)
+        if version != stored:
+            schema = object_schema(crd, stored) or schema
+            data = defaulted(data | {"apiVersion": stored}, schema, prune=True)
+        return data
+
+
+def _checked(document: Document, schema: Schema | None) -> Json:
+    assert schema is not None
+    # A status is not the user's to write, so the server does not check one that comes this way.
+    given = {key: value for key, value in document.data.items() if key != "status"}
+    data: Json = defaulted(given, schema)
+    if found := list(itertools.islice(problems(data, schema), _MAX_PROBLEMS)):
+        listed = found[0] if len(found) == 1 else "".join(f"\n  {each}" for each in found)
+        raise InvalidObject(f"{document.source}: {listed}".replace(": \n", ":\n", 1))
+    if isinstance(status := document.data.get("status"), dict):
+        data["status"] = status
+    return data

@@ -1,0 +1,250 @@
+"""One reconcile with no cluster: what would be applied, and the status that would follow.
+
+The status comes from the code that the services use. A child that is not among the observed
+objects counts as just created.
+"""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from towline import targets
+from towline.authoring.observed import Manifest, format_path
+from towline.documents import Document
+from towline.documents.comparing import differences
+from towline.engine.offline import plan_offline
+from towline.engine.program import Program
+from towline.operators.operator import Operator
+from towline.protocol import readiness
+from towline.protocol.messages import (
+    SCHEMA,
+    Mode,
+    Outcome,
+    Plan,
+    Readiness,
+    Report,
+    SlotResult,
+    Verdict,
+    Wanted,
+)
+from towline.status.change import StatusChange
+from towline.status.entries import list_entries, title
+from towline.testing.inputs import InvalidObject, Json, Kinds, Source, documents, key_of
+
+_NO_TIME = "1970-01-01T00:00:00Z"
+"""Stands for every condition's lastTransitionTime, so that the same input gives the same bytes."""
+_FAILED = (Verdict.FAILED, Verdict.REJECTED)
+
+
+@dataclass(frozen=True)
+class Rendered:
+    """What one reconcile of one parent gives. `rendered["service"]` is that slot's one child."""
+
+    parent: Manifest
+    """With the CRD's defaults and the new status."""
+    slots: dict[str, list[Manifest]]
+    """The children of each slot that rendered. The list is empty if none is wanted."""
+    waiting: dict[str, str]
+    """Why each slot or step waits."""
+    failed: dict[str, str]
+    """Why each slot or step failed. The key "parent" is for a failure of the whole render."""
+    events: list[tuple[str, str]]
+    """The reason and message of each Event that a step posted."""
+    warnings: list[str]
+
+    @property
+    def status(self) -> Manifest:
+        return dict(self.parent.get("status", {}))
+
+    @property
+    def children(self) -> list[Manifest]:
+        return [child for children in self.slots.values() for child in children]
+
+    def __getitem__(self, slot: str) -> Manifest:
+        if slot in self.failed or "parent" in self.failed:
+            why = f"failed: {self.failed.get(slot) or self.failed['parent']}"
+        elif slot in self.waiting:
+            why = f"is waiting: {self.waiting[slot]}"
+        elif slot not in self.slots:
+            why = f"does not exist; these rendered: {', '.join(self.slots)}"
+        elif len(self.slots[slot]) != 1:
+            why = f"has {len(self.slots[slot])} children; use .slots[{slot!r}]"
+        else:
+            return self.slots[slot][0]
+        raise LookupError(f'slot "{slot}" {why}')
+
+
+def render(
+    operator: Operator | str | os.PathLike[str],
+    parent: Source,
+    observed: Source | Iterable[Source] = (),
+    *,
+    steps: bool | Mapping[str, Any] = False,
+    assume_ready: bool = False,
+) -> Rendered:
+    """Render one parent. `operator` may be a TARGET, and any object the path of a file.
+
+    `observed` is the live state: children and related objects. Steps run only with `steps=True`;
+    a mapping gives their results by name instead. With `assume_ready`, a child that is not
+    observed exists as rendered and is ready. Raises InvalidObject for a parent that the API server
+    would refuse.
+    """
+    operators = [operator] if isinstance(operator, Operator) else targets.load(os.fspath(operator))
+    first, *others = render_all(
+        operators, documents(parent), documents(observed), steps=steps, assume_ready=assume_ready
+    )
+    if others:
+        raise InvalidObject(f"{parent} holds {len(others) + 1} parents; render takes one")
+    return first
+
+
+def render_all(
+    operators: Sequence[Operator],
+    given: Sequence[Document],
+    observed: Sequence[Document],
+    *,
+    steps: bool | Mapping[str, Any] = False,
+    assume_ready: bool = False,
+) -> list[Rendered]:
+    """Render each parent among `given`. The other objects there count as observed."""
+    kinds = Kinds(operators)
+    for program in kinds.programs:
+        program.check()
+    parents, stray, unserved = [], [], []
+    for document in given:
+        data = kinds.admit(document, "default", whole=False)
+        if kinds.program_for(data):
+            parents.append(document)
+        elif key_of(data) in kinds.parents:
+            unserved.append(
+                f"{document.source}: no controller serves this {data['kind']}; its namespace or "
+                "its labels are outside the controller's namespaces= or selector="
+            )
+        else:
+            kinds.refuse_near_miss(document)
+            if not kinds.is_read(data):
+                stray.append(f"{document.source}: nothing reads a {data['kind']}")
+    if not parents and unserved:
+        raise InvalidObject(unserved[0])
+    if not parents:
+        served = ", ".join(f"{k.kind} in {k.api_version}" for k in kinds.parents.values())
+        where = given[0].source.partition(", document")[0] if given else "the input"
+        raise InvalidObject(f"{where} holds no parent; this operator serves {served}")
+    admitted = [kinds.admit(document, "default", whole=True) for document in parents]
+    programs = [found for parent in admitted if (found := kinds.program_for(parent))]
+    others = [d for d in given if key_of(d.data) not in kinds.parents or kinds.is_read(d.data)]
+    live: dict[str, list[Json]] = {}
+    rendered = []
+    try:
+        for parent, program in zip(admitted, programs, strict=True):
+            home = parent["metadata"].get("namespace", "default")
+            if home not in live:
+                live[home] = [kinds.admit(d, home, whole=False) for d in (*others, *observed)]
+            rendered.append(_render(kinds, program, parent, live[home], steps, assume_ready))
+    finally:
+        for program in set(programs):
+            program.stop()
+    rendered[0].warnings.extend([*stray, *unserved])
+    return rendered
+
+
+def _render(
+    kinds: Kinds,
+    program: Program,
+    parent: Json,
+    live: list[Json],
+    steps: bool | Mapping[str, Any],
+    assume_ready: bool,
+) -> Rendered:
+    results = dict(steps) if isinstance(steps, Mapping) else {}
+
+    def plan_with(objects: list[Json], *, run_steps: bool = False) -> Plan:
+        return plan_offline(
+            program,
+            parent,
+            objects,
+            cluster_scoped=kinds.cluster_scoped,
+            nested=kinds.parents,
+            steps=run_steps,
+            step_results=results,
+            assume_ready=assume_ready,
+        )
+
+    plan = plan_with(live, run_steps=steps is True)
+    # A value that is generated once differs until its child exists, so that gets a third render.
+    if unstable := _differing(plan, plan_with(live)):
+        made = [_manifest(w) for slot in plan.slots if slot.name in unstable for w in slot.wanted]
+        again = _differing(plan, plan_with([*live, *made]))
+        unstable = {slot: where for slot, where in again.items() if slot in unstable}
+    warnings = [
+        f'slot "{slot}" gives another {where} each time, so it would be written on every '
+        "reconcile; take the timestamp or random value out, or keep the live one"
+        for slot, where in unstable.items()
+    ]
+    if plan.mode is Mode.PAUSED:
+        warnings.append("the parent is paused, so nothing is rendered")
+    if program.spec.status:
+        parent = parent | {"status": StatusChange(_report(plan), _NO_TIME).wanted}
+    failed = {_name(s): s.message for s in plan.slots if s.verdict in _FAILED}
+    rendered = (s for s in plan.slots if s.verdict is Verdict.RENDERED and s.kind)
+    return Rendered(
+        parent=parent,
+        slots={slot.name: [_manifest(each) for each in slot.wanted] for slot in rendered},
+        waiting={_name(s): s.message for s in plan.slots if s.verdict is Verdict.WAITING},
+        failed={"parent": plan.problem.message} if plan.problem else failed,
+        events=[(event.reason, event.message) for event in plan.events],
+        warnings=warnings,
+    )
+
+
+def _name(slot: SlotResult) -> str:
+    """`account` for `step "account"`."""
+    return slot.name if slot.kind else slot.name.removesuffix('"').rpartition('"')[2]
+
+
+def _manifest(wanted: Wanted) -> Manifest:
+    manifest: Manifest = msgspec.json.decode(wanted.manifest)
+    return {key: manifest[key] for key in ("apiVersion", "kind", "metadata")} | manifest
+
+
+def _differing(first: Plan, second: Plan) -> dict[str, str]:
+    """For each slot that both plans rendered, but not alike, the first path that differs."""
+    again = {slot.name: slot.wanted for slot in second.slots if slot.verdict is Verdict.RENDERED}
+    found = {}
+    for slot in first.slots:
+        for one, other in zip(slot.wanted, again.get(slot.name, ()), strict=False):
+            if one.hash != other.hash and slot.name not in found:
+                paths = (each.path for each in differences(_manifest(one), _manifest(other)))
+                found[slot.name] = format_path(next(paths, ())) or "manifest"
+    return found
+
+
+def _report(plan: Plan) -> Report:
+    states = {w.identity: _state(plan, slot, w) for slot in plan.slots for w in slot.wanted}
+    others = [child for child in plan.live if child.identity not in states]
+    held = (slot for slot in plan.slots if slot.verdict is Verdict.WAITING and not slot.kind)
+    return Report(
+        schema=SCHEMA,
+        ticket=plan.ticket,
+        parent=plan.parent,
+        memo=plan.memo,
+        mode=plan.mode,
+        outcome=Outcome.SETTLED,
+        status=plan.status,
+        entries=list_entries(plan.slots, states, others, {}),
+        failures=sorted(f"{title(s)}: {s.message}" for s in plan.slots if s.verdict in _FAILED),
+        waits=[f"{slot.name}: {slot.message}" for slot in held],
+        problem=plan.problem,
+    )
+
+
+def _state(plan: Plan, slot: SlotResult, wanted: Wanted) -> Readiness:
+    if wanted.readiness is not None:
+        return wanted.readiness
+    if slot.own_readiness:
+        return readiness.NOT_READY
+    created = {key: value for key, value in _manifest(wanted).items() if key != "status"}
+    return readiness.readiness(created, is_parent=wanted.identity.kind_key in plan.nested)

@@ -1,0 +1,1 @@
+"""`towline diff`: the real renderer and the real applier, on a client that makes only dry runs."""

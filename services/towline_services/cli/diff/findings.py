@@ -1,0 +1,92 @@
+"""What a diff finds. Values are masked on the way in, so every way of showing them is safe."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from towline.authoring.observed import Path
+from towline.documents.comparing import ABSENT, Named, differences
+from towline.protocol import marks
+from towline.protocol.secrets import MASK
+
+Scrub = Callable[[str], str]
+
+_SERVERS = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
+_BOOKKEEPING = (
+    *(marks.CONTROLLER, marks.PARENT_UID, marks.OWNER),
+    *(marks.HASH, marks.WRITTEN, marks.TRACEPARENT),
+)
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+class Field(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One field that changes. Its values are JSON text, or None where it is absent."""
+
+    path: str
+    before: str | None = None
+    after: str | None = None
+
+
+class Change(msgspec.Struct):
+    """`parent` and `slot` are empty for the operator's own CRDs and Controllers."""
+
+    verb: str
+    kind: str
+    namespace: str
+    name: str
+    fields: list[Field]
+    parent: str = ""
+    slot: str = ""
+
+
+class Remark(msgspec.Struct):
+    parent: str
+    message: str
+
+
+class Forecast(msgspec.Struct):
+    parents: int = 0
+    changes: list[Change] = []
+    failures: list[Remark] = []
+    """What would fail, and does not now."""
+    unknown: list[Remark] = []
+    """What a dry run can't tell."""
+    notes: list[Remark] = []
+
+
+def changed_fields(
+    before: dict[str, Any], after: dict[str, Any], scrub: Scrub = str, scrub_old: Scrub = str
+) -> list[Field]:
+    is_secret = "Secret" in (before.get("kind"), after.get("kind"))
+    fields = []
+    for path, old, new in differences(_content(before), _content(after)):
+        shown = [_text(old, lambda text: scrub_old(scrub(text))), _text(new, scrub)]
+        # A field that holds a Secret's value now may have held its previous one.
+        tainted = shown[1] != _text(new, str)
+        if _LAST_APPLIED in path or (is_secret and path[0] in ("data", "stringData")):
+            shown = [text and MASK for text in shown]
+        elif tainted:
+            shown[0] = shown[0] and MASK
+        fields.append(Field(scrub(_path(path)), *shown))
+    return fields
+
+
+def _content(body: dict[str, Any]) -> dict[str, Any]:
+    skipped = (*_SERVERS, "name", "namespace")
+    metadata = {k: v for k, v in body.get("metadata", {}).items() if k not in skipped}
+    for section in ("labels", "annotations"):
+        entries = metadata.get(section) or {}
+        metadata[section] = {k: v for k, v in entries.items() if k not in _BOOKKEEPING}
+    rest = {k: v for k, v in body.items() if k not in ("apiVersion", "kind", "status")}
+    return rest | {"metadata": metadata}
+
+
+def _text(value: Any, scrub: Scrub) -> str | None:
+    return None if value is ABSENT else scrub(json.dumps(value, ensure_ascii=False))
+
+
+def _path(path: Path) -> str:
+    steps = (f"[{s}]" if isinstance(s, int | Named) or "." in s else f".{s}" for s in path)
+    return "".join(steps).removeprefix(".")

@@ -1,0 +1,135 @@
+"""A whole diff: the operator's CRDs and Controllers, then every parent of every controller."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from towline import targets
+from towline.authoring.model import to_cluster
+from towline.authoring.resource import ObjectMeta
+from towline.engine.program import Program
+from towline.generate.install import operator_crds
+from towline.kube.client import Client
+from towline.kube.cluster import connect
+from towline.kube.errors import ApiError
+from towline.operators.operator import Operator
+from towline.protocol.controller import Controller, ControllerStatus
+from towline.protocol.objects import Stored
+from towline.protocol.settings import Settings
+from towline.telemetry.tracing import Tracing
+from towline_services.applier.converging import each
+from towline_services.cli.diff.findings import Change, Forecast, Remark, changed_fields
+from towline_services.cli.diff.rehearsal import Rehearsal
+from towline_services.cli.diff.snapshots import Snapshots
+from towline_services.cli.installation import Installation
+
+Advance = Callable[[int, int], None]
+"""Told how many parents are done, and of how many."""
+
+_CRD = "CustomResourceDefinition"
+
+
+async def forecast(
+    settings: Settings, operators: list[Operator], only: str | None, advance: Advance
+) -> Forecast:
+    os.environ["OTEL_SDK_DISABLED"] = "true"  # a rehearsal must not look like a reconcile
+    found, tracing = Forecast(), Tracing("diff")
+    programs = targets.programs(operators)
+    crds = {
+        f"{crd['spec']['names']['kind']}.{crd['spec']['group']}": crd
+        for crd in operator_crds(operators)
+    }
+    async with connect(settings, "towline-diff") as real:
+        client = real.for_lane("", dry_run=True)
+        listed = await Installation(client, settings, print).controllers()
+        installed = {controller.metadata.name: controller for controller in listed}
+        altered = {key for key, crd in crds.items() if await _compare_crd(client, crd, found)}
+        _note_dropped(listed, operators, programs, found)
+        served = {each.spec.parent.key for each in listed} | {p.spec.parent.key for p in programs}
+        work: list[tuple[Program, Snapshots, Stored]] = []
+        for program in programs:
+            controller = _successor(program, installed.get(program.name), settings, found)
+            snapshots = Snapshots(client, controller, crds, served)
+            await snapshots.load(only)
+            work += [(program, snapshots, parent) for parent in snapshots.parents]
+
+        async def rehearse(item: tuple[Program, Snapshots, Stored]) -> None:
+            running = installed.get(item[0].name)
+            secrets = running is None or any(k.key == "Secret" for k in running.spec.related)
+            await Rehearsal(*item, tracing, altered).run(found, read_secrets=secrets)
+            found.parents += 1
+            advance(found.parents, len(work))
+
+        await each(work, rehearse)
+    found.changes.sort(key=lambda c: (c.parent, c.slot, c.kind, c.namespace, c.name))
+    for remarks in (found.failures, found.unknown, found.notes):
+        remarks[:] = [Remark(*pair) for pair in sorted({(r.parent, r.message) for r in remarks})]
+    return found
+
+
+async def _compare_crd(client: Client, crd: dict[str, Any], found: Forecast) -> bool:
+    kind, name = await client.resolve(crd["apiVersion"], _CRD), crd["metadata"]["name"]
+    try:
+        before = await client.read(kind, "", name)
+        after = await client.apply(kind, "", name, crd, manager="towline-install")
+    except ApiError as error:
+        if error.passing:
+            raise
+        remarks = found.unknown if error.status == 403 else found.failures
+        remarks.append(Remark("", f"the CRD {name}: {error}"))
+        return False
+    if before is None:
+        found.changes.append(Change("create", _CRD, "", name, []))
+        return True
+    old, new = ({"spec": msgspec.json.decode(body)["spec"]} for body in (before, after))
+    fields = [
+        msgspec.structs.replace(field, path=_brief(field.path))
+        for field in changed_fields(old, new)
+    ]
+    if fields:
+        found.changes.append(Change("update", _CRD, "", name, fields))
+    return bool(fields)
+
+
+def _brief(path: str) -> str:
+    return path.replace(".schema.openAPIV3Schema", "").replace(".properties.", ".")
+
+
+def _successor(
+    program: Program, running: Controller | None, settings: Settings, found: Forecast
+) -> Controller:
+    """The Controller as it will be. It inherits the kinds that may still have children."""
+    where = ("Controller", settings.namespace, program.name)
+    if running is None:
+        found.changes.append(Change("create", *where, []))
+    else:
+        old = msgspec.structs.replace(running.spec, revision=program.spec.revision)
+        if fields := changed_fields(_spec(old), _spec(program.spec)):
+            found.changes.append(Change("update", *where, fields))
+    return Controller(
+        metadata=ObjectMeta(name=program.name, namespace=settings.namespace),
+        spec=program.spec,
+        status=ControllerStatus(child_kinds=running.child_kinds if running else []),
+    )
+
+
+def _spec(spec: object) -> dict[str, Any]:
+    plain = to_cluster(spec)
+    for key in ("children", "related"):
+        plain[key] = {kind["kind"]: kind["apiVersion"] for kind in plain[key]}
+    return {"spec": plain}
+
+
+def _note_dropped(
+    installed: Sequence[Controller],
+    operators: Sequence[Operator],
+    programs: Sequence[Program],
+    found: Forecast,
+) -> None:
+    for controller in installed:
+        name, ours = controller.metadata.name, {operator.name for operator in operators}
+        if controller.spec.operator in ours and all(each.name != name for each in programs):
+            gone = f'the Controller "{name}" is not in this revision, so nothing would serve it'
+            found.failures.append(Remark("", gone))

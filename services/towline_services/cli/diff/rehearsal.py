@@ -1,0 +1,206 @@
+"""One parent's reconciles under the new code, as dry runs, until they would stop writing.
+
+One reconcile is not the whole story: a slot may read a child that another slot has just changed.
+So each round's answers stand in for the live children in the next. A child that was just written
+is taken to become ready, so that the slots that come `after` it are rehearsed too.
+"""
+
+import asyncio
+from collections.abc import Collection
+from typing import Any
+
+import msgspec
+
+from towline.engine.program import Program, evaluate
+from towline.engine.render import Render
+from towline.protocol.fields import project
+from towline.protocol.identity import Identity, kind_key
+from towline.protocol.messages import Change as Snapshot
+from towline.protocol.messages import Mode, Outcome, Plan, Report, Verdict
+from towline.protocol.objects import Live, Stored, as_live, read_object
+from towline.protocol.readiness import condition
+from towline.protocol.secrets import Scrubber
+from towline.telemetry.tracing import Tracing
+from towline_services.applier.attempt import Act, Attempt
+from towline_services.applier.service import carry_out
+from towline_services.cli.diff.findings import Change, Forecast, Remark, changed_fields
+from towline_services.cli.diff.snapshots import Snapshots
+
+_MAX_ROUNDS = 12
+_NOT_RUN = "it has not been run"
+
+_decode = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+class _Hopeful(Render):
+    written: Collection[str] = ()
+
+    def unready(self, slot: str) -> str:
+        why = super().unready(slot)
+        return "" if slot in self.written else why
+
+
+class Rehearsal:
+    """`altered` has the keys of the kinds whose CRD the new revision changes or adds."""
+
+    def __init__(
+        self,
+        program: Program,
+        snapshots: Snapshots,
+        parent: Stored,
+        tracing: Tracing,
+        altered: Collection[str],
+    ) -> None:
+        self._program = program
+        self._snapshots = snapshots
+        self._parent = parent
+        self._tracing = tracing
+        self._altered = altered
+        self._name = str(parent.identity)
+        self._before = snapshots.children(parent)
+        self._live = dict(self._before)
+        self._acts: dict[Identity, Act] = {}
+        self._manifests: dict[Identity, bytes] = {}
+        self._scrub = Scrubber()
+
+    async def run(self, into: Forecast, *, read_secrets: bool) -> None:
+        """`read_secrets` says that the running code reads Secrets, which its children may quote."""
+        if self._parent.meta.deletion_timestamp:
+            into.notes.append(Remark(self._name, "left out: it is being deleted"))
+            return
+        for _ in range(_MAX_ROUNDS):
+            plan = await self._plan()
+            attempt = Attempt(
+                plan, self._snapshots.controller, self._snapshots.client, self._tracing
+            )
+            report = await carry_out(attempt)
+            fresh = [act for act in attempt.acts if self._absorb(act, plan)]
+            if not any(act.slot in plan.read or act.verb in ("adopt", "relabel") for act in fresh):
+                break
+        else:
+            into.unknown.append(Remark(self._name, "a slot renders something else each time"))
+        for act in self._acts.values():
+            older = Scrubber()
+            if read_secrets and act.before and act.verb != "delete":
+                for namespace in {act.identity.namespace, self._parent.meta.namespace} - {""}:
+                    older.values.update(await self._snapshots.secrets(namespace))
+            into.changes.append(self._change(act, older))
+        into.changes += self._parent_change(plan, attempt)
+        self._remark(into, plan, report)
+
+    async def _plan(self) -> Plan:
+        snapshot = self._snapshots.change(self._parent, self._live.values())
+        while not isinstance(answer := await asyncio.to_thread(self._render, snapshot), Plan):
+            snapshot.memo = answer.memo
+            snapshot.related = [await self._snapshots.find(need) for need in answer.memo.needs]
+        self._scrub.values.update(answer.secrets)
+        # A step is taken to succeed. Left waiting, it would hold back the pruning of old slots.
+        answer.slots = [slot for slot in answer.slots if slot.kind or slot.message != _NOT_RUN]
+        return answer
+
+    def _render(self, snapshot: Snapshot) -> Any:
+        render = _Hopeful(snapshot, self._program.spec, steps=False)
+        render.written = {act.slot for act in self._acts.values()}
+        return evaluate(self._program, render)
+
+    def _absorb(self, act: Act, plan: Plan) -> bool:
+        """Take a write as made. False if an earlier round has already made it."""
+        identity, earlier = act.identity, self._acts.get(act.identity)
+        if act.after is None:
+            self._live.pop(identity, None)
+            self._acts[identity] = act
+            return earlier is None
+        wanted = next(w for slot in plan.slots for w in slot.wanted if w.identity == identity)
+        old = self._live.get(identity)
+        live = self._live[identity] = as_live(
+            read_object(act.after, wanted.api_version, identity.kind)
+        )
+        live.contested = False
+        if act.verb == "recreate" and old is not None:  # no dry run can answer for the new one
+            live.uid, live.resource_version, live.applied = (
+                old.uid,
+                old.resource_version,
+                old.applied,
+            )
+        self._manifests[identity] = wanted.manifest
+        if earlier is not None:
+            verb = act.verb if act.verb == "recreate" else earlier.verb
+            act = act._replace(verb=verb, before=earlier.before)
+        self._acts[identity] = act
+        return earlier is None or old is None or old.hash != live.hash
+
+    def _change(self, act: Act, older: Scrubber) -> Change:
+        before: dict[str, Any] = _decode(act.before or b"{}")
+        after: dict[str, Any] = _decode(act.after or b"{}")
+        if act.verb == "create":
+            after = _decode(self._manifests[act.identity])
+        elif act.verb == "recreate" and act.identity in self._before:
+            before = _as_applied(self._before[act.identity])
+        fields = [] if act.verb == "delete" else changed_fields(before, after, self._scrub, older)
+        return Change(act.verb, *act.identity[1:], fields, self._name, act.slot)
+
+    def _parent_change(self, plan: Plan, attempt: Attempt) -> list[Change]:
+        body = _decode(self._parent.body)
+        patched = _merged(body, _decode(plan.parent_patch or b"{}"))
+        if attempt.parent.finalizers != plan.parent.finalizers:
+            patched = _merged(
+                patched, {"metadata": {"finalizers": list(attempt.parent.finalizers)}}
+            )
+        fields = changed_fields(body, patched, self._scrub)
+        return [Change("update", *self._parent.identity[1:], fields, self._name)] if fields else []
+
+    def _remark(self, into: Forecast, plan: Plan, report: Report) -> None:
+        def say(where: list[Remark], message: str) -> None:
+            where.append(Remark(self._name, self._scrub(message)))
+
+        status = _decode(plan.status.current)
+        resources = status.get("resources") or ()
+        now = [condition(status, "Synced"), *(e for e in resources if isinstance(e, dict))]
+        known = "\n".join(str(each.get("message", "")) for each in now)
+        new_kinds = {
+            f'slot "{slot.name}"': slot.kind
+            for slot in plan.slots
+            if kind_key(slot.api_version, slot.kind) in self._altered
+            and (slot.verdict is Verdict.RENDERED or slot.message in plan.unavailable.values())
+        }
+        if plan.mode is Mode.PAUSED:
+            say(into.notes, "left out: it is paused")
+        if report.outcome is Outcome.STALE:
+            say(into.unknown, "it changed while it was being compared; run the diff again")
+        for failure in [report.problem.message] if report.problem else report.failures:
+            what, _, why = failure.partition(": ")
+            if what in new_kinds:
+                say(
+                    into.unknown,
+                    f"{what} can't be tried before the new {new_kinds[what]} CRD is in",
+                )
+            elif (why or what) in known:
+                say(into.notes, f"fails now, and would still: {failure}")
+            else:
+                say(into.failures, failure)
+        for entry in report.entries:
+            waits = entry.state == "Waiting" and not self._is_written(entry.kind, entry.name)
+            if waits and entry.message not in known:
+                say(into.unknown, f'slot "{entry.slot}" would wait: {entry.message}')
+        for act in self._acts.values():
+            if act.identity.kind_key in plan.nested and act.verb != "delete":
+                say(into.unknown, f'what the {act.identity.kind} of slot "{act.slot}" does in turn')
+            if act.identity in self._before and self._before[act.identity].contested:
+                say(into.unknown, f'which fields of other managers slot "{act.slot}" removes')
+
+    def _is_written(self, kind: str, name: str) -> bool:
+        return any((each.kind, each.name) == (kind, name) for each in self._acts)
+
+
+def _as_applied(child: Live) -> dict[str, Any]:
+    """Without the server's defaults, to compare with a manifest that has none."""
+    applied: dict[str, Any] = project(_decode(child.body), _decode(child.applied or b"{}"))
+    return applied | {"kind": child.identity.kind}
+
+
+def _merged(target: Any, patch: Any) -> Any:
+    if not isinstance(patch, dict):
+        return patch
+    base = target if isinstance(target, dict) else {}
+    merged = base | {key: _merged(base.get(key), value) for key, value in patch.items()}
+    return {key: value for key, value in merged.items() if patch.get(key, True) is not None}
