@@ -1,11 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+# Most tests wait on servers, so more jobs than cores still helps. Each has a sandbox of its own.
+JOBS ?= 3
+
+# Tests and benchmarks start hundreds of processes, which should not each compile every module.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test test-packaging crds check format demo chaos bench lock
 
 test: $(READY)  ## Every test, on a real API server and a real NATS
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n $(JOBS) --dist loadfile $(ARGS)
 
 test-packaging: $(READY)  ## Install the wheel and the git URL elsewhere, and run an operator with each
 	$(BIN)/pytest --packaging tests/cluster/test_packaging.py $(ARGS)
@@ -43,5 +48,5 @@ $(READY): pyproject.toml requirements-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit("Towline needs Python 3.11 or later; set PYTHON=" if sys.version_info < (3, 11) else 0)'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q --disable-pip-version-check -c requirements-dev.txt uv
-	$(BIN)/uv pip install -q --compile-bytecode --python $(BIN)/python -r requirements-dev.txt -e .
+	$(BIN)/uv pip install -q --python $(BIN)/python -r requirements-dev.txt -e .
 	touch $@

@@ -108,6 +108,7 @@ class TcpProxy(_Threaded):
         await self._resume()
         yield
         self._refuse()
+        await asyncio.sleep(0.05)  # a connection being accepted takes some turns to reach _accept
         await self._cut()
 
     async def _resume(self):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from towline.kube.loaders import loaders
 from towline.protocol.errors import TowlineError
 
 
@@ -26,9 +27,8 @@ class Credentials:
 
 async def load(kubeconfig: str | None, earlier: Credentials | None = None) -> Credentials:
     """With `earlier`, stay on its context: `kubectl config use-context` must not move us."""
-    from kubernetes_asyncio import client, config  # slow, and not every command needs it
-
-    found: Any = client.Configuration()
+    config, configuration = loaders()
+    found = configuration()
     context = earlier.context if earlier else None
     in_cluster = not kubeconfig and "KUBERNETES_SERVICE_HOST" in os.environ
     paths = kubeconfig or str(Path.home() / ".kube" / "config")
@@ -38,7 +38,7 @@ async def load(kubeconfig: str | None, earlier: Credentials | None = None) -> Cr
         if in_cluster:
             config.load_incluster_config(client_configuration=found)
         else:
-            loader: Any = await config.load_kube_config(
+            loader = await config.load_kube_config(
                 paths, context, client_configuration=found, persist_config=False
             )
             context = loader.current_context["name"]

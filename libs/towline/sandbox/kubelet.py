@@ -64,13 +64,18 @@ class Kubelet:
     async def _watch(self, session: aiohttp.ClientSession) -> None:
         query = {"watch": "true", "resourceVersion": "0"}
         async with session.get("/api/v1/pods", params=query, raise_for_status=True) as response:
-            pending = b""
-            # Not line by line: aiohttp limits the length of a line.
-            async for chunk in response.content.iter_any():
-                *lines, pending = (pending + chunk).split(b"\n")
-                for event in map(json.loads, lines):
-                    if event["type"] in ("ADDED", "MODIFIED"):
-                        await self._tend(session, event["object"])
+            pending, transport = b"", response.connection and response.connection.transport
+            try:
+                # Not line by line: aiohttp limits the length of a line.
+                async for chunk in response.content.iter_any():
+                    *lines, pending = (pending + chunk).split(b"\n")
+                    for event in map(json.loads, lines):
+                        if event["type"] in ("ADDED", "MODIFIED"):
+                            await self._tend(session, event["object"])
+            except asyncio.CancelledError:
+                if transport:  # closing TLS politely takes longer than the loop has left
+                    transport.abort()
+                raise
 
     async def _tend(self, session: aiohttp.ClientSession, pod: Pod) -> None:
         metadata = pod["metadata"]
