@@ -28,6 +28,8 @@ def main(
     parts: tuple[str, ...], parents: int, rounds: int, only: tuple[str, ...], plot: Path | None
 ) -> None:
     """Run those PARTS, or all of them."""
+    import benchmarks.with_kopf  # noqa: F401  so that kopf too starts from cached bytecode
+
     for part in parts or PARTS:
         click.echo(f"\n## {part}\n")
         if part in ALONE:

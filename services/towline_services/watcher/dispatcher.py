@@ -20,12 +20,16 @@ from towline.telemetry import metrics, scope, tracing
 from towline_services.watcher.cache import Cache, Family
 from towline_services.watcher.echoes import Echoes, Version
 from towline_services.watcher.related import Related
-from towline_services.watcher.scheduler import Lane, Scheduler
+from towline_services.watcher.scheduler import WINDOW, Lane, Scheduler
 from towline_services.watcher.sending import send_change
 from towline_services.watcher.tally import Tally
 
 _log = logging.getLogger("towline.watcher")
 _attempts = itertools.count(1)
+
+_BATCH_SECONDS = 0.2
+"""Under a backlog the window is refilled when half empty, or after this long. A batch then crosses
+each hop in one write and one wake-up, which cost more than the messages themselves."""
 
 _SECOND_LOOK_SECONDS = 1.1
 """A sample of the parents just written is rendered again, once a clock's second has turned. That
@@ -72,6 +76,7 @@ class Dispatcher:
         self._soon: asyncio.Handle | None = None
         self._later: asyncio.TimerHandle | None = None
         self._second_look: asyncio.TimerHandle | None = None
+        self._pumped = 0.0
         self._synced = False
         self._cluster_scoped: list[str] = []
         self._unavailable: dict[str, str] = {}
@@ -202,10 +207,16 @@ class Dispatcher:
         if not (self._synced and self._open()):
             return
         now = time.monotonic()
-        while (uid := self.scheduler.take(now)) is not None:
-            self._take_off(uid)
+        scheduler, next_batch = self.scheduler, self._pumped + _BATCH_SECONDS
+        if min(scheduler.queued, scheduler.in_flight) > WINDOW // 2 and now < next_batch:
+            wait = next_batch - now
+        else:
+            self._pumped = now
+            while (uid := scheduler.take(now)) is not None:
+                self._take_off(uid)
+            wait = scheduler.next_alarm() - now
         # The shard pokes every second, so only a nearer alarm needs a timer.
-        if (wait := self.scheduler.next_alarm() - now) < 1:
+        if wait < 1:
             if self._later is not None:
                 self._later.cancel()
             self._later = self._loop.call_later(wait + 0.001, self.poke)
