@@ -58,9 +58,16 @@ class CompositeProgram(Program):
 
     def presumed_cluster_scoped(self, parent_namespace: str) -> Collection[str]:
         """A cluster-scoped composite can have a namespaced child only by giving it a namespace."""
+        definition = self._catalog.definition
+        if parent_namespace or (definition is not None and definition.namespaced):
+            return [environment.KIND.key]
+        return self._unplaced
+
+    @functools.cached_property
+    def _unplaced(self) -> set[str]:
         placed = {t.kind.key for t in self._templates if _gives_namespace(t)}
         custom = {t.kind.key for t in self._templates if "." in group_of(t.kind.api_version)}
-        return {environment.KIND.key} | (set() if parent_namespace else custom - placed)
+        return custom - placed | {self._catalog.kind.key, environment.KIND.key}
 
     def render(self, render: Render) -> None:
         stored = seen(render.parent())

@@ -52,3 +52,12 @@ def _members(before: Any, after: Any) -> tuple[dict[Any, Any], dict[Any, Any]] |
     if (len(old), len(new)) == (len(before), len(after)):
         return old, new
     return dict(enumerate(before)), dict(enumerate(after))
+
+
+def merged(target: Any, patch: Any) -> Any:
+    """`target` after a JSON merge patch."""
+    if not isinstance(patch, dict):
+        return patch
+    base = target if isinstance(target, dict) else {}
+    result = base | {key: merged(base.get(key), value) for key, value in patch.items()}
+    return {key: value for key, value in result.items() if patch.get(key, True) is not None}

@@ -65,10 +65,13 @@ class Kinds:
         if whole and key in self.crds:
             data = self._by_crd(document, key)
             metadata = data["metadata"]
-        if key in self.cluster_scoped:
+        # A parent is its own home. Any other object is seen from the parent's.
+        home = metadata.get("namespace", "") if whole else namespace
+        presumed = (key in each.presumed_cluster_scoped(home) for each in self.programs)
+        if key in self.cluster_scoped or (key not in self.crds and any(presumed)):
             metadata.pop("namespace", None)
         else:
-            metadata["namespace"] = metadata.get("namespace") or namespace
+            metadata["namespace"] = metadata.get("namespace") or namespace or "default"
         if whole:
             metadata.setdefault("uid", _UID)
             metadata.setdefault("generation", 1)

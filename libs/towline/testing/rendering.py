@@ -14,7 +14,7 @@ import msgspec
 from towline import targets
 from towline.authoring.observed import Manifest, format_path
 from towline.documents import Document
-from towline.documents.comparing import differences
+from towline.documents.comparing import differences, merged
 from towline.engine.offline import plan_offline
 from towline.engine.program import Program
 from towline.operators.operator import Operator
@@ -140,7 +140,7 @@ def render_all(
     rendered = []
     try:
         for parent, program in zip(admitted, programs, strict=True):
-            home = parent["metadata"].get("namespace", "default")
+            home = parent["metadata"].get("namespace", "")
             if home not in live:
                 live[home] = [kinds.admit(d, home, whole=False) for d in (*others, *observed)]
             rendered.append(_render(kinds, program, parent, live[home], steps, assume_ready))
@@ -186,6 +186,7 @@ def _render(
     ]
     if plan.mode is Mode.PAUSED:
         warnings.append("the parent is paused, so nothing is rendered")
+    parent = merged(parent, msgspec.json.decode(plan.parent_patch or b"{}"))
     if program.spec.status:
         parent = parent | {"status": StatusChange(_report(plan), _NO_TIME).wanted}
     failed = {_name(s): s.message for s in plan.slots if s.verdict in _FAILED}

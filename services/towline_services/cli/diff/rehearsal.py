@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from towline.documents.comparing import merged
 from towline.engine.program import Program, evaluate
 from towline.engine.render import Render
 from towline.protocol.fields import project
@@ -141,11 +142,9 @@ class Rehearsal:
 
     def _parent_change(self, plan: Plan, attempt: Attempt) -> list[Change]:
         body = _decode(self._parent.body)
-        patched = _merged(body, _decode(plan.parent_patch or b"{}"))
+        patched = merged(body, _decode(plan.parent_patch or b"{}"))
         if attempt.parent.finalizers != plan.parent.finalizers:
-            patched = _merged(
-                patched, {"metadata": {"finalizers": list(attempt.parent.finalizers)}}
-            )
+            patched = merged(patched, {"metadata": {"finalizers": list(attempt.parent.finalizers)}})
         fields = changed_fields(body, patched, self._scrub)
         return [Change("update", *self._parent.identity[1:], fields, self._name)] if fields else []
 
@@ -196,11 +195,3 @@ def _as_applied(child: Live) -> dict[str, Any]:
     """Without the server's defaults, to compare with a manifest that has none."""
     applied: dict[str, Any] = project(_decode(child.body), _decode(child.applied or b"{}"))
     return applied | {"kind": child.identity.kind}
-
-
-def _merged(target: Any, patch: Any) -> Any:
-    if not isinstance(patch, dict):
-        return patch
-    base = target if isinstance(target, dict) else {}
-    merged = base | {key: _merged(base.get(key), value) for key, value in patch.items()}
-    return {key: value for key, value in merged.items() if patch.get(key, True) is not None}
