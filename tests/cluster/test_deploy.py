@@ -1,4 +1,8 @@
-"""deploy/ and `towline manifests`, applied to a real API server and run as they are written."""
+"""deploy/ and `towline manifests`, applied to a real API server and run as they are written.
+
+The cluster is this module's own. Its admission of owner references reads the list of kinds when a
+ServiceAccount first sets one, and then only every 30 s, so all the CRDs go in before that.
+"""
 
 import asyncio
 import contextlib
@@ -11,14 +15,18 @@ import subprocess
 
 import nats
 import pytest
+import yaml
 
+from tests.support.audit import Audit
 from tests.support.cluster import Kube, Refused
 from tests.support.installation import ROOT, clean_env, towline
 from tests.support.waiting import eventually
 from tests.support.workloads import Pods
-from towline.sandbox import find_binary
+from towline.sandbox import Sandbox, find_binary
 
 SHOP = ROOT / "examples/01_web_app/web_app.py"
+CROSSPLANE = ROOT / "examples/08_crossplane"
+OAM = ROOT / "examples/09_oam"
 WEB_APP = "example.com/v1/WebApp"
 GENERIC = ("towline-watcher", "towline-applier", "towline-status-patcher")
 KUSTOMIZATIONS = ["base", "overlays/ha", "overlays/jaeger"]
@@ -39,7 +47,7 @@ class Estate(Resource):
     spec: Spec
 
 operator = Operator("confined")
-leases = operator.controller(Lease, namespaces=["HOME"], child_namespaces=["AWAY"])
+leases = operator.controller(Lease, namespaces=["home"], child_namespaces=["away"])
 estates = operator.controller(Estate)
 
 @leases.related("v1", "Secret")
@@ -48,11 +56,11 @@ def key(lease: Lease) -> str:
 
 @leases.child("v1", "ConfigMap")
 def away(lease: Lease, key: Observed) -> Manifest:
-    return {"metadata": {"namespace": "AWAY"}, "data": {"key": key["metadata"]["name"]}}
+    return {"metadata": {"namespace": "away"}, "data": {"key": key["metadata"]["name"]}}
 
 @leases.child("scheduling.k8s.io/v1", "PriorityClass")
 def priority(lease: Lease) -> Manifest:
-    return {"metadata": {"name": "HOME"}, "value": 1}
+    return {"metadata": {"name": "home"}, "value": 1}
 
 @leases.child("apps/v1", "Deployment")
 def pods(lease: Lease) -> Manifest:
@@ -65,8 +73,19 @@ def pods(lease: Lease) -> Manifest:
 def account(estate: Estate) -> Manifest:
     if estate.spec.broken:
         raise ValueError("broken")
-    return {"metadata": {"namespace": "HOME"}}
+    return {"metadata": {"namespace": "home"}}
 """
+
+
+@pytest.fixture(scope="module")
+def admin():
+    with Sandbox(audit=True) as sandbox, contextlib.closing(Kube(sandbox.cluster)) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def audit(admin):
+    return Audit(admin.control_plane.audit_log)
 
 
 def run(*command, given=None, env=None):
@@ -95,19 +114,17 @@ class Site:
         return run(find_binary("kubectl"), *arguments, "-f-", given=given, env=self._env)
 
     def apply(self, text):
-        # Other tests have installed the same CRDs, as another manager.
-        self.kubectl("apply", "--server-side", "--force-conflicts", given=text)
+        self.kubectl("apply", "--server-side", given=text)
 
-    def add(self, target):
-        flags = ("--image=shop:1.0.0", f"--towline-namespace={self.namespace}")
+    def add(self, target, *flags, image="shop:1.0.0"):
+        flags += (f"--image={image}", f"--towline-namespace={self.namespace}")
         self.apply(towline("manifests", target, *flags).stdout)
 
-    def up(self, target):
-        self.add(target)
+    def up(self, **folders):
+        """`folders` stand in for the working directories of the operators' images."""
         self.pods.run_nats()
-        for name in GENERIC:
-            self.pods.run(name)
-        self.pods.run("towline-renderer-shop", workdir=target.parent)
+        for name in self.kube.names("Deployment"):
+            self.pods.run(name, workdir=folders.get(name.removeprefix("towline-renderer-")))
         self.settle()
 
     def settle(self):
@@ -119,10 +136,9 @@ class Site:
         """What the API server or NATS has said that one of the services may not do."""
         ours = f"system:serviceaccount:{self.namespace}:"
         lines = audit.path.read_text().split("\n")[:-1]
-        answers = [json.loads(line).get("responseStatus", {}) for line in lines if ours in line]
+        events = [json.loads(line) for line in lines if ours in line]
+        answers = [e.get("responseStatus", {}) for e in events if e["userAgent"] != "tests"]
         said = [each["message"] for each in answers if each.get("code") == 403]
-        # For up to 30 s the admission of owner references doesn't know a new CRD, whoever asks.
-        said = [each for each in said if "cannot find RESTMapping" not in each]
         return said + re.findall(r".*permissions violation.*", self.pods.log, re.IGNORECASE)
 
     def signed_in(self, account):
@@ -163,8 +179,18 @@ def test_pods_are_admitted_at_the_restricted_level_with_no_warning(admin, kustom
 @pytest.fixture(scope="class")
 def site(admin, tmp_path_factory):
     made = Site(admin, "base", tmp_path_factory.mktemp("site"))
+    folder = made.pods.directory
+    for name in ("home", "away"):
+        admin.create("Namespace", name)
+    (folder / "confined.py").write_text(CONFINED)
+    made.apply((CROSSPLANE / "cloud-kinds.yaml").read_text())
+    made.add(SHOP)
+    made.add(folder / "confined.py")
+    made.add(CROSSPLANE / "platform", image="towline:0.1.0")
+    made.add(OAM / "oam_platform.py")
     with made.pods:
-        made.up(SHOP)
+        made.up(shop=SHOP.parent, confined=folder, oam=OAM)
+        admin.control_plane.restart_controller_manager()
         yield made
 
 
@@ -180,15 +206,9 @@ class TestTheBase:
         kube.ready(WEB_APP, "shop")
         assert site.refusals(audit) == []
 
-    def test_a_confined_operator_has_every_right_that_it_uses(self, site, kube, audit, tmp_path):
-        home, away = kube.namespace, f"{kube.namespace}-away"
-        kube.create("Namespace", away)
-        target = tmp_path / "confined.py"
-        target.write_text(CONFINED.replace("HOME", home).replace("AWAY", away))
-        site.add(target)
-        site.pods.run("towline-renderer-confined", workdir=tmp_path)
-        site.settle()
-        kube.control_plane.restart_controller_manager()
+    def test_a_confined_operator_has_every_right_that_it_uses(self, site, admin, audit):
+        home, away = "home", "away"
+        kube = admin.within(home)
         lease, estate = "deploy.test/v1/Lease", "deploy.test/v1/Estate"
         priority = "scheduling.k8s.io/v1/PriorityClass"
 
@@ -215,7 +235,36 @@ class TestTheBase:
         kube.ready(estate, home)
         assert site.refusals(audit) == []
         with site.signed_in("towline-watcher") as watcher, pytest.raises(Refused, match="403"):
-            watcher.list("Secret", "default")
+            watcher.list("deploy.test/v1/Lease", "default")
+
+    def test_a_new_image_prunes_a_retired_kind(self, site, admin, audit, tmp_path):
+        admin.create("deploy.test/v1/Estate", "old", spec={})
+        admin.wait("ServiceAccount", "old", namespace="home")
+
+        (tmp_path / "confined.py").write_text(CONFINED.partition("@estates.child")[0])
+        site.add(tmp_path / "confined.py", "--retired=ServiceAccount", image="shop:2.0.0")
+        site.pods.run("towline-renderer-confined", workdir=tmp_path)
+        admin.wait_gone("ServiceAccount", "old", "home")
+        site.kube.wait("Controller", "confined-estate", lambda c: not c["status"]["childKinds"])
+        assert site.refusals(audit) == []
+
+    def test_a_crossplane_target_runs_from_its_config_map(self, site, kube, audit):
+        claim = yaml.safe_load((CROSSPLANE / "claim.yaml").read_text())
+        kind, name = f"{claim['apiVersion']}/{claim['kind']}", claim["metadata"]["name"]
+        kube.create(kind, name, spec=claim["spec"])
+        eventually(lambda: kube.list("cloud.example.com/v1/Bucket", ""))
+        kube.synced(kind, name)
+
+        kube.delete(kind, name)
+        kube.wait_gone(kind, name)
+        eventually(lambda: not kube.list("cloud.example.com/v1/Bucket", ""))
+        assert site.refusals(audit) == []
+
+    def test_an_oam_application_converges(self, site, kube, audit):
+        for document in yaml.safe_load_all((OAM / "application.yaml").read_text()):
+            kube.apply(document)
+        kube.ready("core.oam.dev/v1alpha2/ApplicationConfiguration", "shop")
+        assert site.refusals(audit) == []
 
     @pytest.mark.parametrize(
         ("account", "may"),
@@ -235,7 +284,7 @@ class TestTheBase:
                 "create child": lambda: theirs.create("ConfigMap", "other"),
                 "patch child": lambda: theirs.patch("ConfigMap", "some", label),
                 "delete child": lambda: theirs.delete("ConfigMap", "some"),
-                "create a Secret": lambda: theirs.create("Secret", "other"),
+                "create a Role": lambda: theirs.create("Role", "other"),
                 "write status": lambda: theirs.set_status(WEB_APP, "shop", readyReplicas=1),
                 "patch parent": lambda: theirs.patch(WEB_APP, "shop", label),
                 "delete parent": lambda: theirs.delete(WEB_APP, "shop"),
@@ -297,8 +346,9 @@ class TestTheBase:
 
 def test_the_example_converges_on_the_nats_cluster_of_the_ha_overlay(admin, kube, audit, tmp_path):
     site = Site(admin, "overlays/ha", tmp_path)
+    site.add(SHOP)
     with site.pods:
-        site.up(SHOP)
+        site.up(shop=SHOP.parent)
         kube.create(WEB_APP, "shop", spec={"image": "nginx"})
         kube.ready(WEB_APP, "shop")
 

@@ -30,7 +30,7 @@ def run(*command, **options):
 
 @pytest.fixture(scope="module", params=["wheel", "git"])
 def home(request, tmp_path_factory):
-    """A user's folder, with the example and a new environment. The git URL gives what is at HEAD."""
+    """A user's folder, with the example and a new environment. The git URL gives HEAD."""
     home = tmp_path_factory.mktemp(request.param)
     source = f"git+{ROOT.as_uri()}"
     if request.param == "wheel":  # by way of the source distribution

@@ -143,6 +143,21 @@ def test_data_is_mounted_file_by_file(tmp_path):
         source(str(tmp_path), files)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "kind: Composition\n---\nkind: Secret\nstringData: {key: hunter2}",
+        "kind: List\nitems: [{kind: Secret, stringData: {key: hunter2}}]",
+        '{\n\t"kind": "Secret", "stringData": {"key": "hunter2"}}',
+    ],
+)
+def test_guarantee_11_a_secret_beside_the_data_is_not_shipped_in_a_config_map(tmp_path, text):
+    (tmp_path / "all.yaml").write_text(text)
+    with pytest.raises(TowlineError, match="holds a Secret") as refusal:
+        source(str(tmp_path), [tmp_path / "all.yaml"])
+    assert "hunter2" not in str(refusal.value)
+
+
 def test_deploy_has_the_current_crds_and_the_same_namespace():
     printed = subprocess.check_output([sys.executable, "-m", "towline.generate"], text=True)
     assert (ROOT / "deploy/base/crds.yaml").read_text() == printed, "run `make crds`"

@@ -5,9 +5,12 @@ select. A target that is data, not code, is shipped in a ConfigMap for the stock
 """
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+import yaml
 
 from towline.generate.install import OPERATOR, Json
 from towline.protocol.errors import TowlineError
@@ -36,9 +39,13 @@ def source(target: str, data_files: Sequence[Path] = ()) -> Source:
     for path in data_files:
         try:
             relative = Path(os.path.abspath(path)).relative_to(root)  # noqa: PTH100
-            files[relative.as_posix()] = path.read_text(encoding="utf-8")
+            text = files[relative.as_posix()] = path.read_text(encoding="utf-8")
         except (OSError, ValueError) as error:
             raise TowlineError(f"cannot put {path} in a ConfigMap: {error}") from None
+        if _holds_a_secret(text):
+            raise TowlineError(
+                f"{path} holds a Secret, which a ConfigMap would expose; move it out"
+            )
     if (size := sum(len(text.encode()) for text in files.values())) > _MAX_CONFIG_MAP:
         raise TowlineError(
             f"{target} is {size:,} bytes, and a ConfigMap holds {_MAX_CONFIG_MAP:,}; "
@@ -46,6 +53,18 @@ def source(target: str, data_files: Sequence[Path] = ()) -> Source:
         )
     inside = DATA_DIRECTORY if given.is_dir() else f"{DATA_DIRECTORY}/{given.name}"
     return Source(inside, dict(sorted(files.items())))
+
+
+def _holds_a_secret(text: str) -> bool:
+    """Loading the target passes over such a document, but its file would be shipped whole."""
+    try:
+        documents = [
+            each for each in yaml.load_all(text, yaml.BaseLoader) if isinstance(each, dict)
+        ]
+    except yaml.YAMLError:  # JSON that is indented with tabs
+        return re.search(r'"kind"\s*:\s*"Secret"', text) is not None
+    documents += [item for each in documents for item in each.get("items") or []]
+    return any(isinstance(each, dict) and each.get("kind") == "Secret" for each in documents)
 
 
 def workload(
