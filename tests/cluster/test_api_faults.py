@@ -99,7 +99,7 @@ def test_an_outage_loses_no_edit_and_deletes_nothing_wanted(lab, kube, proxy, fa
     with proxy.hang() if fault == "timeout" else proxy.answer(fault) as rule:
         kube.edit(lab.kit, "kit", maps={"a": {"v": "2"}, "b": None})
         kube.create(lab.kit, "new", spec={"maps": {"a": {}}})
-        eventually(lambda: rule.matched[-1].time - rule.matched[0].time > 3)
+        eventually(lambda: rule.matched[-1].time - rule.matched[0].time > 10)
 
     kube.ready(lab.kit, "kit")
     kube.ready(lab.kit, "new")
@@ -126,6 +126,11 @@ def test_guarantee_2_a_flooded_and_a_failing_controller_do_not_hold_up_a_third(
 
         assert towline.metric("watcher", "towline_queue_depth", **queued) >= 500
         kube.request("DELETE", kube.path(lab.kit))
+
+    log = towline.one("renderer").log
+    failures = [line for line in log.splitlines() if "every render fails" in line]
+    (traced,) = [line for line in failures if "Traceback" in line]
+    assert len(failures) >= 20 and "lab.py" in traced and "evaluation.py" not in traced
 
     for hop in ("RENDER", "APPLY", "STATUS"):
         found = consumers(sandbox.nats.url, f"TOWLINE_{hop}")

@@ -5,16 +5,13 @@ import functools
 import sysconfig
 import traceback
 from pathlib import Path
-from types import CodeType
+from types import CodeType, TracebackType
 
 from towline.authoring import observed
 from towline.authoring.signals import Fail, Wait
 
-_NOT_THE_AUTHORS = (
-    str(Path(observed.__file__).parents[1]),
-    sysconfig.get_path("stdlib"),
-    sysconfig.get_path("purelib"),
-)
+_OURS = f"{Path(observed.__file__).parents[1]}/"
+_NOT_THE_AUTHORS = (_OURS, sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 
 
 class Explained(Exception):
@@ -32,6 +29,14 @@ def describe(error: BaseException) -> str:
         if not frame.f_code.co_filename.startswith(_NOT_THE_AUTHORS):
             return f"{text} ({Path(frame.f_code.co_filename).name}, line {line})"
     return text
+
+
+def authors_traceback(error: BaseException) -> TracebackType | None:
+    """From where Towline called the operator's code; all of it, if it never got that far."""
+    entry = error.__traceback__
+    while entry is not None and entry.tb_frame.f_code.co_filename.startswith(_OURS):
+        entry = entry.tb_next
+    return entry or error.__traceback__
 
 
 def _whole_path(error: observed.Absent) -> observed.Path:

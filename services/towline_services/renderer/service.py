@@ -2,12 +2,15 @@
 
 import asyncio
 import logging
+import time
+import traceback
 from collections.abc import Mapping, Sequence
 
 from towline.bus import queues, subjects
 from towline.bus.connection import TooLarge
 from towline.bus.subjects import Hop
 from towline.bus.worker import Worker
+from towline.engine.errors import authors_traceback, describe
 from towline.engine.program import Program
 from towline.engine.render import Render
 from towline.protocol.messages import SCHEMA, Beat, Change, Lookup, Plan, Verdict
@@ -18,6 +21,7 @@ from towline_services.renderer.pool import Pool
 _log = logging.getLogger("towline.renderer")
 
 _FAILED = (Verdict.FAILED, Verdict.REJECTED)
+_TRACEBACK_SECONDS = 300
 
 
 class Renderer(Service):
@@ -28,6 +32,7 @@ class Renderer(Service):
         self._programs = programs
         self._pools = {program.name: Pool(program) for program in programs}
         self._workers: list[Worker[Change]] = []
+        self._traced: dict[object, float] = {}
 
     def beat(self) -> Beat:
         renders = dict.fromkeys(self._pools, self.settings.revision)
@@ -58,7 +63,7 @@ class Renderer(Service):
         with self.tracing.span("render", controller, change.parent, headers) as span:
             render, answer = await self._pools[controller].render(change)
             for name, error in render.errors:
-                _log.error("%s raised", name or "the render", exc_info=error)
+                self._log_error(controller, name or "the render", error)
             if isinstance(answer, Plan) and span.is_recording() and (why := _failure(answer)):
                 tracing.fail(span, why)
         if isinstance(answer, Lookup):
@@ -71,6 +76,17 @@ class Renderer(Service):
             refusal.needs = render.needs
             refusal.give_up("TooLarge", f"what it renders is {error}")
             await queues.send(self.connection, Hop.APPLY, refusal.finish(), headers)
+
+    def _log_error(self, controller: str, name: str, error: BaseException) -> None:
+        """A fault recurs with each retry of each parent, so its traceback is not repeated."""
+        trace, now = authors_traceback(error), time.monotonic()
+        key = (controller, type(error), *(line for _, line in traceback.walk_tb(trace)))
+        if now < self._traced.get(key, 0):
+            _log.error("%s raised %s", name, describe(error))
+        else:
+            self._traced = {each: until for each, until in self._traced.items() if now < until}
+            self._traced[key] = now + _TRACEBACK_SECONDS
+            _log.error("%s raised", name, exc_info=(type(error), error, trace))
 
 
 def _failure(plan: Plan) -> str:
