@@ -1,0 +1,93 @@
+"""What programs and scripts may rely on. Add to these lists; never take away."""
+
+import inspect
+
+import pytest
+
+import towline
+import towline.oam
+import towline.testing
+from tests.support.installation import ROOT
+from towline_services.cli import towline as cli
+
+NAMES = {
+    towline: """Atomic Column Condition Context Controller DefinitionError EmbeddedResource Fail
+        Format FreeForm Granular Immutable IntOrString ListMap ListSet Manifest Model ObjectMeta
+        Observed Operator OwnerReference PreserveUnknown Quantity Resource Rule Scale Selectable
+        Selector Wait resource""",
+    towline.testing: "Cluster InvalidObject Rendered Sandbox render",
+    towline.oam: "oam_operator operator",
+}
+
+PARAMETERS = {
+    towline.Operator.controller: """parent namespaces selector resync child_namespaces shards
+        render_timeout name""",
+    towline.Operator.lifespan: "hook",
+    towline.Controller.child: "api_version kind slot after ready strategy keep",
+    towline.Controller.related: "api_version kind",
+    towline.Controller.retire: "api_version kind",
+    towline.Controller.status: "function",
+    towline.Controller.step: "function after timeout",
+    towline.Controller.finalizer: "function timeout",
+    towline.Controller.trait: "slots",
+    towline.Context.event: "reason message warning",
+    towline.Context.requeue: "after",
+    towline.Observed.at: "path default",
+    towline.Selector: "labels namespace",
+    towline.Wait: "why retry_after",
+    towline.Fail: "why",
+    towline.testing.render: "operator parent observed steps assume_ready",
+    towline.oam.oam_operator: "kinds scopes",
+}
+
+CLUSTER = "--towline-namespace --kubeconfig"
+NATS = "--nats-url --nats-user --nats-password --nats-creds --nats-ca --nats-cert --nats-key"
+SERVING = f"{NATS} --http-port --http-host --drain-seconds --log-level --log-format"
+SERVICE = f"{CLUSTER} --api-rate --watch-seconds {SERVING}"
+FLAGS = {
+    "new": "--kind --group",
+    "dev": "--apply --no-jaeger",
+    "render": "--observed --steps --assume-ready",
+    "crds": "",
+    "manifests": """--image --target-in-image --revision --replicas --kind --retired
+        --allow-escalation --towline-namespace""",
+    "diff": f"-n --namespace --all -o --output {CLUSTER}",
+    "install": f"--take-over-crds --revision {CLUSTER}",
+    "uninstall": f"--controller {CLUSTER}",
+    "explain": f"-n --namespace -w --watch --all --jaeger-url -o --output {CLUSTER}",
+    "status": f"-o --output {CLUSTER} {NATS}",
+    "run": f"--no-install --revision {SERVICE}",
+    "watcher": SERVICE,
+    "renderer": f"--towline-namespace --revision {SERVING}",
+    "applier": SERVICE,
+    "status-patcher": SERVICE,
+}
+
+DOCS = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+
+
+@pytest.mark.parametrize("module", NAMES, ids=lambda module: module.__name__)
+def test_the_public_names(module):
+    assert module.__all__ == NAMES[module].split()
+    assert all(hasattr(module, name) for name in module.__all__)
+
+
+@pytest.mark.parametrize("function", PARAMETERS, ids=lambda function: function.__qualname__)
+def test_the_public_parameters(function):
+    names = [name for name in inspect.signature(function).parameters if name != "self"]
+    assert names == PARAMETERS[function].split()
+
+
+def test_the_commands_and_their_flags():
+    found = {
+        name: {flag for each in command.params for flag in each.opts if flag.startswith("-")}
+        for name, command in cli.commands.items()
+        if not command.hidden
+    }
+    assert found == {name: set(flags.split()) for name, flags in FLAGS.items()}
+
+
+def test_the_docs_name_every_public_name_and_variable():
+    variables = {p.envvar for command in cli.commands.values() for p in command.params} - {None}
+    names = {name for module in NAMES for name in module.__all__}
+    assert {each for each in names | variables if each not in DOCS} == set()
