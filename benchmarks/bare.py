@@ -36,7 +36,8 @@ class Bare:
             return await r.read()
 
     async def apply(self, path: str, body: Json) -> None:
-        await self.send("PATCH", f"{path}?fieldManager=bench&force=true", body, "apply-patch+yaml")
+        query = "fieldManager=bench&force=true&fieldValidation=Ignore"  # as Towline does
+        await self.send("PATCH", f"{path}?{query}", body, "apply-patch+yaml")
 
     async def merge(self, path: str, body: Json) -> None:
         await self.send("PATCH", path, body, "merge-patch+json")

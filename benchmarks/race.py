@@ -36,6 +36,8 @@ async def race(contender: str, parents: int, *, controller_manager: bool = False
         began = await first_write
         pids = [process.pid for process in rig.processes]
         starting = sum(map(cpu_seconds, pids))
+        servers = rig.sandbox.cluster.pids.values()
+        served = sum(map(cpu_seconds, servers))
         ended = await rig.greeted("App", names(parents))
         await asyncio.sleep(1)  # whatever follows the last status is part of the cost
 
@@ -48,6 +50,7 @@ async def race(contender: str, parents: int, *, controller_manager: bool = False
             "cpu s": sum(map(cpu_seconds, pids)) + nats_cpu,
             "of it, nats": nats_cpu,
             "of it, start": starting,
+            "cluster's cpu s": sum(map(cpu_seconds, servers)) - served,
             "peak MB": sum(map(megabytes, pids)) + nats_mb,
             "nats MB": nats_mb,
         }
