@@ -36,7 +36,8 @@ def main(
             click.echo(report.listing(uvloop.run(ALONE[part](parents))))
             continue
         churn = part == "churn"
-        runs: report.Runs = {who: [] for who in only or CONTENDERS[: 3 if churn else None]}
+        everyone = ("floor", "kopf", "four processes") if churn else CONTENDERS
+        runs: report.Runs = {who: [] for who in only or everyone}
         for _ in range(1 if churn else rounds):
             for who, results in runs.items():
                 results.append(uvloop.run(race(who, parents, controller_manager=churn)))

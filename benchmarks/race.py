@@ -11,7 +11,8 @@ from aiohttp import web
 from benchmarks.rig import SERVICES, Rig, cpu_seconds, fresh, megabytes
 from towline.sandbox import free_port
 
-CONTENDERS = ("floor", "kopf", "four processes", "one process", "four, traced")
+PEERS = ("floor", "full floor", "kopf")
+CONTENDERS = (*PEERS, "one process", "four processes", "four, traced")
 
 Figures = dict[str, float]
 
@@ -41,7 +42,7 @@ async def race(contender: str, parents: int, *, controller_manager: bool = False
         ended = await rig.greeted("App", names(parents))
         await asyncio.sleep(1)  # whatever follows the last status is part of the cost
 
-        uses_nats = contender not in ("floor", "kopf")
+        uses_nats = contender not in PEERS
         nats_cpu = cpu_seconds(rig.sandbox.nats.pid) * uses_nats
         nats_mb = megabytes(rig.sandbox.nats.pid) * uses_nats
         figures = {
@@ -65,6 +66,8 @@ async def race(contender: str, parents: int, *, controller_manager: bool = False
 def _start(rig: Rig, contender: str, endpoint: str) -> None:
     if contender == "floor":
         rig.spawn("benchmarks.floor", "App")
+    elif contender == "full floor":
+        rig.spawn("benchmarks.floor", "App", "--full")
     elif contender == "kopf":
         rig.spawn("kopf", "run", "--standalone", "--all-namespaces", "-m", "benchmarks.with_kopf")
     elif contender == "one process":

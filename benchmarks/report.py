@@ -3,7 +3,7 @@
 from pathlib import Path
 from statistics import median
 
-from benchmarks.race import Figures
+from benchmarks.race import PEERS, Figures
 
 Runs = dict[str, list[Figures]]
 
@@ -39,8 +39,10 @@ def ratios(runs: Runs) -> Figures:
         for who in ("four processes", "one process")
         for measure, base in [
             ("wall s", "floor"),
+            ("wall s", "full floor"),
             ("wall s", "kopf"),
             ("p50 ms", "floor"),
+            ("p50 ms", "full floor"),
             ("cpu s", "kopf"),
         ]
     ]
@@ -62,7 +64,7 @@ def plot(runs: Runs, path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(11, 2.4), layout="constrained")
-    colours = ["#999999" if who in ("floor", "kopf") else "#1f77b4" for who in runs]
+    colours = ["#999999" if who in PEERS else "#1f77b4" for who in runs]
     for axes, (measure, title) in zip(
         figure.subplots(1, 4, sharey=True), _PLOTTED.items(), strict=True
     ):

@@ -56,6 +56,10 @@ class Worker(Generic[W]):
         self._context.run(scope.narrow, controller=controller)
         self._ticker = asyncio.create_task(self._tick())
 
+    @property
+    def held(self) -> int:
+        return len(self._held)
+
     async def nudge(self) -> None:
         """The last pull may have gone to a consumer or a server that is no more."""
         self._asked_for = 0

@@ -1,5 +1,6 @@
 """What makes two objects the same object."""
 
+import functools
 from typing import NamedTuple
 
 
@@ -7,6 +8,7 @@ def group_of(api_version: str) -> str:
     return api_version.rpartition("/")[0]
 
 
+@functools.lru_cache(maxsize=1024)
 def kind_key(api_version: str, kind: str) -> str:
     """`Deployment.apps`, or `Secret`: a kind, whatever its version."""
     group = group_of(api_version)

@@ -5,7 +5,9 @@ kind, if it has any; else its Stalled, Reconciling and Ready conditions; else it
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypedDict
+
+import msgspec
 
 from towline.protocol.identity import kind_key
 from towline.protocol.messages import Readiness
@@ -17,6 +19,23 @@ NOT_READY = Readiness("Progressing", "its readiness check has not passed yet")
 TERMINATING = Readiness("Waiting", "it is being deleted, and will be made again once it is gone")
 
 _ALWAYS_READY = frozenset({"ConfigMap", "Secret", "ServiceAccount"})
+
+
+class _Metadata(TypedDict, total=False):
+    generation: int
+    deletionTimestamp: str | None
+
+
+class _Relevant(TypedDict, total=False):
+    apiVersion: str
+    kind: str
+    metadata: _Metadata
+    spec: Any
+    status: Any
+
+
+relevant = msgspec.json.Decoder(_Relevant).decode
+"""Of a body, what the rules look at. The rest, such as managedFields, is most of it."""
 
 
 def needs_body(key: str) -> bool:

@@ -13,6 +13,8 @@ from towline.kube.cluster import Cluster
 from towline.service.base import Service, Surroundings
 
 _CAPACITY = 64
+_CROWD = 4
+_BATCH_SECONDS = 0.05
 
 
 class FollowingService(Service, Generic[W]):
@@ -28,6 +30,14 @@ class FollowingService(Service, Generic[W]):
 
     @abstractmethod
     async def handle(self, work: W, headers: Mapping[str, str]) -> None: ...
+
+    async def join_batch(self, controller: str) -> None:
+        """Under a backlog of writes, wait for the next tick, so results cross the bus together.
+
+        A write to the socket and the wake-ups that it causes cost more than the message does.
+        """
+        if (worker := self._workers.get(controller)) and worker.held > _CROWD:
+            await asyncio.sleep(-asyncio.get_running_loop().time() % _BATCH_SECONDS)
 
     def unready(self) -> str:
         return self.connection.problem or self.cluster.registry.problem

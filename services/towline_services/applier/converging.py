@@ -157,7 +157,7 @@ class Converging:
         if not readiness.needs_body(identity.kind_key):
             return readiness.READY
         nested = identity.kind_key in self._plan.nested
-        return readiness.readiness(msgspec.json.decode(body), is_parent=nested)
+        return readiness.readiness(readiness.relevant(body), is_parent=nested)
 
     def _fail(
         self, slot: SlotResult, identity: Identity, why: str, outcome: Outcome = Outcome.FAILED

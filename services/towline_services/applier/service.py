@@ -73,6 +73,8 @@ class Applier(FollowingService[Plan]):
                 _log.info("%s", _summary(attempt.acts))
             if report.failures:
                 tracing.fail(span, report.failures[0])
+        if attempt.writes:
+            await self.join_batch(ticket.controller)
         await queues.send(self.connection, Hop.STATUS, report, headers)
 
 

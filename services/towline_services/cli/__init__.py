@@ -4,6 +4,7 @@ Each command imports what it needs when it runs. That keeps `--help` quick, and 
 client out of the renderer's process.
 """
 
+import gc
 import os
 import sys
 from typing import Any
@@ -61,4 +62,5 @@ for _module in (developing, generating, inspecting, installing, serving):
 
 
 def main() -> None:
+    gc.set_threshold(50_000, 10, 50)  # neither an import nor a reconcile leaves many cycles
     towline(prog_name="towline")

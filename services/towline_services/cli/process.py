@@ -48,9 +48,7 @@ async def _serve(
                 stack, surroundings, names, operators if install else []
             )
         await stack.enter_async_context(connection)
-        # What has been imported lives for ever, and a reconcile makes few cycles.
-        gc.freeze()
-        gc.set_threshold(10_000, 10, 50)
+        gc.freeze()  # what has been imported lives for ever
         await Host(surroundings, [services[name] for name in names]).run()
 
 

@@ -64,6 +64,8 @@ class StatusPatcher(FollowingService[Report]):
             states=dict(Counter(entry.state for entry in work.entries)),
             ready=all(entry.state == "Ready" for entry in work.entries),
         )
+        if work.writes:
+            await self.join_batch(name)
         await queues.answer(self.connection, done)
 
 
