@@ -5,7 +5,7 @@ import subprocess
 import time
 
 from benchmarks import workload
-from benchmarks.race import Figures, names, percentile
+from benchmarks.race import Figures, names, percentile, race
 from benchmarks.rig import SERVICES, Rig, cpu_seconds, fresh, megabytes, until
 
 RECONCILES = "towline_reconcile_seconds_count"
@@ -19,8 +19,15 @@ async def _reconciled(rig: Rig, watchers: list[subprocess.Popen[bytes]], count: 
 
 
 async def many_parents(parents: int) -> Figures:
-    """Ten times W; then an edit during a resync of it; then a restart, as two shards."""
-    parents *= 10
+    """W is run on both sides of ten times W, since the machine drifts."""
+    before = await race("four processes", parents)
+    figures = await _at_scale(parents * 10)
+    after = await race("four processes", parents)
+    return figures | {"wall / W's": figures["wall s"] * 2 / (before["wall s"] + after["wall s"])}
+
+
+async def _at_scale(parents: int) -> Figures:
+    """Their creation; then an edit during a resync; then a restart, as two shards."""
     async with fresh() as rig:
         rig.install()
         empty = rig.towline("watcher", metrics=True)

@@ -192,3 +192,20 @@ def test_shards_divide_the_parents_and_changing_them_loses_nothing(install, admi
     assert ours(audit.writes(mark), kube.namespace) == []
     kube.request("DELETE", kube.path("ConfigMap") + "?labelSelector=towline.dev/controller")
     eventually(lambda: len(kube.list("ConfigMap", labelSelector="towline.dev/controller")) == 60)
+
+
+def test_a_new_watcher_serves_what_was_left_undone_before_what_is_settled(install, admin, kube):
+    lab = Lab(install, admin)
+    names = [f"kit-{index:03}" for index in range(200)]
+    for name in names:
+        kube.create(lab.kit, name, spec={"maps": {"a": {}}})
+    eventually(lambda: len(kube.list("ConfigMap", labelSelector="towline.dev/controller")) == 200)
+    at_rest(lab.towline)
+    lab.towline.one("watcher").stop()
+    kube.request("DELETE", kube.path("ConfigMap") + "?labelSelector=towline.dev/controller")
+    kube.edit(lab.kit, names[-1], nonce=1)  # the last that a list gives
+
+    lab.towline.start("watcher")
+
+    made = [int(version(kube.wait("ConfigMap", f"{name}-a"))) for name in names]
+    assert made[-1] in sorted(made)[:100]

@@ -47,7 +47,6 @@ class Worker(Generic[W]):
         self._inbox = f"{connection.inbox_prefix}.{secrets.token_hex(12)}"
         self._timer = metrics.WORK.labels(controller, queue.hop)
         self._held: dict[asyncio.Task[None], tuple[str, float]] = {}
-        self._finished: list[str] = []
         self._asked_for = 0
         self._asked_at = 0.0
         self._pulls = 0
@@ -72,7 +71,6 @@ class Worker(Generic[W]):
             await asyncio.wait(self._held, timeout=seconds)
         self._ticker.cancel()
         await asyncio.wait([self._ticker])
-        await self._acknowledge()
         for task, (reply, _) in list(self._held.items()):
             task.cancel()
             await self._connection.tell(reply, b"-NAK")
@@ -81,7 +79,6 @@ class Worker(Generic[W]):
         await self._connection.subscribe(f"{self._inbox}.*", self._receive)
         try:
             while True:
-                await self._acknowledge()
                 now = time.monotonic()
                 if now - self._asked_at > _PULL_SECONDS + 0.5:
                     await self.nudge()
@@ -119,18 +116,11 @@ class Worker(Generic[W]):
         assert task is not None
         try:
             if await self._attempt(message):
-                self._finished.append(message.reply)
+                # At once: a snapshot that came again later would run its steps out of turn.
+                await self._connection.tell(message.reply)
         finally:
             self._timer.observe(time.monotonic() - self._held.pop(task)[1])
-        if len(self._finished) >= self._capacity:
-            await self._acknowledge()
         await self._pull()
-
-    async def _acknowledge(self) -> None:
-        """In batches, at least once a tick. Work that is done twice is only found to be done."""
-        finished, self._finished = self._finished, []
-        for reply in finished:
-            await self._connection.tell(reply)
 
     async def _attempt(self, message: Msg) -> bool:
         """Whether the message is finished with. If not, JetStream delivers it again."""

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Protocol
 
+import msgspec
+
 from towline.authoring.selector import Selector
 from towline.kube.discovery import Kind
 from towline.kube.informer import Stream
@@ -11,9 +13,10 @@ from towline.protocol.controller import Controller
 from towline.protocol.identity import Identity
 from towline.protocol.messages import Memo, State
 from towline.protocol.names import token
-from towline.protocol.objects import Live, Parent, Stored, as_live, as_parent
+from towline.protocol.objects import Live, Parent, Stored, as_live, as_parent, status_of
 from towline_services.watcher.echoes import Version
 from towline_services.watcher.feed import Feed, child_scope
+from towline_services.watcher.scheduler import Lane
 from towline_services.watcher.sharing import shard_of
 
 _NO_MEMO = Memo()
@@ -34,7 +37,7 @@ class Family:
 
 
 class Observer(Protocol):
-    def parent_changed(self, before: Parent | None, now: Parent, *, first_list: bool) -> None: ...
+    def parent_changed(self, before: Parent | None, now: Parent, lane: Lane) -> None: ...
 
     def parent_left(self, uid: str, family: Family) -> None: ...
 
@@ -51,6 +54,7 @@ class Cache:
         self.label = token(name)
         self.finalizer = marks.finalizer(name)
         self.selector = Selector(spec.selector)
+        self.writes_status = spec.status
         self._shard, self._shards = shard, spec.shards
         parent = spec.parent
         self.parents = [
@@ -113,10 +117,18 @@ class ParentFeed(Feed):
             self._uids.add(meta.uid)
             family.parent = as_parent(meta)
             family.body, family.status_applied = stored.body, meta.applied("status")
-            cache.observer.parent_changed(before, family.parent, first_list=not self.synced)
+            cache.observer.parent_changed(before, family.parent, self._lane(stored))
 
     def remove(self, stored: Stored) -> None:
         self._drop(stored.meta.uid)
+
+    def _lane(self, parent: Stored) -> Lane:
+        """In a first list, what the last watcher left undone goes ahead of what it settled."""
+        if self.synced:
+            return Lane.EDIT
+        observed = msgspec.json.decode(status_of(parent.body)).get("observedGeneration")
+        undone = self._cache.writes_status and observed != parent.meta.generation
+        return Lane.CHILD if undone or parent.meta.deletion_timestamp else Lane.RESYNC
 
     def _drop(self, uid: str) -> None:
         if uid in self._uids:

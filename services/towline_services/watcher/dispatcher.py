@@ -86,14 +86,12 @@ class Dispatcher:
         """The parents are listed, and every other kind is either listed or known not to be."""
         return self._synced
 
-    def parent_changed(self, before: Parent | None, now: Parent, *, first_list: bool) -> None:
+    def parent_changed(self, before: Parent | None, now: Parent, lane: Lane) -> None:
         if before is None:
             self.tally.add(self.cache.families[now.uid])
         elif before.intent != now.intent:
             self.scheduler.edited(now.uid)
-        self._hear(
-            now.uid, (now.uid, now.resource_version), Lane.RESYNC if first_list else Lane.EDIT
-        )
+        self._hear(now.uid, (now.uid, now.resource_version), lane)
 
     def parent_left(self, uid: str, family: Family) -> None:
         if flight := self.flights.pop(self._attempt_of.pop(uid, 0), None):
