@@ -80,6 +80,7 @@ def test_the_parent_comes_first_with_its_defaults_however_it_was_saved(render):
         ("value: hello", "value: 7", ["spec.env[0].value", "string"]),
         ("  image: nginx:1.27\n", "", ["spec.image"]),
         ("kind: WebApp", "kind: Webapp", ["did you mean", "kind: WebApp"]),
+        ("name: storefront", "name: Store Front", ["metadata.name", "lower-case"]),
         (SAMPLE, "# nothing", ["empty"]),
     ],
 )
@@ -88,6 +89,13 @@ def test_bad_input_is_named_by_file_and_path(render, old, new, says):
 
     assert (done.returncode, done.stdout) == (2, "")
     assert all(words in done.stderr for words in ["in.yaml", *says]), done.stderr
+
+
+def test_an_observed_object_of_a_misspelt_kind_is_not_passed_over_in_silence(render, tmp_path):
+    live = "{apiVersion: apps/v1, kind: deployment, metadata: {name: storefront}}"
+    (tmp_path / "live.yaml").write_text(live)
+
+    assert "nothing reads deployment.apps" in render(WEB_APP, SAMPLE, "--observed=live.yaml").stderr
 
 
 def test_a_step_runs_only_when_asked_and_a_render_that_differs_is_named(render, tmp_path):

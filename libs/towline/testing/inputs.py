@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -26,6 +27,7 @@ Source: TypeAlias = Resource | Mapping[str, Any] | str | PathLike[str]
 
 _UID = "00000000-0000-0000-0000-000000000000"
 _MAX_PROBLEMS = 20
+_NAME = re.compile(r"[a-z0-9]+(?:(?:-+|\.)[a-z0-9]+)*")
 
 
 class InvalidObject(TowlineError):
@@ -113,6 +115,12 @@ class Kinds:
         if (schema := object_schema(crd, version)) is None:
             raise InvalidObject(f"{document.source}: {version} is not served; use {stored}")
         data = _checked(document, schema)
+        name = data["metadata"]["name"]
+        if len(name) > 253 or not _NAME.fullmatch(name):
+            raise InvalidObject(
+                f"{document.source}: metadata.name is {name!r}; "
+                "use up to 253 lower-case letters, digits, - and ."
+            )
         if version != stored:
             schema = object_schema(crd, stored) or schema
             data = defaulted(data | {"apiVersion": stored}, schema, prune=True)

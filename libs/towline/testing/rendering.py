@@ -147,6 +147,8 @@ def render_all(
     finally:
         for program in set(programs):
             program.stop()
+    if unread := sorted({key_of(d.data) for d in observed if not kinds.is_read(d.data)}):
+        stray.append(f"of the observed kinds, nothing reads {', '.join(unread)}")
     rendered[0].warnings.extend([*stray, *unserved])
     return rendered
 
