@@ -74,7 +74,7 @@ def test_sigterm_drains_and_hands_over(lab, kube):
     for process in old:
         process.popen.terminate()
 
-    assert [process.stop() for process in old] == [0, 0, 0, 0]
+    assert [process.wait() for process in old] == [0, 0, 0, 0]
     all_ready(lab, kube)
     assert all("draining" in process.log for process in old)
     assert "no longer scheduling" in old[0].log

@@ -99,6 +99,9 @@ class Process:
 
     def stop(self):
         self.popen.terminate()
+        return self.wait()
+
+    def wait(self):
         return self.popen.wait(60)
 
 

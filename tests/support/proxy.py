@@ -28,6 +28,15 @@ from towline.sandbox import free_port
 HOST = "127.0.0.1"
 
 
+async def _stop_listening(server):
+    """asyncio leaks a connection that it is halfway through accepting when its server closes."""
+    for listening in server.sockets:
+        asyncio.get_running_loop().remove_reader(listening.fileno())
+    for _ in range(5):
+        await asyncio.sleep(0)
+    server.close()
+
+
 class _Threaded:
     """Holds the subclass's `_serving()` context open in a thread."""
 
@@ -41,6 +50,9 @@ class _Threaded:
                 async with self._serving():
                     started.set_result(None)
                     await self._closing.wait()
+                # Such as those still in their TLS handshake, which no server knows of yet.
+                for transport in list(self._loop._transports.values()):
+                    transport.abort()
             except Exception as error:
                 if started.done():
                     raise
@@ -93,7 +105,7 @@ class TcpProxy(_Threaded):
 
     def refuse(self):
         """Refuse new connections until `resume()`. Open ones stay."""
-        self._call(self._refuse)
+        self._await(self._refuse())
 
     def freeze(self):
         """Move no bytes, on open connections or new ones, until `resume()`. None are lost."""
@@ -107,8 +119,7 @@ class TcpProxy(_Threaded):
     async def _serving(self):
         await self._resume()
         yield
-        self._refuse()
-        await asyncio.sleep(0.05)  # a connection being accepted takes some turns to reach _accept
+        await self._refuse()
         await self._cut()
 
     async def _resume(self):
@@ -116,9 +127,9 @@ class TcpProxy(_Threaded):
         if self._server is None:
             self._server = await asyncio.start_server(self._accept, HOST, self.port)
 
-    def _refuse(self):
+    async def _refuse(self):
         if self._server is not None:
-            self._server.close()
+            await _stop_listening(self._server)
             self._server = None
 
     async def _cut(self):
@@ -321,7 +332,7 @@ class ApiProxy(_Threaded):
         ) as self._session:
             listener = await self._loop.create_server(server, HOST, self.port, ssl=tls)
             yield
-            listener.close()
+            await _stop_listening(listener)
             for connection in server.connections:
                 if connection.transport:
                     connection.transport.abort()
