@@ -5,7 +5,7 @@ import secrets
 import pytest
 
 from tests.support.cluster import condition, resources, uid, version
-from tests.support.lab import Lab, data, ours
+from tests.support.lab import Lab, at_rest, data, ours
 from tests.support.waiting import eventually
 
 
@@ -76,12 +76,16 @@ def test_marks_that_are_stripped_are_restored_on_the_same_child(lab, kube, strip
     kube.wait_gone("ConfigMap", "kit-a")
 
 
-def test_a_child_that_loses_its_labels_as_it_is_dropped_does_not_leak(lab, kube):
+@pytest.mark.parametrize("listed", [True, False], ids=["in the status", "not in it yet"])
+def test_a_child_that_loses_its_labels_as_it_is_dropped_does_not_leak(lab, kube, listed):
     lab.make(kube, maps={"a": {}})
     pause = {"metadata": {"annotations": {"towline.dev/paused": "true"}}}
     kube.patch(lab.kit, "kit", pause)
     kube.wait_condition(lab.kit, "kit", "Paused")
+    if not listed:
+        kube.patch(lab.kit, "kit/status", {"status": {"resources": None}})
     kube.patch("ConfigMap", "kit-a", {"metadata": {"labels": None}})
+    at_rest(lab.towline)
 
     kube.patch(lab.kit, "kit", {"metadata": {"annotations": None}, "spec": {"maps": None}})
 

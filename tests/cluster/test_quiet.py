@@ -63,10 +63,22 @@ def test_guarantee_9_restarting_every_service_writes_nothing(still):
     running = [towline.one(service) for service in SERVICES]
     for process in running:
         process.popen.terminate()
-    assert [process.stop() for process in running] == [0, 0, 0, 0]
+    assert [process.wait() for process in running] == [0, 0, 0, 0]
     for process in [towline.start(service) for service in SERVICES]:
         process.wait_ready()
 
     eventually(lambda: towline.reconciles(outcome="settled") >= len(kube.list(WEB_APP)))
     at_rest(towline)
     assert ours(audit.writes(mark)) == []
+
+
+def test_guarantee_9_a_parent_paused_just_after_a_write_comes_to_rest(still):
+    towline, kube, _ = still
+    at_rest(towline)
+    kube.create(WEB_APP, "paused", spec={"image": "nginx"})
+    kube.synced(WEB_APP, "paused")
+
+    kube.patch(WEB_APP, "paused", {"metadata": {"annotations": {"towline.dev/paused": "true"}}})
+
+    kube.wait_condition(WEB_APP, "paused", "Paused")
+    at_rest(towline)

@@ -2,6 +2,7 @@
 
 import itertools
 import secrets
+import time
 
 from tests.support.installation import SERVICES
 from tests.support.waiting import eventually
@@ -49,12 +50,12 @@ def ours(entries, namespace=None):
 
 
 def at_rest(installation):
-    """Wait until nothing is queued, and the count of reconciles has stopped moving."""
-    counts = []
+    """Wait until nothing is queued, and no reconcile ends, not even a second look."""
+    first_seen = {}
 
     def still():
-        counts.append(installation.reconciles())
-        busy = installation.metric("watcher", "towline_queue_depth")
-        return len(counts) > 8 and len(set(counts[-9:])) == 1 and not busy
+        since = first_seen.setdefault(installation.reconciles(), time.monotonic())
+        assert time.monotonic() - since > 1.5, f"reconciles go on: {list(first_seen)[-5:]}"
+        return not installation.metric("watcher", "towline_queue_depth")
 
     eventually(still)

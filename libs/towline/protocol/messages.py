@@ -60,8 +60,16 @@ class Streak(Struct, array_like=True, gc=False):
     why: str = ""
 
 
+class Remembered(Struct, frozen=True, array_like=True, gc=False):
+    """A child that may exist though the snapshot lacks it."""
+
+    slot: str
+    api_version: str
+    identity: Identity
+
+
 class Memo(Struct, omit_defaults=True, gc=False):
-    """What one reconcile tells the next, kept by the watcher. Losing it costs only requests."""
+    """What one reconcile tells the next, kept by the watcher. Safety never rests on it."""
 
     needs: list[Need] = []
     lookups: int = 0
@@ -72,6 +80,8 @@ class Memo(Struct, omit_defaults=True, gc=False):
     streaks: dict[str, Streak] = {}
     blocked: list[Identity] = []
     """Names last found to be someone else's."""
+    strays: list[Remembered] = []
+    """Children that left the watch, which says the same of a delete and of a lost label."""
     posted: list[str] = []
     """Digests of the Events that need not be posted again."""
 

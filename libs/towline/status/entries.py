@@ -1,21 +1,12 @@
 """What `status.resources` will say: each slot's children, in slot order."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 import msgspec
 
 from towline.protocol.identity import Identity, group_of
-from towline.protocol.messages import Entry, Readiness, SlotResult, Verdict
+from towline.protocol.messages import Entry, Plan, Readiness, Remembered, SlotResult, Verdict
 from towline.protocol.objects import Live
-
-
-class Remembered(NamedTuple):
-    """A child that the parent's status names."""
-
-    slot: str
-    api_version: str
-    identity: Identity
 
 
 class _Status(msgspec.Struct):
@@ -25,17 +16,18 @@ class _Status(msgspec.Struct):
 _status = msgspec.json.Decoder(_Status)
 
 
-def remembered(status: bytes) -> dict[Identity, Remembered]:
+def remembered(plan: Plan) -> dict[Identity, Remembered]:
+    """Those that the status names, and strays: one can be lost before any status names it."""
     try:
-        entries = _status.decode(status).resources
+        entries = _status.decode(plan.status.current).resources
     except msgspec.ValidationError:
-        return {}
+        entries = []
     children = (
         Remembered(e.slot, e.api_version, Identity(group_of(e.api_version), e.kind, *where))
         for e in entries
         if (where := (e.namespace, e.name))[1]
     )
-    return {child.identity: child for child in children}
+    return {child.identity: child for child in (*plan.memo.strays, *children)}
 
 
 def entry(slot: str, api_version: str, child: Identity, readiness: Readiness) -> Entry:

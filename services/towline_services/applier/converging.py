@@ -10,7 +10,7 @@ import msgspec
 from towline.kube.errors import ApiError
 from towline.protocol import readiness
 from towline.protocol.identity import Identity
-from towline.protocol.messages import Outcome, Readiness, SlotResult, Verdict, Wanted
+from towline.protocol.messages import Outcome, Readiness, Remembered, SlotResult, Verdict, Wanted
 from towline.protocol.objects import Live, as_live
 from towline.status import entries
 from towline_services.applier import drift, pacing, prune
@@ -47,7 +47,7 @@ class Converging:
         self._findings = findings
         self._writer = Writer(attempt)
         self._live = {child.identity: child for child in plan.live}
-        self._remembered = entries.remembered(plan.status.current)
+        self._remembered = entries.remembered(plan)
         self._states: dict[Identity, Readiness] = {}
         self._applied = {slot.name for slot in plan.slots if slot.verdict is Verdict.RENDERED}
         self._reasons: dict[str, str] = {}
@@ -166,16 +166,16 @@ class Converging:
         self._applied.discard(slot.name)
         self._findings.fail(entries.title(slot), why, outcome)
 
-    async def _find_strays(self) -> list[entries.Remembered]:
-        """A child that has lost its label is in no snapshot, but the status still names it.
+    async def _find_strays(self) -> list[Remembered]:
+        """A child that has lost its label is in no snapshot, but it is remembered.
 
         Returns those that could not be looked for, so that the status goes on naming them.
         """
         attempt = self._attempt
         kinds = {kind.key for kind in attempt.controller.child_kinds}
-        unknown: list[entries.Remembered] = []
+        unknown: list[Remembered] = []
 
-        async def look(child: entries.Remembered) -> None:
+        async def look(child: Remembered) -> None:
             why = self._plan.unavailable.get(child.identity.kind_key)
             try:
                 if not why:
@@ -193,9 +193,14 @@ class Converging:
             unknown.append(child)
             self._lingering[child.identity] = Readiness("Waiting", f"no longer wanted; {why}")
 
-        missing = (c for i, c in self._remembered.items() if i.kind_key in kinds)
-        seen = self._live.keys() | self._states.keys()
-        await each((child for child in missing if child.identity not in seen), look)
+        missing = {
+            i: c for i, c in self._remembered.items() if i.kind_key in kinds and i not in self._live
+        }
+        await each((c for i, c in missing.items() if i not in self._states), look)
+        possible = {*self._live, *self._states, *(child.identity for child in unknown)}
+        self._findings.strays = [
+            c for c in self._plan.memo.strays if c.identity in missing and c.identity in possible
+        ]
         return unknown
 
     async def _prune(self) -> None:

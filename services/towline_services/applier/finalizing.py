@@ -74,7 +74,7 @@ async def _far_places(attempt: Attempt) -> list[tuple[str, str, str]]:
             for namespace in elsewhere if kind.namespaced else [""]:
                 places.append((kind.api_version, kind.kind, namespace))
     # The status may name some in a namespace that the Controller has since given up.
-    for child in entries.remembered(attempt.plan.status.current).values():
+    for child in entries.remembered(attempt.plan).values():
         place = (child.api_version, child.identity.kind, child.identity.namespace)
         declared = any(k.key == child.identity.kind_key for k in attempt.controller.child_kinds)
         if declared and not attempt.owner.can_reference(child.identity) and place not in places:
@@ -92,7 +92,7 @@ async def _far_children(attempt: Attempt) -> dict[Identity, Live]:
             async for stored in client.objects(kind, namespace, labels=label):
                 found[stored.identity] = as_live(stored)
     kinds = {kind.key for kind in attempt.controller.child_kinds}
-    for identity, child in entries.remembered(attempt.plan.status.current).items():
+    for identity, child in entries.remembered(attempt.plan).items():
         far = identity.kind_key in kinds and not attempt.owner.can_reference(identity)
         if far and identity not in found:
             with tolerating(404):

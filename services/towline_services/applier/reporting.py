@@ -53,6 +53,7 @@ class Findings:
         self.unstable: list[str] = []
         self.blocked: list[Identity] = []
         self.streaks = attempt.plan.memo.streaks
+        self.strays = attempt.plan.memo.strays
         self._requeue_after = attempt.plan.requeue_after
         for slot in attempt.plan.slots:
             self.worsen(_OF_VERDICT[slot.verdict])
@@ -85,7 +86,9 @@ class Findings:
             schema=SCHEMA,
             ticket=plan.ticket,
             parent=attempt.parent,
-            memo=msgspec.structs.replace(plan.memo, streaks=self.streaks, blocked=self.blocked),
+            memo=msgspec.structs.replace(
+                plan.memo, streaks=self.streaks, blocked=self.blocked, strays=self.strays
+            ),
             mode=Mode.BROKEN if self.problem else plan.mode,
             outcome=self.outcome,
             status=plan.status,

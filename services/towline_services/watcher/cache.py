@@ -11,7 +11,7 @@ from towline.kube.informer import Stream
 from towline.protocol import marks
 from towline.protocol.controller import Controller
 from towline.protocol.identity import Identity
-from towline.protocol.messages import Memo, State
+from towline.protocol.messages import Memo, Remembered, State
 from towline.protocol.names import token
 from towline.protocol.objects import Live, Parent, Stored, as_live, as_parent, status_of
 from towline_services.watcher.echoes import Version
@@ -25,7 +25,16 @@ _NO_MEMO = Memo()
 class Family:
     """`parent` is None while only children are known: the two come on different watches."""
 
-    __slots__ = ("body", "children", "memo", "parent", "standing", "states", "status_applied")
+    __slots__ = (
+        "body",
+        "children",
+        "memo",
+        "parent",
+        "standing",
+        "states",
+        "status_applied",
+        "vanished",
+    )
 
     def __init__(self) -> None:
         self.parent: Parent | None = None
@@ -34,6 +43,15 @@ class Family:
         self.memo = _NO_MEMO
         self.standing = ""
         self.states: dict[State, int] = {}
+        self.vanished: dict[str, Remembered] = {}
+        """By uid, the children that have left the watch since the last snapshot."""
+
+    def take_memo(self) -> Memo:
+        if self.vanished:
+            strays = {c.identity: c for c in (*self.memo.strays, *self.vanished.values())}
+            self.memo = msgspec.structs.replace(self.memo, strays=list(strays.values()))
+            self.vanished = {}
+        return self.memo
 
 
 class Observer(Protocol):
@@ -189,6 +207,9 @@ class ChildFeed(Feed):
 
     def _drop(self, identity: Identity) -> None:
         if (child := self._children.pop(identity, None)) is not None:
-            del self._cache.families[child.owner].children[identity]
+            family = self._cache.families[child.owner]
+            del family.children[identity]
+            if not (child.terminating or child.keep):
+                family.vanished[child.uid] = Remembered(child.slot, child.api_version, identity)
             self._cache.observer.child_changed(child.owner, (child.uid, ""))
             self._cache.tidy(child.owner)

@@ -124,6 +124,9 @@ class Dispatcher:
         if isinstance(answer, Lookup):
             self.land(flight, Outcome.AGAIN)
         else:
+            for write in answer.writes if family.vanished else ():
+                if not write.resource_version:  # Our own delete needs no looking into.
+                    family.vanished.pop(write.uid, None)
             self.tally.record(family, answer)
             self.land(flight, answer.outcome, answer)
 
@@ -142,7 +145,7 @@ class Dispatcher:
         follow_up = echoes.done(done.writes if done else ())
         if echoes.over:
             del self._echoes[uid]
-        if done and done.memo.streaks and self._second_look is None:
+        if done and done.writes and done.memo.streaks and self._second_look is None:
             self._second_look = self._loop.call_later(_SECOND_LOOK_SECONDS, self._look_again, uid)
         self.scheduler.finish(
             uid,
@@ -241,7 +244,7 @@ class Dispatcher:
             schema=SCHEMA,
             ticket=ticket,
             parent=parent,
-            memo=family.memo,
+            memo=family.take_memo(),
             body=family.body,
             status_applied=family.status_applied,
             children=list(family.children.values()),
