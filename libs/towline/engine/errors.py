@@ -19,11 +19,14 @@ class Explained(Exception):
 
 
 def describe(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(dict.fromkeys(map(describe, error.exceptions)))
     if isinstance(error, observed.Absent):
         return f"{error.source} has no {observed.format_path(_whole_path(error))} yet"
     if isinstance(error, Wait | Fail | Explained):
         return str(error)
-    text = traceback.format_exception_only(error)[-1].strip()
+    # A syntax error's source comes first, indented; an exception's notes come last.
+    text = next(s for s in traceback.format_exception_only(error) if not s.startswith(" ")).strip()
     frames = list(traceback.walk_tb(error.__traceback__))
     for frame, line in reversed(frames):
         if not frame.f_code.co_filename.startswith(_NOT_THE_AUTHORS):

@@ -70,8 +70,12 @@ class _Loop:
             raise RuntimeError("it called sys.exit") from error
 
     def stop(self) -> None:
-        self.loop.call_soon_threadsafe(self._stopping.set)
-        self.loop.call_soon_threadsafe(self._wanted.set)
+        def wake() -> None:
+            self._stopping.set()
+            self._wanted.set()
+
+        # In one call: the loop may have closed before a second.
+        self.loop.call_soon_threadsafe(wake)
         self._thread.join(_STOP_SECONDS)
 
     def _serve(self) -> None:
@@ -80,21 +84,29 @@ class _Loop:
 
     async def _live(self) -> None:
         """One task enters and leaves every hook, as their task groups and context need."""
-        try:
-            async with contextlib.AsyncExitStack() as stack:
-                while failure := await self._enter(stack):
-                    _log.error(failure)
-                    self._entered.set_result(failure)
-                    self._entered = self.loop.create_future()
-                    self._wanted.clear()
-                    if not self._stopping.is_set():
-                        await self._wanted.wait()
-                    if self._stopping.is_set():
-                        return
-                self._entered.set_result("")
-                await self._stopping.wait()
-        except Exception as error:
-            _log.error("a lifespan hook failed to shut down: %s", describe(error))
+        while not self._stopping.is_set():
+            try:
+                async with contextlib.AsyncExitStack() as stack:
+                    while failure := await self._enter(stack):
+                        await self._rest(failure)
+                        if self._stopping.is_set():
+                            return
+                    self._entered.set_result("")
+                    await self._stopping.wait()
+            except (Exception, SystemExit) as error:
+                # At shutdown, or when a task of a hook's dies. Every hook has been left.
+                self._shared = {}
+                await self._rest(f"a lifespan hook ended with {describe(error)}")
+
+    async def _rest(self, failure: str) -> None:
+        """Fail the calls that wait for the hooks, and wait for another to want them."""
+        _log.error(failure)
+        if not self._entered.done():
+            self._entered.set_result(failure)
+        self._entered = self.loop.create_future()
+        self._wanted.clear()
+        if not self._stopping.is_set():
+            await self._wanted.wait()
 
     async def _enter(self, stack: contextlib.AsyncExitStack) -> str:
         for name, hook in self._lifespans.items():
@@ -102,6 +114,6 @@ class _Loop:
                 try:
                     manager = contextlib.asynccontextmanager(hook)()
                     self._shared[name] = await stack.enter_async_context(manager)
-                except Exception as error:
+                except (Exception, SystemExit) as error:
                     return f'lifespan "{name}" failed to start: {describe(error)}'
         return ""
