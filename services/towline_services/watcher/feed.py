@@ -1,6 +1,7 @@
 """One stream of one kind, and whether it can be relied on."""
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from towline.kube.discovery import Kind
@@ -21,7 +22,7 @@ def child_scope(spec: ControllerSpec) -> list[str]:
     return sorted({*spec.namespaces, *spec.child_namespaces})
 
 
-class Feed:
+class Feed(ABC):
     """`changed` is called when the feed becomes usable, or stops being so."""
 
     def __init__(self, controller: str, stream: Stream, changed: Callable[[], None]) -> None:
@@ -45,11 +46,11 @@ class Feed:
     def listing(self, kind: Kind) -> None:
         self.kind = kind
 
-    def put(self, stored: Stored) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def put(self, stored: Stored) -> None: ...
 
-    def remove(self, stored: Stored) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def remove(self, stored: Stored) -> None: ...
 
     def listed(self) -> None:
         if not self.synced:
