@@ -9,7 +9,7 @@ import yaml
 
 from tests.support.bus import consumers
 from tests.support.cluster import condition, resources, uid
-from tests.support.lab import Lab, data, ours
+from tests.support.lab import ANYWHERE, Lab, data, ours
 from tests.support.proxy import ApiProxy
 from tests.support.waiting import eventually
 
@@ -137,7 +137,9 @@ def test_guarantee_2_a_flooded_and_a_failing_controller_do_not_hold_up_a_third(
         subjects = [s for name, s in found.items() if name.startswith(towline.namespace)]
         assert sorted(s.split(".")[3] for s in subjects) == ["lab-broken", "lab-kit", "lab-plain"]
     assert kube.list("Lease", towline.namespace) == []
-    assert not [request for request in ours(audit.since(0)) if request.resource == "leases"]
+    assert not [
+        request for request in ours(audit.since(), ANYWHERE) if request.resource == "leases"
+    ]
     kube.request("DELETE", kube.path(lab.broken))
 
 

@@ -112,7 +112,7 @@ def test_a_trace_links_to_its_parents_annotation_and_a_nested_parent_to_its_writ
     outer = eventually(lambda: traces(jaeger, **{"link.trace_id": cause}))
     eventually(lambda: traces(jaeger, controller="api-shape", **{"link.trace_id": writer}))
     assert outer and writer != cause
-    shape_writes = [w for w in ours(audit.writes(mark)) if w.resource == "shapes"]
+    shape_writes = [w for w in ours(audit.writes(mark), api.only) if w.resource == "shapes"]
     assert len([write for write in shape_writes if not write.subresource]) == 1
     kube.delete(api.ticker, "linked")
 

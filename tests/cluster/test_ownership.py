@@ -5,7 +5,7 @@ import secrets
 import pytest
 
 from tests.support.cluster import condition, resources, uid, version
-from tests.support.lab import Lab, at_rest, data, ours
+from tests.support.lab import ANYWHERE, Lab, at_rest, data, ours
 from tests.support.waiting import eventually
 
 
@@ -98,7 +98,15 @@ def test_guarantee_7_far_children_come_after_the_finalizer_and_go_before_it(lab,
     role = f"kit-{kube.namespace}"
     assert kit["metadata"]["finalizers"] == ["towline.dev/lab-kit"]
     assert "ownerReferences" not in kube.get("ClusterRole", role)["metadata"]
-    assert ours(audit.writes(mark))[0].resource == "kits"
+
+    def written():
+        writes = ours(audit.writes(mark), ANYWHERE)
+        mine = [each for each in writes if kube.namespace in each.uri]
+        assert {"clusterroles", "configmaps"} <= {each.resource for each in mine}
+        return mine
+
+    first = eventually(written)[0]
+    assert (first.resource, first.subresource) == ("kits", "")
     kube.patch("ConfigMap", kube.namespace, {"metadata": {"finalizers": ["a.test/hold"]}}, far)
 
     kube.delete(lab.kit, "kit")

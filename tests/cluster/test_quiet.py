@@ -10,7 +10,7 @@ import pytest
 from tests.support.audit import Audit
 from tests.support.cluster import Kube
 from tests.support.installation import SERVICES, Installation
-from tests.support.lab import at_rest, ours
+from tests.support.lab import ANYWHERE, at_rest, ours
 from tests.support.waiting import eventually
 from towline.sandbox import Sandbox
 
@@ -40,7 +40,7 @@ def test_guarantee_9_a_new_parent_costs_five_writes_and_an_edit_two(still):
     kube.create(WEB_APP, "new", spec={"image": "nginx", "maxReplicas": 2})
     settle(towline, kube, "new")
 
-    assert sorted((w.resource, w.subresource) for w in ours(audit.writes(mark))) == [
+    assert sorted((w.resource, w.subresource) for w in ours(audit.writes(mark), ANYWHERE)) == [
         ("configmaps", ""),
         ("deployments", ""),
         ("horizontalpodautoscalers", ""),
@@ -51,7 +51,7 @@ def test_guarantee_9_a_new_parent_costs_five_writes_and_an_edit_two(still):
     mark = audit.mark()
     kube.edit(WEB_APP, "new", settings={"theme": "dark"})
     settle(towline, kube, "new")
-    assert [w.resource for w in ours(audit.writes(mark))] == ["configmaps", "webapps"]
+    assert [w.resource for w in ours(audit.writes(mark), ANYWHERE)] == ["configmaps", "webapps"]
 
 
 def test_guarantee_9_restarting_every_service_writes_nothing(still):
@@ -69,7 +69,7 @@ def test_guarantee_9_restarting_every_service_writes_nothing(still):
 
     eventually(lambda: towline.reconciles(outcome="settled") >= len(kube.list(WEB_APP)))
     at_rest(towline)
-    assert ours(audit.writes(mark)) == []
+    assert ours(audit.writes(mark), ANYWHERE) == []
 
 
 def test_guarantee_9_a_parent_paused_just_after_a_write_comes_to_rest(still):

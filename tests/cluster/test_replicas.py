@@ -56,8 +56,8 @@ def test_guarantee_8_the_work_of_a_replica_that_is_killed_is_done_elsewhere(
     victim.kill()
 
     all_ready(lab, kube)
-    creates = [w for w in ours(audit.writes(mark), kube.namespace) if w.code == 201]
-    assert len(creates) == len(kube.list("ConfigMap", labelSelector="towline.dev/controller")) == 60
+    assert len(kube.list("ConfigMap", labelSelector="towline.dev/controller")) == 60
+    eventually(lambda: [w.code for w in ours(audit.writes(mark), kube.namespace)].count(201) == 60)
     kube.request("DELETE", kube.path(lab.kit))
 
 
@@ -159,7 +159,7 @@ def test_guarantee_10_old_and_new_revisions_overlap_and_no_child_flips(install, 
     assert uid(data(kube, "kit-a", {"flavour": "no-deployments"})) == uid(child)
     for _ in range(5):
         lab.edit(kube)
-    assert len([w for w in ours(audit.writes(mark)) if w.name == "kit-a"]) == 1
+    assert len([w for w in ours(audit.writes(mark), kube.namespace) if w.name == "kit-a"]) == 1
 
     # The kind that the new revision no longer renders is pruned, and then no longer watched.
     kube.wait_gone("Deployment", "kit")

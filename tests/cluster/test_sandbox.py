@@ -230,7 +230,7 @@ def test_the_audit_log_holds_the_callers_requests_and_none_of_the_sandboxs_own(b
     pod = api.create(PODS, {"spec": {"containers": CONTAINERS}})
     until(lambda: phase(api, pod) == "Running")
 
-    [write] = audit.writes(mark)
+    [write] = until(lambda: audit.writes(mark))
     assert (write.verb, write.resource, write.code) == ("create", "pods", 201)
     assert (write.namespace, write.name) == ("default", pod.rpartition("/")[2])
     assert [entry.resource for entry in audit.since(mark) if entry.dry_run] == ["configmaps"]

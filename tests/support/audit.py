@@ -4,10 +4,12 @@
     ...
     assert audit.writes(mark) == []
 
-A request appears when it completes, so a watch appears when it ends.
+A request appears when it completes, which is a moment after its effect can be seen, and for a watch
+when it ends. So a mark goes by when a request was received, and a count is waited for.
 """
 
 import json
+import time
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -34,27 +36,37 @@ class Entry:
     uri: str
 
 
+@dataclass(frozen=True)
+class Mark:
+    offset: int
+    time: float
+
+
+START = Mark(0, 0)
+
+
 class Audit:
     def __init__(self, path):
         self.path = Path(path)
 
     def mark(self):
-        """The present position in the log."""
+        """Now, and the present position in the log."""
         with self.path.open("rb") as log:
             start = max(0, log.seek(0, 2) - 65536)
             log.seek(start)
-            return start + log.read().rfind(b"\n") + 1
+            return Mark(start + log.read().rfind(b"\n") + 1, time.time())
 
-    def since(self, mark=0):
-        """Every request completed after the mark."""
+    def since(self, mark=START):
+        """Every completed request that was received after the mark, in that order."""
         with self.path.open("rb") as log:
-            log.seek(mark)
+            log.seek(mark.offset)
             *lines, _unfinished = log.read().split(b"\n")
         events = map(json.loads, lines)
-        return [_entry(event) for event in events if event["stage"] == "ResponseComplete"]
+        done = [_entry(event) for event in events if event["stage"] == "ResponseComplete"]
+        return sorted((each for each in done if each.time >= mark.time), key=lambda each: each.time)
 
-    def writes(self, mark=0):
-        """The writes completed after the mark: refused ones too, but no dry runs."""
+    def writes(self, mark=START):
+        """The writes among those: refused ones too, but no dry runs."""
         return [each for each in self.since(mark) if each.verb in WRITE_VERBS and not each.dry_run]
 
 

@@ -8,6 +8,7 @@ from tests.support.installation import SERVICES
 from tests.support.waiting import eventually
 
 TARGET = "tests/operators/lab.py"
+ANYWHERE = object()
 
 _nonces = itertools.count(1)
 
@@ -40,12 +41,16 @@ def data(kube, name, expected, namespace=None, timeout=60):
     return kube.wait("ConfigMap", name, lambda m: m.get("data", {}) == expected, namespace, timeout)
 
 
-def ours(entries, namespace=None):
-    """Of some audit entries, the requests of Towline's services."""
+def ours(entries, namespace):
+    """Of some audit entries, the requests of Towline's services in a namespace.
+
+    An earlier test's last writes may still be arriving. ANYWHERE is for a claim that those can't
+    upset.
+    """
     return [
         each
         for each in entries
-        if each.user_agent.startswith("towline") and namespace in (None, each.namespace)
+        if each.user_agent.startswith("towline") and namespace in (ANYWHERE, each.namespace)
     ]
 
 
