@@ -25,6 +25,11 @@ def closed_port(sandbox):
         ("import no_such_library\n", "No module named 'no_such_library' (app.py, line 1)"),
         ("x = 1\n", "holds no Operator"),
         ("from towline import Operator\nop = Operator('Bad Name')\n", "can't name an operator"),
+        (
+            "from towline import Operator\ntry:\n    Operator('Bad Name')\n"
+            "except Exception as error:\n    error.add_note('')\n    raise\n",
+            "can't name an operator",
+        ),
     ],
 )
 def test_an_operator_that_does_not_load_is_named_with_the_cause(tmp_path, source, says):
@@ -33,6 +38,7 @@ def test_an_operator_that_does_not_load_is_named_with_the_cause(tmp_path, source
     done = towline("renderer", tmp_path / "app.py", check=False)
 
     assert done.returncode == 2 and says in done.stderr
+    assert "DefinitionError" not in done.stderr
 
 
 def test_a_kubeconfig_that_is_missing_or_malformed_is_named(tmp_path):

@@ -4,7 +4,6 @@ import contextlib
 import importlib
 import importlib.util
 import sys
-import traceback
 from pathlib import Path
 from types import ModuleType
 
@@ -28,7 +27,7 @@ def load_python(target: str) -> list[Operator]:
     except (Exception, SystemExit) as error:
         said = describe(error)
         if isinstance(error, DefinitionError):
-            said = said.removeprefix(traceback.format_exception_only(error)[-1].split()[0] + " ")
+            said = said.partition(": ")[2]  # its type would add nothing
         raise TowlineError(f"cannot load {target}: {said}") from None
     found = {id(each): each for each in vars(module).values() if isinstance(each, Operator)}
     if not found:
