@@ -27,7 +27,7 @@ metadata: {name: sites.web.example.com}
 spec:
   group: web.example.com
   names: {kind: Site, plural: sites}
-  versions: &versions
+  versions:
     - name: v1
       served: true
       referenceable: true
@@ -121,7 +121,7 @@ spec:
       connectionDetails:
         - {fromConnectionSecretKey: password}
         - {fromConnectionSecretKey: rootPassword}
-""".replace(" &versions", "")
+"""
 
 
 @pytest.fixture(scope="module", autouse=True)
