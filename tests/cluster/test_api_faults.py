@@ -62,6 +62,35 @@ def test_a_watch_that_expires_or_goes_silent_is_listed_again(lab, kube, proxy, f
     kube.wait_gone("ConfigMap", "deleted-a")
 
 
+def test_a_child_made_and_unlabelled_in_a_gap_is_found_though_the_search_fails_at_first(
+    lab, kube, proxy
+):
+    def children(request):
+        return request.path.endswith("/configmaps")
+
+    def search(request):
+        return children(request) and request.query.get("labelSelector", "").startswith("!")
+
+    def status(request):
+        return is_write(request) and request.path.endswith("/kits/kit/status")
+
+    with proxy.answer(500, search) as searches:
+        with (
+            proxy.silence_watches(children, new=True),
+            proxy.answer(500, lambda request: children(request) and not request.is_watch),
+            proxy.answer(500, status),
+        ):
+            kube.create(lab.kit, "kit", spec={"maps": {"a": {}}})
+            kube.wait("ConfigMap", "kit-a")
+            kube.edit(lab.kit, "kit", maps=None)
+            kube.patch("ConfigMap", "kit-a", {"metadata": {"labels": None}})
+            proxy.expire_watches(children).remove()
+        searches.wait()
+        lab.make(kube, "meanwhile", maps={"a": {}})
+
+    kube.wait_gone("ConfigMap", "kit-a")
+
+
 def test_a_restart_of_the_api_server_loses_nothing(lab, kube, sandbox):
     lab.make(kube, maps={"a": {"v": "1"}, "b": {}})
     watcher = lab.towline.one("watcher")

@@ -92,6 +92,48 @@ def test_a_child_that_loses_its_labels_as_it_is_dropped_does_not_leak(lab, kube,
     kube.wait_gone("ConfigMap", "kit-a")
 
 
+def lose_track(lab, kube, children, labels=None, namespace=None):
+    """With no watcher running, leave a Kit that neither wants nor lists its changed children."""
+    lab.towline.one("watcher").stop()
+    for name in children:
+        kube.patch("ConfigMap", name, {"metadata": {"labels": labels}}, namespace)
+    kube.patch(lab.kit, "kit/status", {"status": {"resources": None}})
+    kube.edit(lab.kit, "kit", maps=None, extra=None, kept=False)
+
+
+@pytest.mark.parametrize("case", ["stripped", "changed", "far"])
+def test_guarantee_8_a_child_that_lost_its_label_unseen_and_unlisted_is_found(lab, kube, far, case):
+    name, where = (kube.namespace, far) if case == "far" else ("kit-a", None)
+    lab.make(kube, maps={"a": {}}, extra=far_child(kube, far))
+    labels = {"towline.dev/controller": "another"} if case == "changed" else None
+    lose_track(lab, kube, [name], labels, where)
+
+    lab.towline.start("watcher").wait_ready()
+
+    kube.wait_gone("ConfigMap", name, where)
+
+
+def test_guarantee_5_the_search_for_unlabelled_children_takes_nothing_else(lab, kube):
+    lab.make(kube, maps={"rivals": {}, "bare": {}, "z": {}}, kept=True)
+    lose_track(lab, kube, ["kit-rivals", "kit-bare", "kit-kept", "kit-z"])
+    marks = kube.get("ConfigMap", "kit-z")["metadata"]
+    marks = {key: marks[key] for key in ("annotations", "ownerReferences")}
+    # Each names the Kit as its owner, as the child of another controller of Kits would.
+    rivals = {"metadata": {"annotations": {"towline.dev/controller": "rival"}}}
+    others = [
+        kube.create("ConfigMap", "copy", metadata=marks),
+        kube.patch("ConfigMap", "kit-bare", {"metadata": {"annotations": None}}),
+        kube.get("ConfigMap", "kit-kept"),
+        kube.patch("ConfigMap", "kit-rivals", rivals),
+    ]
+
+    lab.towline.start("watcher").wait_ready()
+
+    kube.wait_gone("ConfigMap", "kit-z")  # The search goes by name, so this one came last.
+    lab.edit(kube)
+    assert [kube.get("ConfigMap", each["metadata"]["name"]) for each in others] == others
+
+
 def test_guarantee_7_far_children_come_after_the_finalizer_and_go_before_it(lab, kube, far, audit):
     mark = audit.mark()
     kit = lab.make(kube, role=True, extra=far_child(kube, far))

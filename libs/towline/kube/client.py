@@ -94,9 +94,18 @@ class Client:
             query["continue"] = page.metadata.more
 
     async def objects(
-        self, kind: Kind, namespace: str = "", *, labels: str = "", fields: str = ""
+        self,
+        kind: Kind,
+        namespace: str = "",
+        *,
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
     ) -> AsyncIterator[Stored]:
-        async for page in self.pages(kind, namespace, labels=labels, fields=fields):
+        pages = self.pages(
+            kind, namespace, labels=labels, fields=fields, metadata_only=metadata_only
+        )
+        async for page in pages:
             for item in page.items or ():
                 yield read_object(item, kind.api_version, kind.kind)
 

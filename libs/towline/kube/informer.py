@@ -6,6 +6,9 @@
 
 An informer keeps no objects. A listener keeps what it needs, and is told when a list begins and
 ends so that it can drop whatever vanished while nobody was watching.
+
+An object that lost the stream's label in such a gap is in neither the list nor the watch. So each
+list by label is followed, in the background, by one pass over the metadata of the rest.
 """
 
 import asyncio
@@ -27,6 +30,7 @@ from towline.telemetry.logs import Complaint
 _log = logging.getLogger("towline.kube")
 
 _RETRY_SECONDS = (0.1, 3.0)
+_SEARCH_RETRY_SECONDS = (1.0, 300.0)
 
 
 class Stream(NamedTuple):
@@ -34,7 +38,8 @@ class Stream(NamedTuple):
     kind: str
     namespace: str = ""
     """Ignored for a kind that has none."""
-    labels: str = ""
+    label: str = ""
+    """Only objects that have this label, with any value."""
     changes_only: bool = False
     """List nothing, and watch metadata alone."""
 
@@ -49,6 +54,9 @@ class Listener(Protocol):
     def listed(self) -> None: ...
 
     def remove(self, stored: Stored) -> None: ...
+
+    def outside(self, stored: Stored) -> None:
+        """The metadata of an object that lacks the label. It may be older than what `put` has."""
 
     def failed(self, error: ApiError) -> None:
         """Unless the error is a passing one, a new list comes before anything else."""
@@ -93,6 +101,7 @@ class _Informer:
         self._watch_seconds = watch_seconds
         self._complaint = Complaint(_log)
         self._task: asyncio.Task[None] | None = None
+        self._search: asyncio.Task[None] | None = None
         self._version = ""
         self._delay = _RETRY_SECONDS[0]
 
@@ -107,6 +116,11 @@ class _Informer:
     def stop(self) -> None:
         if self._task is not None:
             self._task.cancel()
+        self._stop_search()
+
+    def _stop_search(self) -> None:
+        if self._search is not None:
+            self._search.cancel()
 
     async def _run(self) -> None:
         stream = self._stream
@@ -134,6 +148,7 @@ class _Informer:
         # 504 is also how a server says that it has never reached our version, as after a restore.
         if silent or error.status == 504 or not error.passing:
             self._version = ""
+            self._stop_search()
         if error.status == 404:
             self._client.discovery.forget(stream.api_version, stream.kind)
         if error.status != 410:
@@ -148,7 +163,7 @@ class _Informer:
         pages = self._client.pages(
             kind,
             stream.namespace,
-            labels=stream.labels,
+            labels=stream.label,
             metadata_only=stream.changes_only,
             size=1 if stream.changes_only else 250,
         )
@@ -164,6 +179,25 @@ class _Informer:
         self._version = version
         for listener in self.listeners:
             listener.listed()
+        if stream.label:
+            self._search = asyncio.create_task(self._search_outside(kind))
+
+    async def _search_outside(self, kind: Kind) -> None:
+        stream, delay = self._stream, _SEARCH_RETRY_SECONDS[0]
+        while True:
+            try:
+                async for stored in self._client.objects(
+                    kind, stream.namespace, labels=f"!{stream.label}", metadata_only=True
+                ):
+                    for listener in self.listeners:
+                        listener.outside(stored)
+                return
+            except ApiError as error:
+                _log.warning("cannot look for a %s that has lost its label: %s", kind.kind, error)
+            except Exception:
+                _log.exception("the search for a %s that has lost its label broke", kind.kind)
+            await asyncio.sleep(delay)
+            delay = min(delay * 2, _SEARCH_RETRY_SECONDS[1])
 
     async def _watch(self, kind: Kind) -> None:
         stream = self._stream
@@ -173,7 +207,7 @@ class _Informer:
             stream.namespace,
             self._version,
             self._watch_seconds,
-            labels=stream.labels,
+            labels=stream.label,
             metadata_only=stream.changes_only,
         ) as batches:
             async for lines in batches:

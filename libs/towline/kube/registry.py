@@ -57,6 +57,9 @@ class Registry:
         self.all.pop(stored.meta.name, None)
         self._changed()
 
+    def outside(self, stored: Stored) -> None:
+        """Controllers are not watched by label."""
+
     def failed(self, error: ApiError) -> None:
         if not self.synced.is_set():
             self.problem = str(error)

@@ -8,6 +8,7 @@ from towline.protocol.names import digest, token
 
 # Labels find children. They prove nothing.
 CONTROLLER = "towline.dev/controller"
+"""An annotation too, to say which of a parent's controllers made a child that lost the label."""
 PARENT_UID = "towline.dev/parent-uid"
 
 OWNER = "towline.dev/owner"

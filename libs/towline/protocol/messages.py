@@ -81,7 +81,7 @@ class Memo(Struct, omit_defaults=True, gc=False):
     blocked: list[Identity] = []
     """Names last found to be someone else's."""
     strays: list[Remembered] = []
-    """Children that left the watch, which says the same of a delete and of a lost label."""
+    """Children outside the watch, which says the same of a delete and of a lost label."""
     posted: list[str] = []
     """Digests of the Events that need not be posted again."""
 

@@ -51,7 +51,10 @@ class Owner:
         """The least metadata by which a child is ours, and is seen by the watcher."""
         return {
             "labels": {marks.CONTROLLER: self._label, marks.PARENT_UID: self._parent.uid},
-            "annotations": {marks.OWNER: marks.binding(self._parent.uid, child)},
+            "annotations": {
+                marks.CONTROLLER: self._label,
+                marks.OWNER: marks.binding(self._parent.uid, child),
+            },
         }
 
     def mark(self, slot: SlotResult, wanted: Wanted) -> Json:

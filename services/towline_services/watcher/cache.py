@@ -44,7 +44,7 @@ class Family:
         self.standing = ""
         self.states: dict[State, int] = {}
         self.vanished: dict[str, Remembered] = {}
-        """By uid, the children that have left the watch since the last snapshot."""
+        """By uid, the children that left the watch, or turned up outside it, since the snapshot."""
 
     def take_memo(self) -> Memo:
         if self.vanished:
@@ -68,6 +68,8 @@ class Cache:
     ) -> None:
         spec, name = controller.spec, controller.metadata.name
         self.families: dict[str, Family] = {}
+        self.early_strays: dict[str, dict[str, Remembered]] = {}
+        """A family's `vanished`, by the parent's uid, if they were found before the parent."""
         self.observer = observer
         self.label = token(name)
         self.finalizer = marks.finalizer(name)
@@ -133,6 +135,7 @@ class ParentFeed(Feed):
         before = family.parent
         if before is None or before.resource_version != meta.resource_version:
             self._uids.add(meta.uid)
+            family.vanished.update(cache.early_strays.pop(meta.uid, ()))
             family.parent = as_parent(meta)
             family.body, family.status_applied = stored.body, meta.applied("status")
             cache.observer.parent_changed(before, family.parent, self._lane(stored))
@@ -190,6 +193,7 @@ class ChildFeed(Feed):
         self._unseen.discard(identity)
         if stored.meta.labels.get(marks.CONTROLLER) != cache.label or cache.is_repeat(self):
             self._drop(identity)
+            self.outside(stored)
             return
         before = self._children.get(identity)
         if before is not None and before.resource_version == stored.meta.resource_version:
@@ -204,6 +208,22 @@ class ChildFeed(Feed):
 
     def remove(self, stored: Stored) -> None:
         self._drop(stored.identity)
+
+    def outside(self, stored: Stored) -> None:
+        """An owner reference is not enough here: others also make children for our parents."""
+        cache, notes = self._cache, stored.meta.annotations
+        if notes.get(marks.CONTROLLER) != cache.label or cache.is_repeat(self):
+            return
+        child = as_live(stored)
+        bound = notes.get(marks.OWNER) == marks.binding(child.owner, child.identity)
+        if child.terminating or child.keep or not (bound and cache.has_share(child.owner)):
+            return
+        stray = Remembered(child.slot, child.api_version, child.identity)
+        if (family := cache.families.get(child.owner)) and family.parent is not None:
+            family.vanished[child.uid] = stray
+            cache.observer.child_changed(child.owner, (child.uid, ""))
+        else:
+            cache.early_strays.setdefault(child.owner, {})[child.uid] = stray
 
     def _drop(self, identity: Identity) -> None:
         if (child := self._children.pop(identity, None)) is not None:

@@ -52,6 +52,9 @@ class Feed(ABC):
     @abstractmethod
     def remove(self, stored: Stored) -> None: ...
 
+    def outside(self, stored: Stored) -> None:  # noqa: B027
+        """Only a feed by label is given any."""
+
     def listed(self) -> None:
         if not self.synced:
             self.synced, self.error = True, None
