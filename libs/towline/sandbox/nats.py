@@ -1,7 +1,10 @@
 """NATS with JetStream: one server, or a cluster whose members can be killed one by one."""
 
+import http.client
 import json
 import shutil
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 from towline.sandbox.binaries import find_binary
@@ -66,7 +69,7 @@ class NatsServer(Part):
 
 
 class NatsCluster(Part):
-    """Servers that form one JetStream cluster. `config` goes to each."""
+    """Servers that form one JetStream cluster. `config` goes to each, and can't set `http`."""
 
     def __init__(self, size: int = 3, *, config: str = "") -> None:
         if size < 2:
@@ -84,13 +87,15 @@ class NatsCluster(Part):
 
     def _launch(self) -> None:
         addresses = [f"{HOST}:{free_port()}" for _ in self.servers]
+        monitors = [free_port() for _ in self.servers]
         routes = json.dumps([f"nats://{address}" for address in addresses])
-        for number, (server, address) in enumerate(zip(self.servers, addresses, strict=True), 1):
-            server._name = f"nats-{number}"
+        for index, server in enumerate(self.servers):
+            server._name = f"nats-{index + 1}"
             server._workspace = self._workspace
             server._config = (
-                f'cluster {{ name: sandbox, listen: "{address}", routes: {routes} }}\n'
-                f"{self._config}"
+                f'cluster {{ name: sandbox, listen: "{addresses[index]}", routes: {routes} }}\n'
+                f"{self._config}\n"
+                f'http: "{HOST}:{monitors[index]}"'
             )
         started = []
         try:
@@ -98,8 +103,22 @@ class NatsCluster(Part):
                 server._start()
                 started.append(server)
             for server in self.servers:
-                server._process.wait_for_output("metadata leader")
+                server._process.wait_until(partial(_has_joined, server._name, monitors))
         except Exception:
             for server in started:
                 server.kill()
             raise
+
+
+def _has_joined(name: str, monitors: list[int]) -> bool:
+    """By the leader's account. A follower's log won't do: it may never mention a leader."""
+    for port in monitors:
+        connection = http.client.HTTPConnection(HOST, port, timeout=5)
+        with closing(connection), suppress(OSError, http.client.HTTPException, KeyError):
+            connection.request("GET", "/jsz")
+            with connection.getresponse() as response:
+                meta = json.load(response)["meta_cluster"]
+            followers = [each["name"] for each in meta["replicas"] if each["current"]]
+            if name in (meta["leader"], *followers):
+                return True
+    return False
