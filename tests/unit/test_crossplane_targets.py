@@ -8,7 +8,7 @@ import yaml
 
 from tests.support.installation import ROOT, towline
 from towline import targets
-from towline.crossplane.loading import load_documents
+from towline.crossplane.loader import load_documents
 from towline.documents import Document, read_documents
 from towline.generate.install import controllers, operator_crds
 from towline.protocol.errors import TowlineError

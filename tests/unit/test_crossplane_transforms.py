@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from towline.crossplane.decode import Mistake, read
 from towline.crossplane.golang import sprintf, to_json
-from towline.crossplane.reading import Mistake, read
 from towline.crossplane.transforms import Transform, TransformError
 
 

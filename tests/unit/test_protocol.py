@@ -17,9 +17,9 @@ from towline.kube.errors import ApiError, Cause
 from towline.kube.limiter import FairLimiter
 from towline.protocol import marks
 from towline.protocol.fields import lost_path, project
-from towline.protocol.identity import Identity
+from towline.protocol.keys import ObjectKey
 from towline.protocol.names import DNS_LABEL, token
-from towline.protocol.objects import as_live, read_object
+from towline.protocol.objects import as_child, read_object
 from towline.protocol.readiness import readiness
 from towline.protocol.secrets import Scrubber, secret_values
 from towline.telemetry.logs import printable
@@ -39,7 +39,7 @@ def test_what_is_stored_in_clusters_keeps_its_form():
     assert token("a" * 64) == "a" * 52 + "-c555dbaba9"
     assert marks.finalizer("shop-webapp") == "towline.dev/shop-webapp"
     assert (
-        marks.binding("uid", Identity("apps", "Deployment", "ns", "x"))
+        marks.binding("uid", ObjectKey("apps", "Deployment", "ns", "x"))
         == "uid/fe6adc6e17308ef12b7a55af"
     )
 
@@ -50,20 +50,20 @@ def stored(name="x", **metadata):
 
 
 def test_ownership_is_a_controller_reference_or_else_an_annotation_made_for_that_object():
-    bound = {marks.OWNER: marks.binding("p", Identity("", "Secret", "n", "x"))}
+    bound = {marks.OWNER: marks.binding("p", ObjectKey("", "Secret", "n", "x"))}
     controller, mere_owner = {"uid": "q", "controller": True}, {"uid": "q"}
 
-    assert as_live(stored(annotations=bound)).owner == "p"
-    assert as_live(stored(annotations=bound, ownerReferences=[mere_owner])).owner == "p"
-    assert as_live(stored(annotations=bound, ownerReferences=[controller])).owner == "q"
-    assert as_live(stored("copy", annotations=bound)).owner == ""
-    assert as_live(stored(labels={marks.PARENT_UID: "p"})).owner == ""
+    assert as_child(stored(annotations=bound)).owner == "p"
+    assert as_child(stored(annotations=bound, ownerReferences=[mere_owner])).owner == "p"
+    assert as_child(stored(annotations=bound, ownerReferences=[controller])).owner == "q"
+    assert as_child(stored("copy", annotations=bound)).owner == ""
+    assert as_child(stored(labels={marks.PARENT_UID: "p"})).owner == ""
 
 
 def test_a_body_never_holds_managed_fields():
     entry = {"manager": "towline", "operation": "Apply", "fieldsV1": {"f:data": {}}}
 
-    live = as_live(stored(managedFields=[entry]))
+    live = as_child(stored(managedFields=[entry]))
 
     assert b"managedFields" not in live.body and json.loads(live.applied) == {"f:data": {}}
 
@@ -216,9 +216,9 @@ def test_lanes_that_wait_for_the_request_limit_take_turns():
     async def run():
         limiter = FairLimiter(500)
 
-        async def request(lane):
-            await limiter.acquire(lane)
-            order.append(lane)
+        async def request(controller):
+            await limiter.acquire(controller)
+            order.append(controller)
 
         limiter._tokens = -50  # in debt, so that everyone is queued before anyone is served
         await asyncio.gather(*map(request, ["flood"] * 30 + ["quiet"] * 2))

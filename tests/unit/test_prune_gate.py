@@ -3,26 +3,32 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from towline.protocol.identity import Identity
-from towline.protocol.messages import SlotResult, Verdict, Wanted
-from towline.protocol.objects import Live
+from towline.protocol.keys import ObjectKey
+from towline.protocol.messages import DesiredChild, SlotResult, Verdict
+from towline.protocol.objects import ObservedChild
 from towline_services.applier.prune import gate
 
 NAMES = ["a", "b", "c"]
 identities = st.builds(
-    Identity, st.just(""), st.sampled_from(["Secret", "Pod"]), st.just("n"), st.sampled_from("wxyz")
+    ObjectKey,
+    st.just(""),
+    st.sampled_from(["Secret", "Pod"]),
+    st.just("n"),
+    st.sampled_from("wxyz"),
 )
 
 
 def child(identity, slot, owner="parent", keep=False, terminating=False):
-    return Live(
+    return ObservedChild(
         "v1", identity, "u", "1", owner, True, slot, "", "", keep, terminating, False, b"", b""
     )
 
 
 def slot(name, verdict, wanted=()):
     rendered = wanted if verdict is Verdict.RENDERED else ()
-    return SlotResult(name, verdict, "v1", "X", wanted=[Wanted("v1", i, b"", "") for i in rendered])
+    return SlotResult(
+        name, verdict, "v1", "X", wanted=[DesiredChild("v1", i, b"", "") for i in rendered]
+    )
 
 
 mostly = st.sampled_from([False, False, False, True])
@@ -75,8 +81,8 @@ def test_a_further_failure_never_deletes_more(live, results, data):
 
 
 def test_what_comes_after_goes_first():
-    job = child(Identity("", "Pod", "n", "job"), "a")
-    app = child(Identity("", "Pod", "n", "app"), "b")
+    job = child(ObjectKey("", "Pod", "n", "job"), "a")
+    app = child(ObjectKey("", "Pod", "n", "app"), "b")
     results = [slot(name, Verdict.RENDERED) for name in "ab"]
 
     def deleted(*live):

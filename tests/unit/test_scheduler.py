@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from towline.protocol.messages import Outcome, Write
-from towline_services.watcher.echoes import Echoes
-from towline_services.watcher.scheduler import SETTLE_SECONDS, Lane, Scheduler
-from towline_services.watcher.sharing import Quota, shard_of
+from towline_services.watcher.expectations import Expectations
+from towline_services.watcher.placement import Quota, shard_of
+from towline_services.watcher.scheduler import SETTLE_SECONDS, Priority, Scheduler
 
 KEYS = st.sampled_from("abcdef")
 
@@ -31,9 +31,9 @@ class AnyHistory(RuleBasedStateMachine):
         self.owed = set()
         self.known = set()
 
-    @rule(key=KEYS, lane=st.sampled_from(Lane))
-    def wake(self, key, lane):
-        self.queue.wake(key, lane, self.now)
+    @rule(key=KEYS, priority=st.sampled_from(Priority))
+    def wake(self, key, priority):
+        self.queue.wake(key, priority, self.now)
         self.owed.add(key)
         self.known.add(key)
 
@@ -90,17 +90,17 @@ TestAnyHistory.settings = settings(max_examples=150, stateful_step_count=40)
 def test_an_edit_goes_ahead_of_a_resync_however_old():
     queue = scheduler()
     for index in range(1000):
-        queue.wake(f"old-{index}", Lane.RESYNC, 0)
-    queue.wake("edited", Lane.EDIT, 500)
+        queue.wake(f"old-{index}", Priority.RESYNC, 0)
+    queue.wake("edited", Priority.EDIT, 500)
 
     assert "edited" in [queue.take(500), queue.take(500)]
 
 
 def test_a_resync_that_has_aged_is_served_under_endless_edits():
     queue = scheduler()
-    queue.wake("old", Lane.RESYNC, 0)
+    queue.wake("old", Priority.RESYNC, 0)
     for index in range(100):
-        queue.wake(f"edit-{index}", Lane.EDIT, 1)
+        queue.wake(f"edit-{index}", Priority.EDIT, 1)
 
     assert "old" not in [queue.take(2) for _ in range(10)]
     assert "old" in [queue.take(11), queue.take(11)]
@@ -108,7 +108,7 @@ def test_a_resync_that_has_aged_is_served_under_endless_edits():
 
 def test_back_off_doubles_with_jitter_up_to_a_minute_and_holds_no_place():
     queue, now, delays = scheduler(window=1), 0, []
-    queue.wake("a", Lane.EDIT, now)
+    queue.wake("a", Priority.EDIT, now)
     for _ in range(12):
         assert queue.take(now) == "a"
         queue.finish("a", Outcome.FAILED, now)
@@ -124,9 +124,9 @@ def test_back_off_doubles_with_jitter_up_to_a_minute_and_holds_no_place():
 def test_a_follow_up_waits_for_the_cache_but_not_for_ever():
     queue = scheduler()
     for key in "ab":
-        queue.wake(key, Lane.EDIT, 0)
+        queue.wake(key, Priority.EDIT, 0)
     for key in drain(queue, 0):
-        queue.wake(key, Lane.EDIT, 0)
+        queue.wake(key, Priority.EDIT, 0)
         queue.finish(key, Outcome.SETTLED, 0, settling=True)
 
     assert drain(queue, 1) == []
@@ -138,29 +138,29 @@ def test_a_follow_up_waits_for_the_cache_but_not_for_ever():
 def test_timers_do_not_pile_up():
     queue = scheduler()
     for now in range(5000):
-        queue.wake("a", Lane.EDIT, now / 100)
+        queue.wake("a", Priority.EDIT, now / 100)
         queue.finish(queue.take(now / 100), Outcome.SETTLED, now / 100)
 
     assert len(queue._alarms) < 100
 
 
 def test_an_echo_is_dropped_whether_it_comes_before_or_after_done():
-    echoes = Echoes()
-    assert not echoes.hear(("early", "1"), Lane.CHILD)
+    echoes = Expectations()
+    assert not echoes.hear(("early", "1"), Priority.CHILD)
 
     assert echoes.done([Write("early", "1", False), Write("late", "2", False)]) is None
     assert echoes.behind
-    assert echoes.hear(("late", "3"), Lane.CHILD)
-    assert not echoes.hear(("late", "2"), Lane.CHILD)
+    assert echoes.hear(("late", "3"), Priority.CHILD)
+    assert not echoes.hear(("late", "2"), Priority.CHILD)
     assert echoes.over
 
 
 def test_news_during_a_flight_and_a_write_that_was_read_both_follow_up():
-    news, read = Echoes(), Echoes()
-    news.hear(("parent", "9"), Lane.EDIT)
+    news, read = Expectations(), Expectations()
+    news.hear(("parent", "9"), Priority.EDIT)
 
-    assert news.done([Write("parent", "8", False)]) is Lane.EDIT
-    assert read.done([Write("child", "1", True)]) is Lane.CHILD
+    assert news.done([Write("parent", "8", False)]) is Priority.EDIT
+    assert read.done([Write("child", "1", True)]) is Priority.CHILD
 
 
 def test_watchers_within_their_quotas_cover_everything_and_spread_a_divided_controller():

@@ -16,7 +16,7 @@ from nats.aio.subscription import Subscription
 from towline.bus import subjects
 from towline.protocol.errors import TowlineError
 from towline.protocol.settings import DEFAULT_NATS_URL, Settings
-from towline.telemetry.logs import Complaint
+from towline.telemetry.logs import ThrottledLog
 
 Handler = Callable[[Msg], Awaitable[None]]
 
@@ -44,7 +44,7 @@ class Connection:
         self._where = ", ".join(re.sub(r"(?<=//).*@|^[^/]*@", "", url) for url in self._servers)
         self._options = _options(settings, service)
         self._patient = patient
-        self._complaint = Complaint(_log)
+        self._error_log = ThrottledLog(_log)
         self._last_error = "no answer"
         self._handlers: dict[str, Handler] = {}
         self._subscriptions: dict[str, Subscription] = {}
@@ -97,7 +97,7 @@ class Connection:
             with contextlib.suppress(*BUS_ERRORS):
                 await subscription.unsubscribe()
 
-    async def tell(self, subject: str, payload: bytes = b"", reply: str = "") -> bool:
+    async def publish(self, subject: str, payload: bytes = b"", reply: str = "") -> bool:
         """Publish with no promise of delivery. False if there is no connection."""
         if self.client.is_connected:
             self.check_size(payload)
@@ -106,7 +106,7 @@ class Connection:
                 return True
         return False
 
-    async def ask(self, subject: str, payload: bytes, headers: Mapping[str, str]) -> bytes:
+    async def request(self, subject: str, payload: bytes, headers: Mapping[str, str]) -> bytes:
         if not self.client.is_connected:
             raise nats.errors.ConnectionReconnectingError
         self.check_size(payload)
@@ -148,7 +148,7 @@ class Connection:
         await self._connected()
 
     async def _connected(self) -> None:
-        self._complaint.clear(f"connected to NATS at {self._where}")
+        self._error_log.clear(f"connected to NATS at {self._where}")
         for callback in self._on_connect:
             callback()
 
@@ -156,7 +156,7 @@ class Connection:
         refused = isinstance(error, ConnectionRefusedError)
         self._last_error = "connection refused" if refused else str(error) or "no answer"
         if self._patient and not self._closing:
-            self._complaint.set(self.problem or f"NATS at {self._where}: {self._last_error}")
+            self._error_log.set(self.problem or f"NATS at {self._where}: {self._last_error}")
 
     async def _closed(self) -> None:
         """nats-py does not reconnect after the server has sent an error, such as a lapsed login."""

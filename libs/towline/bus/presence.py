@@ -31,7 +31,7 @@ class Presence:
             await self._connection.subscribe(everyone, self._receive)
 
     async def call_roll(self, seconds: float = 0.05) -> None:
-        await self._connection.tell(subjects.roll_call(self._connection.namespace))
+        await self._connection.publish(subjects.roll_call(self._connection.namespace))
         await asyncio.sleep(seconds)
 
     def alive(self, service: str) -> list[Beat]:

@@ -37,7 +37,7 @@ async def send(connection: Connection, hop: Hop, work: Work, headers: Mapping[st
     """Returns once the stream has the message. Raises TooLarge, or one of BUS_ERRORS."""
     ticket = work.ticket
     queue = subjects.queue(hop, connection.namespace, ticket.controller, ticket.revision)
-    answer = await connection.ask(queue.subject, codec.encode(work), headers)
+    answer = await connection.request(queue.subject, codec.encode(work), headers)
     if b'"error"' in answer:
         raise nats.errors.Error(f"JetStream refused a message: {answer.decode()}")
 
@@ -46,7 +46,7 @@ async def answer(connection: Connection, work: Done | Lookup) -> None:
     """Only the watcher that sent an attempt can use its end, so that needs no queue."""
     subject = subjects.done if isinstance(work, Done) else subjects.lookup
     address = subject(connection.namespace, work.ticket.controller, work.ticket.watcher)
-    if not await connection.tell(address, codec.encode(work)):
+    if not await connection.publish(address, codec.encode(work)):
         raise nats.errors.ConnectionReconnectingError
 
 
@@ -64,7 +64,7 @@ async def ensure(connection: Connection, queues: Iterable[Queue]) -> None:
             inactive_threshold=_UNUSED_SECONDS,
         )
         await js.add_consumer(queue.hop.stream, config)
-    await connection.tell(subjects.roll_call(connection.namespace))
+    await connection.publish(subjects.roll_call(connection.namespace))
 
 
 async def discard(connection: Connection, queues: Iterable[Queue]) -> None:

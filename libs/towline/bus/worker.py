@@ -73,7 +73,7 @@ class Worker(Generic[W]):
         await asyncio.wait([self._ticker])
         for task, (reply, _) in list(self._held.items()):
             task.cancel()
-            await self._connection.tell(reply, b"-NAK")
+            await self._connection.publish(reply, b"-NAK")
 
     async def _tick(self) -> None:
         await self._connection.subscribe(f"{self._inbox}.*", self._receive)
@@ -84,7 +84,7 @@ class Worker(Generic[W]):
                     await self.nudge()
                 for reply, since in list(self._held.values()):
                     if now - since > 0.5:
-                        await self._connection.tell(reply, b"+WPI")
+                        await self._connection.publish(reply, b"+WPI")
                 await asyncio.sleep(1)
         finally:
             await self._connection.unsubscribe(f"{self._inbox}.*")
@@ -95,7 +95,7 @@ class Worker(Generic[W]):
             self._asked_for, self._asked_at = room, time.monotonic()
             self._pulls += 1
             request = b'{"batch":%d,"expires":%d}' % (room, _PULL_SECONDS * 10**9)
-            await self._connection.tell(self._next, request, f"{self._inbox}.{self._pulls}")
+            await self._connection.publish(self._next, request, f"{self._inbox}.{self._pulls}")
 
     async def _receive(self, message: Msg) -> None:
         if not message.reply:
@@ -104,7 +104,7 @@ class Worker(Generic[W]):
             if status == "408" and message.subject.endswith(f".{self._pulls}"):
                 await self.nudge()
         elif not self._open:
-            await self._connection.tell(message.reply, b'-NAK {"delay":200000000}')
+            await self._connection.publish(message.reply, b'-NAK {"delay":200000000}')
         else:
             self._asked_for -= 1
             task = asyncio.create_task(self._work(message), context=self._context.copy())
@@ -117,7 +117,7 @@ class Worker(Generic[W]):
         try:
             if await self._attempt(message):
                 # At once: a snapshot that came again later would run its steps out of turn.
-                await self._connection.tell(message.reply)
+                await self._connection.publish(message.reply)
         finally:
             self._timer.observe(time.monotonic() - self._held.pop(task)[1])
         await self._pull()

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from towline.authoring.signals import Fail
 from towline.crossplane.composition import Composition
+from towline.crossplane.decode import Json
 from towline.crossplane.definition import Definition
-from towline.crossplane.reading import Json
 from towline.engine.fieldpath import Path, get
 from towline.protocol.controller import KindRef
 from towline.protocol.names import token

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from towline.crossplane import golang
-from towline.crossplane.reading import Json, Part, need
+from towline.crossplane.decode import Json, Part, need
 from towline.engine import fieldpath
 from towline.protocol.messages import Readiness
 from towline.protocol.readiness import READY, condition

@@ -12,8 +12,8 @@ from towline.crossplane.catalog import (
     Catalog,
     controller_name,
 )
+from towline.crossplane.decode import Json
 from towline.crossplane.parents import SECRET, differences, is_paused, own_status, seen
-from towline.crossplane.reading import Json
 from towline.engine.errors import Explained
 from towline.engine.fieldpath import get, write
 from towline.engine.inherited import generated_name, label_value

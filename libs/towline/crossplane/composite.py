@@ -14,11 +14,11 @@ from towline.crossplane.catalog import (
     RESOURCE_NAME,
     Catalog,
 )
-from towline.crossplane.composing import Composing, Draft
+from towline.crossplane.compose import Composer, Draft
 from towline.crossplane.composition import Composition, Template
+from towline.crossplane.decode import Json
 from towline.crossplane.parents import SECRET, differences, is_paused, own_status, seen
 from towline.crossplane.patches import NoSource, Side
-from towline.crossplane.reading import Json
 from towline.engine.errors import Explained
 from towline.engine.fieldpath import get, write
 from towline.engine.inherited import generated_name, label_value
@@ -26,7 +26,7 @@ from towline.engine.program import Program
 from towline.engine.render import Render
 from towline.engine.snapshot import NotLookedUp
 from towline.protocol.controller import ControllerSpec, distinct
-from towline.protocol.identity import group_of, kind_key
+from towline.protocol.keys import group_of, kind_key
 from towline.protocol.messages import Readiness
 from towline.protocol.names import digest
 
@@ -79,23 +79,23 @@ class CompositeProgram(Program):
             render.give_up("NoComposition", str(failure))
             return
         observed = self._configured(stored, composition)
-        composing = Composing(
+        composer = Composer(
             composition,
             observed,
             functools.partial(_find_live, render),
             functools.partial(render.lookup, environment.KIND.api_version, environment.KIND.kind),
         ).run()
-        if composing.environment_trouble is not None:
-            render.hold("the environment", composing.environment_trouble)
+        if composer.environment_trouble is not None:
+            render.hold("the environment", composer.environment_trouble)
 
         # A child's render follows the composite's status and the other children.
-        lives = [draft.live for draft in composing.drafts.values() if draft.live]
+        lives = [draft.live for draft in composer.drafts.values() if draft.live]
         inputs = render.inputs([stored, *lives])
-        placed = [_put(render, observed, *each, inputs) for each in composing.drafts.items()]
+        placed = [_put(render, observed, *each, inputs) for each in composer.drafts.items()]
         if composition.details:
-            self._publish(render, composition, observed, composing.drafts.values())
+            self._publish(render, composition, observed, composer.drafts.values())
 
-        desired, machinery = composing.composite, self._catalog.machinery(stored)
+        desired, machinery = composer.composite, self._catalog.machinery(stored)
         if machinery == ("spec",) or render.home:
             placed = [{k: v for k, v in each.items() if k != "namespace"} for each in placed]
         write(desired, (*machinery, "resourceRefs"), placed)

@@ -7,9 +7,7 @@ from typing import Any, Literal
 from towline.crossplane import connection
 from towline.crossplane.checks import Check
 from towline.crossplane.connection import Detail
-from towline.crossplane.environment import Sources
-from towline.crossplane.patches import IN_ENVIRONMENT, IN_SECRET_REFERENCE, Patch, read_patches
-from towline.crossplane.reading import (
+from towline.crossplane.decode import (
     Json,
     Mistake,
     Part,
@@ -20,10 +18,12 @@ from towline.crossplane.reading import (
     read_each,
     within,
 )
+from towline.crossplane.environment import Sources
+from towline.crossplane.patches import IN_ENVIRONMENT, IN_SECRET_REFERENCE, Patch, read_patches
 from towline.engine.fieldpath import get
 from towline.operators.controller import kind_ref
 from towline.protocol.controller import KindRef
-from towline.protocol.identity import group_of
+from towline.protocol.keys import group_of
 
 
 @dataclass(frozen=True)

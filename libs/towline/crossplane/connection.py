@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Literal
 
 from towline.crossplane import golang
-from towline.crossplane.reading import Json, Mistake, Part, need
+from towline.crossplane.decode import Json, Mistake, Part, need
 from towline.engine import fieldpath
 
 SLOT = "connection details"

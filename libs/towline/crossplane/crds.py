@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
+from towline.crossplane.decode import Json
 from towline.crossplane.definition import Definition, Names, Version
-from towline.crossplane.reading import Json
 from towline.engine.fieldpath import get
 from towline.generate.crd import with_towline_status
 

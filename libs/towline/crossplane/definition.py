@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from towline.crossplane.reading import Json, Mistake, Part, Reference, name_of, need, read, within
+from towline.crossplane.decode import Json, Mistake, Part, Reference, name_of, need, read, within
 from towline.engine.fieldpath import get
 from towline.operators.controller import kind_ref
 from towline.protocol.controller import KindRef

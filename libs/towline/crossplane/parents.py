@@ -3,7 +3,7 @@
 from typing import Any
 
 from towline.crossplane.catalog import PAUSED
-from towline.crossplane.reading import Json
+from towline.crossplane.decode import Json
 from towline.engine.fieldpath import get
 from towline.engine.inherited import inheritable
 from towline.engine.render import Render

@@ -12,8 +12,8 @@ from typing import Any, Literal
 
 from towline.authoring.signals import Fail
 from towline.crossplane import golang
-from towline.crossplane.merging import POLICIES, Merge
-from towline.crossplane.reading import Json, Mistake, Part, need, read, read_each, within
+from towline.crossplane.decode import Json, Mistake, Part, need, read, read_each, within
+from towline.crossplane.merge import POLICIES, Merge
 from towline.crossplane.transforms import Transform, TransformError
 from towline.engine import fieldpath
 from towline.engine.fieldpath import Missing, Path, PathError

@@ -18,7 +18,7 @@ import re2  # type: ignore[import-untyped]
 
 from towline.authoring.scalars import Quantity
 from towline.crossplane import golang
-from towline.crossplane.reading import Json, Mistake, Part, need
+from towline.crossplane.decode import Json, Mistake, Part, need
 from towline.engine.errors import Explained
 from towline.engine.fieldpath import type_name
 from towline.protocol.limits import MAX_MANIFEST_BYTES, shorten

@@ -11,9 +11,18 @@ from towline.engine.program import Program, evaluate
 from towline.engine.render import ReadyCheck, Render
 from towline.protocol import marks
 from towline.protocol.builtin import CLUSTER_SCOPED
-from towline.protocol.identity import Identity, kind_key
-from towline.protocol.messages import SCHEMA, Change, Found, Memo, Need, Plan, Readiness, Ticket
-from towline.protocol.objects import Live, Stored, as_live, as_parent, read_object
+from towline.protocol.keys import ObjectKey, kind_key
+from towline.protocol.messages import (
+    SCHEMA,
+    Change,
+    Memo,
+    Plan,
+    Readiness,
+    RelatedQuery,
+    RelatedResult,
+    Ticket,
+)
+from towline.protocol.objects import ObservedChild, RawObject, as_child, as_parent, read_object
 from towline.protocol.readiness import READY
 
 _MAX_ASSUMING_ROUNDS = 100
@@ -21,9 +30,9 @@ _MAX_ASSUMING_ROUNDS = 100
 
 
 class _Assuming(Render):
-    assumed: Collection[Identity] = ()
+    assumed: Collection[ObjectKey] = ()
 
-    def _readiness(self, live: Live, check: ReadyCheck | None) -> Readiness:
+    def _readiness(self, live: ObservedChild, check: ReadyCheck | None) -> Readiness:
         return READY if live.identity in self.assumed else super()._readiness(live, check)
 
 
@@ -50,7 +59,7 @@ def plan_offline(
     spec = program.spec
     kinds = {kind.key for kind in spec.children}
     ours = (each for each in objects if not _belongs_to_another(each, stored))
-    children = {o.identity: as_live(o) for o in ours if o.identity.kind_key in kinds}
+    children = {o.identity: as_child(o) for o in ours if o.identity.kind_key in kinds}
     if spec.finalizer:
         stored.meta.finalizers.append(marks.finalizer(program.name))
     change = Change(
@@ -69,7 +78,7 @@ def plan_offline(
     )
     recognised: set[object] = set()
     results = {} if step_results is None else step_results
-    assumed: set[Identity] = set()
+    assumed: set[ObjectKey] = set()
     rounds = _MAX_ASSUMING_ROUNDS if assume_ready else 0
     while True:
         render = _Assuming(change, spec, steps=steps)
@@ -84,10 +93,10 @@ def plan_offline(
             for wanted in (each for slot in answer.slots for each in slot.wanted):
                 if wanted.identity not in children:
                     made = _stored(msgspec.json.decode(wanted.manifest))
-                    children[wanted.identity] = as_live(made)
+                    children[wanted.identity] = as_child(made)
                     assumed.add(wanted.identity)
             change.children = list(children.values())
-        matches: list[tuple[Live, str, str]] = [
+        matches: list[tuple[ObservedChild, str, str]] = [
             (children[wanted.identity], slot.name, wanted.hash)
             for slot in answer.slots
             for wanted in slot.wanted
@@ -100,7 +109,7 @@ def plan_offline(
             recognised.add(child.identity)
 
 
-def _belongs_to_another(child: Stored, parent: Stored) -> bool:
+def _belongs_to_another(child: RawObject, parent: RawObject) -> bool:
     """By name, since a parent written by hand has no uid."""
     if (owner := child.meta.controller) is None:
         return False
@@ -108,11 +117,11 @@ def _belongs_to_another(child: Stored, parent: Stored) -> bool:
     return not near or (owner.kind, owner.name) != (parent.identity.kind, parent.meta.name)
 
 
-def _stored(document: Mapping[str, Any]) -> Stored:
+def _stored(document: Mapping[str, Any]) -> RawObject:
     return read_object(msgspec.json.encode(document), document["apiVersion"], document["kind"])
 
 
-def _find(need: Need, objects: Sequence[Stored]) -> Found:
+def _find(need: RelatedQuery, objects: Sequence[RawObject]) -> RelatedResult:
     key, selector = kind_key(need.api_version, need.kind), Selector(need.selector)
     bodies = [
         each.body
@@ -122,4 +131,4 @@ def _find(need: Need, objects: Sequence[Stored]) -> Found:
         and need.name in ("", each.identity.name)
         and selector.matches(each.meta.labels)
     ]
-    return Found(need, bodies)
+    return RelatedResult(need, bodies)

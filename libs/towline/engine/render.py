@@ -9,15 +9,16 @@ import msgspec
 from towline.authoring.observed import Manifest
 from towline.authoring.signals import Fail, Wait
 from towline.engine import manifest as manifests
+from towline.engine.conflicts import fail_conflicts
 from towline.engine.errors import Explained, describe
 from towline.engine.snapshot import Snapshot
-from towline.engine.vetting import vet
 from towline.protocol import limits, marks, readiness
 from towline.protocol.controller import ControllerSpec
-from towline.protocol.identity import Identity, group_of, kind_key
+from towline.protocol.keys import ObjectKey, group_of, kind_key
 from towline.protocol.messages import (
     SCHEMA,
     Change,
+    DesiredChild,
     Event,
     Lookup,
     Mode,
@@ -28,10 +29,9 @@ from towline.protocol.messages import (
     StatusInput,
     Strategy,
     Verdict,
-    Wanted,
 )
 from towline.protocol.names import canonical, digest
-from towline.protocol.objects import Live, status_of
+from towline.protocol.objects import ObservedChild, status_of
 from towline.protocol.secrets import secret_values
 
 ReadyCheck = Callable[[dict[str, Any]], bool | Readiness]
@@ -120,7 +120,7 @@ class Render(Snapshot):
             manifest = self.complete(each, api_version, kind)
             metadata = manifest["metadata"]
             namespace, name = metadata.get("namespace", ""), metadata["name"]
-            identity = Identity(group_of(api_version), kind, namespace, name)
+            identity = ObjectKey(group_of(api_version), kind, namespace, name)
             if refusal := self.spec.refusal(identity, self.change.parent.namespace):
                 raise Explained(refusal)
             encoded = canonical(manifest)
@@ -130,7 +130,7 @@ class Render(Snapshot):
             hash_ = digest(self.change.parent.uid, slot, strategy, keep, msgspec.Raw(encoded))
             live = self._live.get(identity)
             state = None if live is None else self._readiness(live, ready)
-            wanted.append(Wanted(api_version, identity, encoded, hash_, state))
+            wanted.append(DesiredChild(api_version, identity, encoded, hash_, state))
         self.results[slot] = result = SlotResult(
             slot,
             Verdict.RENDERED,
@@ -211,11 +211,11 @@ class Render(Snapshot):
         if self._requeue_after is None or after < self._requeue_after:
             self._requeue_after = float(after)
 
-    def protected(self) -> bool:
+    def has_finalizer(self) -> bool:
         """Whether the finalizer is stored. If not, this render does nothing but ask for it."""
         if marks.finalizer(self.change.ticket.controller) not in self.change.parent.finalizers:
-            self._mode = Mode.PROTECT
-        return self._mode is not Mode.PROTECT
+            self._mode = Mode.ADD_FINALIZER
+        return self._mode is not Mode.ADD_FINALIZER
 
     def give_up(self, reason: str, message: str, error: BaseException | None = None) -> None:
         """Nothing can be rendered for this parent. No child is touched."""
@@ -232,7 +232,7 @@ class Render(Snapshot):
         elif self.missing:
             memo.rejected = change.memo.rejected
             return Lookup(schema=SCHEMA, ticket=change.ticket, parent=change.parent, memo=memo)
-        slots = vet(list(self.results.values()), self._live)
+        slots = fail_conflicts(list(self.results.values()), self._live)
         if (count := sum(len(slot.wanted) for slot in slots)) > limits.MAX_CHILDREN:
             limit = limits.MAX_CHILDREN
             self.give_up("TooManyChildren", f"{count} children are rendered; the limit is {limit}")
@@ -271,7 +271,7 @@ class Render(Snapshot):
         """Masked first, so that shortening can't leave half a secret."""
         return limits.shorten(self.scrub(message)).encode(errors="replace").decode()
 
-    def _readiness(self, live: Live, check: ReadyCheck | None) -> Readiness:
+    def _readiness(self, live: ObservedChild, check: ReadyCheck | None) -> Readiness:
         key = live.identity.kind_key
         if live.terminating:
             return readiness.TERMINATING
@@ -291,7 +291,7 @@ class Render(Snapshot):
         return readiness.READY if answer else readiness.NOT_READY
 
 
-def _slim(child: Live) -> Live:
+def _slim(child: ObservedChild) -> ObservedChild:
     """The applier has no use for the data of a ConfigMap or a Secret, which may be large."""
     if readiness.needs_body(child.identity.kind_key) or len(child.body) < 16384:
         return child

@@ -9,11 +9,11 @@ from towline.authoring.selector import Selector
 from towline.authoring.signals import Wait
 from towline.engine.errors import Explained
 from towline.protocol.controller import ControllerSpec
-from towline.protocol.identity import Identity, kind_key
+from towline.protocol.keys import ObjectKey, kind_key
 from towline.protocol.limits import MAX_RELATED
-from towline.protocol.messages import Change, Need
+from towline.protocol.messages import Change, RelatedQuery
 from towline.protocol.names import DNS_LABEL, is_path_segment
-from towline.protocol.objects import Live
+from towline.protocol.objects import ObservedChild
 from towline.protocol.secrets import Scrubber, secret_values
 
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
@@ -31,7 +31,7 @@ class Snapshot:
         self.spec = spec
         self.read: set[str] = set()
         """The slots whose children's changes matter to this render, Towline's own included."""
-        self.needs: dict[Need, None] = {}
+        self.needs: dict[RelatedQuery, None] = {}
         self.missing = False
         self.scrub = Scrubber()
         self._live = {child.identity: child for child in change.children}
@@ -60,7 +60,7 @@ class Snapshot:
         self.read.add(slot)
         return [_decode(child.body) for child in self._by_slot.get(slot, ())]
 
-    def child(self, identity: Identity) -> dict[str, Any] | None:
+    def child(self, identity: ObjectKey) -> dict[str, Any] | None:
         """The live child of that identity, whichever slot made it."""
         live = self._live.get(identity)
         if live is None:
@@ -87,7 +87,9 @@ class Snapshot:
             raise Explained(found.error)
         return [_decode(body) for body in found.bodies]
 
-    def _need(self, api_version: str, kind: str, which: str | Selector, namespace: str) -> Need:
+    def _need(
+        self, api_version: str, kind: str, which: str | Selector, namespace: str
+    ) -> RelatedQuery:
         by_name = isinstance(which, str)
         if isinstance(which, Selector):
             namespace = namespace or which.namespace
@@ -100,11 +102,11 @@ class Snapshot:
         if namespace and not DNS_LABEL.fullmatch(namespace):
             raise Explained(f"{namespace!r} is not a valid namespace")
         name, selector = (str(which), "") if by_name else ("", str(which))
-        return Need(api_version, kind, namespace, name, selector)
+        return RelatedQuery(api_version, kind, namespace, name, selector)
 
     @functools.cached_property
-    def _by_slot(self) -> dict[str, list[Live]]:
-        by_slot: dict[str, list[Live]] = {}
+    def _by_slot(self) -> dict[str, list[ObservedChild]]:
+        by_slot: dict[str, list[ObservedChild]] = {}
         for _, child in sorted(self._live.items()):
             by_slot.setdefault(child.slot, []).append(child)
         return by_slot

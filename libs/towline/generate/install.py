@@ -8,7 +8,7 @@ import msgspec
 from towline.authoring.model import to_cluster
 from towline.generate.crd import crds
 from towline.operators.operator import Operator, contents
-from towline.protocol.controller import API_VERSION, Anchor, Controller
+from towline.protocol.controller import API_VERSION, Anchor, ControllerResource
 
 Json = dict[str, Any]
 
@@ -21,7 +21,7 @@ def namespace(name: str) -> Json:
 
 
 def towline_crds() -> list[Json]:
-    return [_labelled(each) for each in crds([Anchor, Controller], towline_status=False)]
+    return [_labelled(each) for each in crds([Anchor, ControllerResource], towline_status=False)]
 
 
 def operator_crds(operators: Sequence[Operator]) -> list[Json]:

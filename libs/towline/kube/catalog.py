@@ -8,18 +8,18 @@ from collections.abc import Collection
 import msgspec
 
 from towline.kube.client import Client
-from towline.kube.discovery import Kind
+from towline.kube.discovery import APIResource
 from towline.kube.errors import ApiError
 from towline.protocol.errors import TowlineError
-from towline.protocol.identity import group_of, kind_key
+from towline.protocol.keys import group_of, kind_key
 
 
 class Catalog:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._kinds: dict[str, list[Kind]] = {}
+        self._kinds: dict[str, list[APIResource]] = {}
 
-    async def find(self, name: str, preferred: Collection[str] = ()) -> Kind:
+    async def find(self, name: str, preferred: Collection[str] = ()) -> APIResource:
         """Of several kinds with that name: one whose key is `preferred`, else the core group's."""
         if name.lower() not in self._kinds:
             await self._discover()
@@ -39,7 +39,7 @@ class Catalog:
         return found[0]
 
     async def _discover(self) -> None:
-        kinds: dict[str, list[Kind]] = {}
+        kinds: dict[str, list[APIResource]] = {}
         groups = msgspec.json.decode(await self._client.raw("/apis"))["groups"]
 
         async def read(root: str, versions: list[str]) -> None:
@@ -51,7 +51,7 @@ class Catalog:
                         if "/" in each["name"] or each["kind"] in seen:
                             continue
                         seen.add(each["kind"])
-                        kind = Kind(version, each["kind"], each["name"], each["namespaced"])
+                        kind = APIResource(version, each["kind"], each["name"], each["namespaced"])
                         names = {kind.kind.lower(), kind.plural, *each.get("shortNames", ())}
                         names |= {each.get("singularName") or kind.plural}
                         if group := group_of(version):

@@ -9,11 +9,11 @@ from urllib.parse import urlencode
 import msgspec
 from msgspec import Raw
 
-from towline.kube.discovery import Discovery, Kind
+from towline.kube.discovery import APIResource, Discovery
 from towline.kube.errors import ApiError
 from towline.kube.transport import JSON, Transport
 from towline.protocol import marks
-from towline.protocol.objects import Stored, read_object
+from towline.protocol.objects import RawObject, read_object
 
 CONCURRENCY = 32
 """Requests that one controller has open at once. More were measured to gain nothing."""
@@ -42,7 +42,7 @@ class Client:
         self,
         transport: Transport,
         discovery: Discovery | None = None,
-        lane: str = "",
+        controller: str = "",
         *,
         dry_run: bool = False,
     ) -> None:
@@ -50,17 +50,17 @@ class Client:
         self.discovery = discovery or Discovery(transport)
         self.resolve = self.discovery.resolve
         self.dry_run = dry_run
-        self._lane = lane
+        self._controller = controller
         self._dry = "&dryRun=All" if dry_run else ""
         self._open = asyncio.Semaphore(CONCURRENCY)
 
-    def for_lane(self, lane: str, *, dry_run: bool = False) -> "Client":
-        return Client(self.transport, self.discovery, lane, dry_run=dry_run)
+    def for_controller(self, controller: str, *, dry_run: bool = False) -> "Client":
+        return Client(self.transport, self.discovery, controller, dry_run=dry_run)
 
     async def raw(self, path: str) -> bytes:
         return await self._send("get", "GET", path)
 
-    async def read(self, kind: Kind, namespace: str, name: str) -> bytes | None:
+    async def read(self, kind: APIResource, namespace: str, name: str) -> bytes | None:
         """An object whole, with its managedFields. None if it is absent."""
         try:
             return await self.raw(kind.path(namespace, name))
@@ -69,13 +69,13 @@ class Client:
                 return None
             raise
 
-    async def get(self, kind: Kind, namespace: str, name: str) -> Stored | None:
+    async def get(self, kind: APIResource, namespace: str, name: str) -> RawObject | None:
         body = await self.read(kind, namespace, name)
         return None if body is None else read_object(body, kind.api_version, kind.kind)
 
     async def pages(
         self,
-        kind: Kind,
+        kind: APIResource,
         namespace: str = "",
         *,
         labels: str = "",
@@ -95,13 +95,13 @@ class Client:
 
     async def objects(
         self,
-        kind: Kind,
+        kind: APIResource,
         namespace: str = "",
         *,
         labels: str = "",
         fields: str = "",
         metadata_only: bool = False,
-    ) -> AsyncIterator[Stored]:
+    ) -> AsyncIterator[RawObject]:
         pages = self.pages(
             kind, namespace, labels=labels, fields=fields, metadata_only=metadata_only
         )
@@ -111,7 +111,7 @@ class Client:
 
     def watch(
         self,
-        kind: Kind,
+        kind: APIResource,
         namespace: str,
         since: str,
         seconds: int,
@@ -130,11 +130,11 @@ class Client:
         target = f"{kind.path(namespace)}?{_encode(query)}"
         accept = _METADATA.format("") if metadata_only else JSON
         silence = seconds + min(seconds, 5)
-        return contextlib.aclosing(self.transport.lines(self._lane, target, accept, silence))
+        return contextlib.aclosing(self.transport.lines(self._controller, target, accept, silence))
 
     async def apply(
         self,
-        kind: Kind,
+        kind: APIResource,
         namespace: str,
         name: str,
         manifest: Mapping[str, Any],
@@ -150,14 +150,21 @@ class Client:
         body = _for_yaml_reader(msgspec.json.encode(manifest))
         return await self._send("apply", "PATCH", target, body, "application/apply-patch+yaml")
 
-    async def patch(self, kind: Kind, namespace: str, name: str, patch: Mapping[str, Any]) -> bytes:
+    async def patch(
+        self, kind: APIResource, namespace: str, name: str, patch: Mapping[str, Any]
+    ) -> bytes:
         """A JSON merge patch, which never creates."""
         target = f"{kind.path(namespace, name)}?fieldManager={marks.EDIT_MANAGER}{self._dry}"
         body = msgspec.json.encode(patch)
         return await self._send("patch", "PATCH", target, body, "application/merge-patch+json")
 
     async def create(
-        self, kind: Kind, namespace: str, manifest: Mapping[str, Any], *, dry_run: bool = False
+        self,
+        kind: APIResource,
+        namespace: str,
+        manifest: Mapping[str, Any],
+        *,
+        dry_run: bool = False,
     ) -> bytes:
         dry = "&dryRun=All" if dry_run else self._dry
         target = f"{kind.path(namespace)}?fieldManager={marks.EDIT_MANAGER}{dry}"
@@ -165,7 +172,7 @@ class Client:
 
     async def delete(
         self,
-        kind: Kind,
+        kind: APIResource,
         namespace: str,
         name: str,
         *,
@@ -193,7 +200,7 @@ class Client:
     ) -> bytes:
         async with self._open:
             return await self.transport.request(
-                self._lane, verb, method, target, body, content_type, accept
+                self._controller, verb, method, target, body, content_type, accept
             )
 
 

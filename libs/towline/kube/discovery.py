@@ -13,7 +13,7 @@ from towline.kube.transport import Transport
 _FRESH_SECONDS = 1
 
 
-class Kind(NamedTuple):
+class APIResource(NamedTuple):
     api_version: str
     kind: str
     plural: str
@@ -39,11 +39,11 @@ class _Resources(msgspec.Struct):
 class Discovery:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
-        self._kinds: dict[tuple[str, str], Kind] = {}
+        self._kinds: dict[tuple[str, str], APIResource] = {}
         self._asked: dict[str, float] = {}
         self._locks: dict[str, asyncio.Lock] = {}
 
-    async def resolve(self, api_version: str, kind: str) -> Kind:
+    async def resolve(self, api_version: str, kind: str) -> APIResource:
         """Raises UnknownKind. A kind that is missing is asked for again at most once a second."""
         if found := self._kinds.get((api_version, kind)):
             return found
@@ -69,7 +69,7 @@ class Discovery:
         self._asked[api_version] = time.monotonic()
         for each in msgspec.json.decode(body, type=_Resources).resources or ():
             if "/" not in each.name:
-                found = Kind(api_version, each.kind, each.name, each.namespaced)
+                found = APIResource(api_version, each.kind, each.name, each.namespaced)
                 self._kinds[api_version, each.kind] = found
 
 

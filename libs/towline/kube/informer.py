@@ -21,11 +21,11 @@ from typing import NamedTuple, Protocol
 import msgspec
 
 from towline.kube.client import Client
-from towline.kube.discovery import Kind
+from towline.kube.discovery import APIResource
 from towline.kube.errors import ApiError
-from towline.protocol.objects import Stored, read_object
+from towline.protocol.objects import RawObject, read_object
 from towline.telemetry import metrics, scope
-from towline.telemetry.logs import Complaint
+from towline.telemetry.logs import ThrottledLog
 
 _log = logging.getLogger("towline.kube")
 
@@ -47,15 +47,15 @@ class Stream(NamedTuple):
 class Listener(Protocol):
     controller: str
 
-    def listing(self, kind: Kind) -> None: ...
+    def listing(self, kind: APIResource) -> None: ...
 
-    def put(self, stored: Stored) -> None: ...
+    def put(self, stored: RawObject) -> None: ...
 
     def listed(self) -> None: ...
 
-    def remove(self, stored: Stored) -> None: ...
+    def remove(self, stored: RawObject) -> None: ...
 
-    def outside(self, stored: Stored) -> None:
+    def outside(self, stored: RawObject) -> None:
         """The metadata of an object that lacks the label. It may be older than what `put` has."""
 
     def failed(self, error: ApiError) -> None:
@@ -78,8 +78,8 @@ class Informers:
 
     def listen(self, stream: Stream, listener: Listener) -> None:
         if stream not in self._informers:
-            lane = self._client.for_lane(listener.controller)
-            self._informers[stream] = _Informer(lane, stream, self._watch_seconds)
+            controller = self._client.for_controller(listener.controller)
+            self._informers[stream] = _Informer(controller, stream, self._watch_seconds)
         self._informers[stream].add(listener)
 
     def leave(self, stream: Stream, listener: Listener) -> None:
@@ -99,7 +99,7 @@ class _Informer:
         self._client = client
         self._stream = stream
         self._watch_seconds = watch_seconds
-        self._complaint = Complaint(_log)
+        self._error_log = ThrottledLog(_log)
         self._task: asyncio.Task[None] | None = None
         self._search: asyncio.Task[None] | None = None
         self._version = ""
@@ -152,11 +152,11 @@ class _Informer:
         if error.status == 404:
             self._client.discovery.forget(stream.api_version, stream.kind)
         if error.status != 410:
-            self._complaint.set(f"cannot watch {stream.kind}: {error}")
+            self._error_log.set(f"cannot watch {stream.kind}: {error}")
             for listener in self.listeners:
                 listener.failed(error)
 
-    async def _list(self, kind: Kind) -> None:
+    async def _list(self, kind: APIResource) -> None:
         stream, version = self._stream, ""
         for listener in self.listeners:
             listener.listing(kind)
@@ -182,7 +182,7 @@ class _Informer:
         if stream.label:
             self._search = asyncio.create_task(self._search_outside(kind))
 
-    async def _search_outside(self, kind: Kind) -> None:
+    async def _search_outside(self, kind: APIResource) -> None:
         stream, delay = self._stream, _SEARCH_RETRY_SECONDS[0]
         while True:
             try:
@@ -199,7 +199,7 @@ class _Informer:
             await asyncio.sleep(delay)
             delay = min(delay * 2, _SEARCH_RETRY_SECONDS[1])
 
-    async def _watch(self, kind: Kind) -> None:
+    async def _watch(self, kind: APIResource) -> None:
         stream = self._stream
         began = asyncio.get_running_loop().time()
         async with self._client.watch(
@@ -211,14 +211,14 @@ class _Informer:
             metadata_only=stream.changes_only,
         ) as batches:
             async for lines in batches:
-                self._complaint.clear(f"watching {stream.kind} again")
+                self._error_log.clear(f"watching {stream.kind} again")
                 for line in lines:
                     self._deliver(_event.decode(line), kind)
         self._delay = _RETRY_SECONDS[0]
         # A server that is shutting down, or a proxy, may end every watch at once.
         await asyncio.sleep(max(0, began + 0.5 - asyncio.get_running_loop().time()))
 
-    def _deliver(self, event: _Event, kind: Kind) -> None:
+    def _deliver(self, event: _Event, kind: APIResource) -> None:
         if event.type == "ERROR":
             raise ApiError.from_body(event.object)
         stored = read_object(event.object, kind.api_version, kind.kind)

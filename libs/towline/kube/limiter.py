@@ -15,11 +15,11 @@ class FairLimiter:
         self._waiting: dict[str, deque[asyncio.Future[None]]] = {}
         self._timer: asyncio.TimerHandle | None = None
 
-    async def acquire(self, lane: str) -> None:
+    async def acquire(self, controller: str) -> None:
         if not self._rate or (not self._waiting and self._take()):
             return
         turn = asyncio.get_running_loop().create_future()
-        self._waiting.setdefault(lane, deque()).append(turn)
+        self._waiting.setdefault(controller, deque()).append(turn)
         if self._timer is None:
             self._serve()
         await turn
@@ -36,14 +36,14 @@ class FairLimiter:
     def _serve(self) -> None:
         self._timer = None
         while self._waiting and self._take():
-            lane = next(iter(self._waiting))
-            queue = self._waiting.pop(lane)
+            controller = next(iter(self._waiting))
+            queue = self._waiting.pop(controller)
             if (turn := queue.popleft()).cancelled():
                 self._tokens += 1
             else:
                 turn.set_result(None)
             if queue:
-                self._waiting[lane] = queue  # to the back
+                self._waiting[controller] = queue  # to the back
         if self._waiting:
             delay = (1 - self._tokens) / self._rate
             self._timer = asyncio.get_running_loop().call_later(delay, self._serve)

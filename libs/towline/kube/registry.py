@@ -7,11 +7,11 @@ from collections.abc import Callable
 import msgspec
 
 from towline.authoring.resource import decode_resource
-from towline.kube.discovery import Kind
+from towline.kube.discovery import APIResource
 from towline.kube.errors import ApiError
 from towline.kube.informer import Informers, Stream
-from towline.protocol.controller import API_VERSION, Controller, refusals
-from towline.protocol.objects import Stored
+from towline.protocol.controller import API_VERSION, ControllerResource, refusals
+from towline.protocol.objects import RawObject
 
 _log = logging.getLogger("towline.kube")
 
@@ -20,12 +20,12 @@ class Registry:
     controller = ""
 
     def __init__(self, informers: Informers, namespace: str) -> None:
-        self.all: dict[str, Controller] = {}
+        self.all: dict[str, ControllerResource] = {}
         self.refused: dict[str, str] = {}
-        self.running: dict[str, Controller] = {}
+        self.running: dict[str, ControllerResource] = {}
         self.synced = asyncio.Event()
         self.problem = "the Controllers have not been listed yet"
-        self._listed: dict[str, Controller] | None = None
+        self._listed: dict[str, ControllerResource] | None = None
         self._callbacks: list[Callable[[], None]] = []
         informers.listen(Stream(API_VERSION, "Controller", namespace), self)
 
@@ -33,12 +33,12 @@ class Registry:
         self._callbacks.append(callback)
         callback()
 
-    def listing(self, kind: Kind) -> None:
+    def listing(self, kind: APIResource) -> None:
         self._listed = {}
 
-    def put(self, stored: Stored) -> None:
+    def put(self, stored: RawObject) -> None:
         try:
-            controller = decode_resource(stored.body, Controller)
+            controller = decode_resource(stored.body, ControllerResource)
         except msgspec.ValidationError as error:
             _log.error('the Controller "%s" is passed over: %s', stored.meta.name, error)
             return
@@ -53,11 +53,11 @@ class Registry:
         self.synced.set()
         self._changed()
 
-    def remove(self, stored: Stored) -> None:
+    def remove(self, stored: RawObject) -> None:
         self.all.pop(stored.meta.name, None)
         self._changed()
 
-    def outside(self, stored: Stored) -> None:
+    def outside(self, stored: RawObject) -> None:
         """Controllers are not watched by label."""
 
     def failed(self, error: ApiError) -> None:

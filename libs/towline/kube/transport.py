@@ -18,7 +18,7 @@ from towline.kube.errors import ApiError
 from towline.kube.limiter import FairLimiter
 from towline.protocol.errors import TowlineError
 from towline.telemetry import metrics
-from towline.telemetry.logs import Complaint
+from towline.telemetry.logs import ThrottledLog
 
 JSON = "application/json"
 
@@ -42,7 +42,7 @@ class Transport:
         self._not_before: dict[str, float] = {}
         self._renewing = asyncio.Lock()
         self._renewed = 0.0
-        self._renewal = Complaint(_log)
+        self._renewal = ThrottledLog(_log)
 
     async def __aenter__(self) -> Self:
         self._credentials = await credentials.load(self._kubeconfig)
@@ -67,7 +67,7 @@ class Transport:
 
     async def request(
         self,
-        lane: str,
+        controller: str,
         verb: str,
         method: str,
         target: str,
@@ -76,18 +76,18 @@ class Transport:
         accept: str = JSON,
     ) -> bytes:
         """`target` is an encoded path and query. Raises ApiError for anything but success."""
-        response = await self._open(lane, verb, method, target, body, content_type, accept)
+        response = await self._open(controller, verb, method, target, body, content_type, accept)
         try:
             return await response.read()
         except _NO_ANSWER as error:
             raise self._unreachable(error) from None
 
     async def lines(
-        self, lane: str, target: str, accept: str, silence: float
+        self, controller: str, target: str, accept: str, silence: float
     ) -> AsyncGenerator[list[bytes]]:
         """A watch's lines, as many at a time as have come, after one empty batch when it opens."""
         timeout = aiohttp.ClientTimeout(connect=_REQUEST_SECONDS, sock_read=silence)
-        response = await self._open(lane, "watch", "GET", target, None, JSON, accept, timeout)
+        response = await self._open(controller, "watch", "GET", target, None, JSON, accept, timeout)
         try:
             yield []
             # Not readline: one ConfigMap can be a 6 MB line, which is past its limit.
@@ -105,7 +105,7 @@ class Transport:
 
     async def _open(
         self,
-        lane: str,
+        controller: str,
         verb: str,
         method: str,
         target: str,
@@ -117,11 +117,11 @@ class Transport:
         give_up = time.monotonic() + _PATIENCE_SECONDS
         renewed = False
         while True:
-            while (pause := self._not_before.get(lane, 0) - time.monotonic()) > 0:
+            while (pause := self._not_before.get(controller, 0) - time.monotonic()) > 0:
                 if time.monotonic() + pause > give_up:
                     raise ApiError(429, "the API server is overloaded, and has asked us to wait")
                 await asyncio.sleep(pause)
-            await self._limiter.acquire(lane)
+            await self._limiter.acquire(controller)
             using = self._credentials
             headers = {"Accept": accept, "Content-Type": content_type}
             if using.authorization:
@@ -138,17 +138,17 @@ class Transport:
                     allow_redirects=False,
                     timeout=timeout or self._session.timeout,
                 )
-                _counter(lane, verb, response.status).inc()
+                _counter(controller, verb, response.status).inc()
                 if response.status < 300:
                     return response
                 refusal = ApiError.from_body(await response.read(), response.status)
             except _NO_ANSWER as error:
-                _counter(lane, verb, 0).inc()
+                _counter(controller, verb, 0).inc()
                 raise self._unreachable(error) from None
             told = response.headers.get("Retry-After", "")
             if response.status == 429 or (response.status >= 500 and told):
                 pause = min(max(int(told), 1), 300) if told.isdecimal() else 1
-                self._not_before[lane] = time.monotonic() + pause
+                self._not_before[controller] = time.monotonic() + pause
             elif response.status == 401 and not renewed:
                 renewed = True
                 await self._renew(using)

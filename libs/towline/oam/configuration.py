@@ -22,7 +22,7 @@ from towline.oam.types import (
     WorkloadStatus,
 )
 from towline.protocol.controller import ControllerSpec
-from towline.protocol.identity import kind_key
+from towline.protocol.keys import kind_key
 from towline.protocol.messages import Strategy
 from towline.protocol.names import digest
 

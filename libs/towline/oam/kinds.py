@@ -11,7 +11,7 @@ from towline.engine.render import Render
 from towline.oam.types import API_VERSION
 from towline.operators.controller import kind_ref
 from towline.protocol.controller import KindRef
-from towline.protocol.identity import group_of
+from towline.protocol.keys import group_of
 
 Json: TypeAlias = dict[str, Any]
 Given: TypeAlias = tuple[str, str] | tuple[str, str, str]

@@ -28,7 +28,7 @@ from towline.oam.types import (
     Connected,
     Reference,
 )
-from towline.protocol.identity import kind_key
+from towline.protocol.keys import kind_key
 
 _TRAIT_TYPE = "trait.oam.dev/type"
 _SCALER = kind_key(API_VERSION, "ManualScalerTrait")

@@ -21,7 +21,7 @@ from towline.engine.render import Render
 from towline.oam.kinds import Json, Kind, own
 from towline.oam.types import API_VERSION, Reference
 from towline.protocol.controller import ControllerSpec, distinct
-from towline.protocol.identity import kind_key
+from towline.protocol.keys import kind_key
 from towline.protocol.names import token
 from towline.protocol.readiness import readiness
 

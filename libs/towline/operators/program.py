@@ -13,8 +13,8 @@ from towline.engine.program import Program
 from towline.engine.render import Render
 from towline.operators.effects import Effects
 from towline.operators.evaluation import Evaluation
+from towline.operators.graph import needs, wire
 from towline.operators.nodes import Function, Node, Role
-from towline.operators.wiring import needs, wire
 from towline.protocol.controller import ControllerSpec, KindRef, distinct
 
 
@@ -77,7 +77,12 @@ class FunctionProgram(Program):
     def render(self, render: Render) -> None:
         if (evaluation := self._begin(render)) is None:
             return
-        if render.steps and self._of(Role.STEP) and self.spec.finalizer and not render.protected():
+        if (
+            render.steps
+            and self._of(Role.STEP)
+            and self.spec.finalizer
+            and not render.has_finalizer()
+        ):
             return
         for node in self._order:
             evaluation.run(node)

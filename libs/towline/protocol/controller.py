@@ -9,7 +9,7 @@ from towline.authoring.markers import Column, ListMap
 from towline.authoring.model import Model
 from towline.authoring.resource import Condition, Resource, resource
 from towline.authoring.selector import Selector
-from towline.protocol.identity import Identity, kind_key
+from towline.protocol.keys import ObjectKey, kind_key
 
 API_VERSION = "towline.dev/v1alpha1"
 ANYWHERE = "*"
@@ -67,7 +67,7 @@ class ControllerSpec(Model):
             or ANYWHERE in self.child_namespaces
         )
 
-    def refusal(self, child: Identity, parent_namespace: str) -> str:
+    def refusal(self, child: ObjectKey, parent_namespace: str) -> str:
         """Why this controller may not write that child, or "" if it may."""
         key = child.kind_key
         if not any(kind.key == key for kind in self.children):
@@ -91,6 +91,7 @@ class ControllerStatus(Model):
 
 @resource(
     API_VERSION,
+    kind="Controller",
     categories=["towline"],
     columns=[
         Column("Parent", path=".spec.parent.kind"),
@@ -100,7 +101,7 @@ class ControllerStatus(Model):
         Column("Why", path='.status.conditions[?(@.type=="Ready")].message'),
     ],
 )
-class Controller(Resource):
+class ControllerResource(Resource):
     """One controller of a Towline operator."""
 
     spec: ControllerSpec
@@ -133,10 +134,10 @@ def share_parents(one: ControllerSpec, other: ControllerSpec) -> bool:
     return Selector(one.selector).overlaps(Selector(other.selector))
 
 
-def refusals(controllers: Iterable[Controller]) -> dict[str, str]:
+def refusals(controllers: Iterable[ControllerResource]) -> dict[str, str]:
     """The Controllers that may not run, with why. Of two for the same parents, the older runs."""
     refused: dict[str, str] = {}
-    running: list[Controller] = []
+    running: list[ControllerResource] = []
     by_age = sorted(controllers, key=lambda c: (c.metadata.creation_timestamp, c.metadata.name))
     for controller in by_age:
         try:

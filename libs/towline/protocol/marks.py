@@ -3,7 +3,7 @@
 They outlive every process and every release: none may change its name or its meaning.
 """
 
-from towline.protocol.identity import Identity
+from towline.protocol.keys import ObjectKey
 from towline.protocol.names import digest, token
 
 # Labels find children. They prove nothing.
@@ -40,6 +40,6 @@ def finalizer(controller: str) -> str:
     return f"towline.dev/{token(controller)}"
 
 
-def binding(parent_uid: str, child: Identity) -> str:
+def binding(parent_uid: str, child: ObjectKey) -> str:
     """The value of OWNER. It names the child too, so a copy on another object binds nothing."""
     return f"{parent_uid}/{digest(parent_uid, *child)}"

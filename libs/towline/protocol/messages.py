@@ -9,8 +9,8 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct, field
 
-from towline.protocol.identity import Identity
-from towline.protocol.objects import Live, Parent
+from towline.protocol.keys import ObjectKey
+from towline.protocol.objects import ObservedChild, Parent
 
 SCHEMA = 1
 
@@ -35,7 +35,7 @@ class Ticket(Struct, array_like=True, gc=False):
         return time.time() > self.deadline
 
 
-class Need(Struct, frozen=True, array_like=True, gc=False):
+class RelatedQuery(Struct, frozen=True, array_like=True, gc=False):
     """A lookup of related objects: one by name or, with no name, those that `selector` picks."""
 
     api_version: str
@@ -45,8 +45,8 @@ class Need(Struct, frozen=True, array_like=True, gc=False):
     selector: str = ""
 
 
-class Found(Struct, array_like=True, gc=False):
-    need: Need
+class RelatedResult(Struct, array_like=True, gc=False):
+    need: RelatedQuery
     bodies: list[bytes] = []
     error: str = ""
 
@@ -60,27 +60,27 @@ class Streak(Struct, array_like=True, gc=False):
     why: str = ""
 
 
-class Remembered(Struct, frozen=True, array_like=True, gc=False):
+class UncachedChild(Struct, frozen=True, array_like=True, gc=False):
     """A child that may exist though the snapshot lacks it."""
 
     slot: str
     api_version: str
-    identity: Identity
+    identity: ObjectKey
 
 
 class Memo(Struct, omit_defaults=True, gc=False):
     """What one reconcile tells the next, kept by the watcher. Safety never rests on it."""
 
-    needs: list[Need] = []
+    needs: list[RelatedQuery] = []
     lookups: int = 0
     """Renders in a row that ended in a Lookup."""
     rejected: dict[str, tuple[str, str]] = {}
     """For each function that raised Fail: its inputs, and why."""
     finalized: list[str] = []
     streaks: dict[str, Streak] = {}
-    blocked: list[Identity] = []
+    blocked: list[ObjectKey] = []
     """Names last found to be someone else's."""
-    strays: list[Remembered] = []
+    strays: list[UncachedChild] = []
     """Children outside the watch, which says the same of a delete and of a lost label."""
     posted: list[str] = []
     """Digests of the Events that need not be posted again."""
@@ -101,8 +101,8 @@ class Change(Work, kw_only=True):
 
     body: bytes
     status_applied: bytes = b""
-    children: list[Live] = []
-    related: list[Found] = []
+    children: list[ObservedChild] = []
+    related: list[RelatedResult] = []
     cluster_scoped: list[str] = []
     """The keys of the controller's kinds that have no namespace."""
     unavailable: dict[str, str] = {}
@@ -116,11 +116,11 @@ class Readiness(Struct, frozen=True, array_like=True, gc=False):
     message: str = ""
 
 
-class Wanted(Struct, array_like=True, gc=False):
+class DesiredChild(Struct, array_like=True, gc=False):
     """A child as rendered."""
 
     api_version: str
-    identity: Identity
+    identity: ObjectKey
     manifest: bytes
     hash: str
     readiness: Readiness | None = None
@@ -143,7 +143,7 @@ class SlotResult(Struct, omit_defaults=True, gc=False):
     api_version: str = ""
     kind: str = ""
     message: str = ""
-    wanted: list[Wanted] = []
+    wanted: list[DesiredChild] = []
     strategy: Strategy = "apply"
     keep: bool = False
     own_readiness: bool = False
@@ -166,7 +166,7 @@ class Problem(Struct, frozen=True, array_like=True, gc=False):
 
 class Mode(enum.Enum):
     APPLY = "apply"
-    PROTECT = "protect"
+    ADD_FINALIZER = "protect"
     """Store the finalizer and come back: no step may run before."""
     FINALIZE = "finalize"
     PAUSED = "paused"
@@ -189,7 +189,7 @@ class Plan(Work, kw_only=True):
     mode: Mode
     status: StatusInput
     slots: list[SlotResult] = []
-    live: list[Live] = []
+    live: list[ObservedChild] = []
     read: list[str] = []
     """The slots whose live children the render looked at."""
     after: dict[str, list[str]] = {}
@@ -247,7 +247,7 @@ class Report(Work, kw_only=True):
     problem: Problem | None = None
     events: list[Event] = []
     """The author's. The same one may come with every reconcile."""
-    deeds: list[Event] = []
+    applier_events: list[Event] = field(name="deeds", default_factory=list)
     """What the applier did that deserves an Event."""
     writes: list[Write] = []
     requeue_after: float | None = None

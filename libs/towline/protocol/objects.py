@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from towline.protocol import marks
-from towline.protocol.identity import Identity, group_of
+from towline.protocol.keys import ObjectKey, group_of
 from towline.protocol.names import digest
 
 
@@ -56,20 +56,20 @@ class Meta(Struct, rename="camel", gc=False):
         return b""
 
 
-class Stored(NamedTuple):
+class RawObject(NamedTuple):
     """An object as the API server holds it."""
 
     api_version: str
-    identity: Identity
+    identity: ObjectKey
     meta: Meta
     body: bytes
 
 
-class Live(Struct, array_like=True, gc=False):
+class ObservedChild(Struct, array_like=True, gc=False):
     """A child in the cluster."""
 
     api_version: str
-    identity: Identity
+    identity: ObjectKey
     uid: str
     resource_version: str
     owner: str
@@ -114,7 +114,7 @@ _members = msgspec.json.Decoder(dict[str, Raw])
 _meta = msgspec.json.Decoder(Meta)
 
 
-def read_object(data: bytes | Raw, api_version: str, kind: str) -> Stored:
+def read_object(data: bytes | Raw, api_version: str, kind: str) -> RawObject:
     """The kind is given, since the items of a built-in kind's list leave it out."""
     top: dict[str, object] = {"apiVersion": api_version, "kind": kind}
     members = _members.decode(data)
@@ -122,10 +122,10 @@ def read_object(data: bytes | Raw, api_version: str, kind: str) -> Stored:
     metadata = _members.decode(members["metadata"])
     metadata.pop("managedFields", None)
     top.update(members, metadata=metadata)
-    identity = Identity(group_of(api_version), kind, meta.namespace, meta.name)
+    identity = ObjectKey(group_of(api_version), kind, meta.namespace, meta.name)
     # The encoder's buffer has room to grow. A cache should not hold that room.
     body = bytes(memoryview(msgspec.json.encode(top)))
-    return Stored(api_version, identity, meta, body)
+    return RawObject(api_version, identity, meta, body)
 
 
 def read_meta(data: bytes) -> Meta:
@@ -137,7 +137,7 @@ def status_of(body: bytes) -> bytes:
     return status if status.startswith(b"{") else b"{}"
 
 
-def owner_of(stored: Stored) -> str:
+def owner_of(stored: RawObject) -> str:
     """The uid of the parent that an object belongs to, or "". This is the only test of ownership.
 
     A controller owner reference decides. With none, the owner annotation does, if it was written
@@ -150,11 +150,11 @@ def owner_of(stored: Stored) -> str:
     return uid if uid and binding == marks.binding(uid, stored.identity) else ""
 
 
-def as_live(stored: Stored) -> Live:
+def as_child(stored: RawObject) -> ObservedChild:
     meta = stored.meta
     note = meta.annotations.get
     replaced = note(marks.STRATEGY) == "replace"
-    return Live(
+    return ObservedChild(
         stored.api_version,
         stored.identity,
         meta.uid,

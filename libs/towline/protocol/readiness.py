@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypedDict
 
 import msgspec
 
-from towline.protocol.identity import kind_key
+from towline.protocol.keys import kind_key
 from towline.protocol.messages import Readiness
 
 Json: TypeAlias = Mapping[str, Any]

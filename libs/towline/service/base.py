@@ -11,7 +11,7 @@ from towline.protocol.settings import Settings
 from towline.telemetry.tracing import Tracing
 
 
-class Surroundings(NamedTuple):
+class Dependencies(NamedTuple):
     """Shared by the services of one process."""
 
     settings: Settings
@@ -22,8 +22,8 @@ class Surroundings(NamedTuple):
 class Service(ABC):
     name: ClassVar[str]
 
-    def __init__(self, surroundings: Surroundings) -> None:
-        self.settings, self.connection, self.presence = surroundings
+    def __init__(self, dependencies: Dependencies) -> None:
+        self.settings, self.connection, self.presence = dependencies
         self.replica = secrets.token_hex(6)
         self.tracing = Tracing(self.name, authors=self.name == "renderer")
 

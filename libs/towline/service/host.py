@@ -12,7 +12,7 @@ from nats.aio.msg import Msg
 from towline.bus import codec, subjects
 from towline.bus.presence import BEAT_SECONDS
 from towline.protocol.messages import SCHEMA, Beat
-from towline.service.base import Service, Surroundings
+from towline.service.base import Dependencies, Service
 from towline.telemetry import scope
 
 _log = logging.getLogger("towline.service")
@@ -21,8 +21,8 @@ _log = logging.getLogger("towline.service")
 class Host:
     """`services` are in the order of the data flow, which is the order in which they drain."""
 
-    def __init__(self, surroundings: Surroundings, services: Sequence[Service]) -> None:
-        self._settings, self._connection, _ = surroundings
+    def __init__(self, dependencies: Dependencies, services: Sequence[Service]) -> None:
+        self._settings, self._connection, _ = dependencies
         self._services = services
         self._leaving: set[Service] = set()
         self._called = asyncio.Event()
@@ -88,7 +88,7 @@ class Host:
 
     async def _say(self, beat: Beat) -> None:
         subject = subjects.beat(self._settings.namespace, beat.service)
-        await self._connection.tell(subject, codec.encode(beat))
+        await self._connection.publish(subject, codec.encode(beat))
 
 
 def _named(service: Service) -> contextvars.Context:

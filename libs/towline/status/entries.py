@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
-from towline.protocol.identity import Identity, group_of
-from towline.protocol.messages import Entry, Plan, Readiness, Remembered, SlotResult, Verdict
-from towline.protocol.objects import Live
+from towline.protocol.keys import ObjectKey, group_of
+from towline.protocol.messages import Entry, Plan, Readiness, SlotResult, UncachedChild, Verdict
+from towline.protocol.objects import ObservedChild
 
 
 class _Status(msgspec.Struct):
@@ -16,37 +16,37 @@ class _Status(msgspec.Struct):
 _status = msgspec.json.Decoder(_Status)
 
 
-def remembered(plan: Plan) -> dict[Identity, Remembered]:
+def remembered(plan: Plan) -> dict[ObjectKey, UncachedChild]:
     """Those that the status names, and strays: one can be lost before any status names it."""
     try:
         entries = _status.decode(plan.status.current).resources
     except msgspec.ValidationError:
         entries = []
     children = (
-        Remembered(e.slot, e.api_version, Identity(group_of(e.api_version), e.kind, *where))
+        UncachedChild(e.slot, e.api_version, ObjectKey(group_of(e.api_version), e.kind, *where))
         for e in entries
         if (where := (e.namespace, e.name))[1]
     )
     return {child.identity: child for child in (*plan.memo.strays, *children)}
 
 
-def entry(slot: str, api_version: str, child: Identity, readiness: Readiness) -> Entry:
+def entry(slot: str, api_version: str, child: ObjectKey, readiness: Readiness) -> Entry:
     _, kind, namespace, name = child
     return Entry(slot, readiness.state, api_version, kind, namespace, name, readiness.message)
 
 
 def list_entries(
     slots: Sequence[SlotResult],
-    states: Mapping[Identity, Readiness],
-    others: Iterable[Live | Remembered],
-    lingering: Mapping[Identity, Readiness],
+    states: Mapping[ObjectKey, Readiness],
+    others: Iterable[ObservedChild | UncachedChild],
+    lingering: Mapping[ObjectKey, Readiness],
 ) -> list[Entry]:
     """`states` has the rendered children. `others` are those that exist besides, or may."""
-    by_slot: dict[str, list[Live | Remembered]] = {}
+    by_slot: dict[str, list[ObservedChild | UncachedChild]] = {}
     for child in sorted(others, key=lambda each: each.identity):
         by_slot.setdefault(child.slot, []).append(child)
 
-    def unwanted(children: Iterable[Live | Remembered]) -> list[Entry]:
+    def unwanted(children: Iterable[ObservedChild | UncachedChild]) -> list[Entry]:
         return [
             entry(c.slot, c.api_version, c.identity, lingering[c.identity])
             for c in children

@@ -61,7 +61,7 @@ def _is_data(target: str) -> bool:
 
 
 def _load_crossplane(target: str) -> list[Operator]:
-    from towline.crossplane.loading import load_documents
+    from towline.crossplane.loader import load_documents
     from towline.documents import read_documents
 
     if not Path(target).exists():

@@ -32,7 +32,7 @@ def configure(level: str = "info", style: Style | None = None) -> None:
     logging.getLogger("opentelemetry").propagate = False
 
 
-class Complaint:
+class ThrottledLog:
     """Says that something is wrong when it starts or changes, again each minute, and when over."""
 
     def __init__(self, log: logging.Logger) -> None:

@@ -43,7 +43,7 @@ class Tracing:
     def __init__(self, service: str, *, authors: bool = False) -> None:
         self._tracer: trace.Tracer | None = None
         if names := exporter_names():
-            from towline.telemetry.exporting import make_provider
+            from towline.telemetry.exporters import make_provider
 
             self._provider = make_provider(f"towline-{service}", names, scrubbed=authors)
             self._tracer = self._provider.get_tracer("towline")

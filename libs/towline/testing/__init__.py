@@ -6,6 +6,6 @@ With pytest, the fixtures `towline_cluster` and `towline_sandbox` are there with
 from towline.sandbox import Sandbox
 from towline.testing.cluster import Cluster
 from towline.testing.inputs import InvalidObject
-from towline.testing.rendering import Rendered, render
+from towline.testing.offline import Rendered, render
 
 __all__ = ["Cluster", "InvalidObject", "Rendered", "Sandbox", "render"]

@@ -21,7 +21,7 @@ from towline.sandbox.workspace import Process, Workspace
 from towline.testing.inputs import InvalidObject, Source, documents, key_of
 
 if TYPE_CHECKING:
-    from towline.kube.discovery import Kind
+    from towline.kube.discovery import APIResource
 
 _CONTROLLERS = "controllers.towline.dev"
 _STOP_SECONDS = 5
@@ -184,7 +184,7 @@ class Cluster:
         __tracebackhide__ = True
         self._poll(kind, name, namespace, lambda found: found is None, timeout)
 
-    def _kind(self, name: str) -> "Kind":
+    def _kind(self, name: str) -> "APIResource":
         return self._call(self._session.catalog.find(name, self._parents))
 
     def _poll(

@@ -19,7 +19,7 @@ from towline.generate.install import operator_crds
 from towline.operators.operator import Operator
 from towline.protocol.builtin import CLUSTER_SCOPED
 from towline.protocol.errors import TowlineError
-from towline.protocol.identity import group_of, kind_key
+from towline.protocol.keys import group_of, kind_key
 
 Json = dict[str, Any]
 Source: TypeAlias = Resource | Mapping[str, Any] | str | PathLike[str]

@@ -10,8 +10,8 @@ import msgspec
 from towline.kube.client import Client
 from towline.kube.errors import ApiError, tolerating
 from towline.protocol import marks
-from towline.protocol.controller import API_VERSION, Controller
-from towline.protocol.identity import Identity
+from towline.protocol.controller import API_VERSION, ControllerResource
+from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import Plan, Write
 from towline.protocol.objects import Meta, as_parent, read_meta
 from towline.telemetry.tracing import Tracing
@@ -24,7 +24,7 @@ _TRUSTED_SECONDS = 5.0
 """No write is made on an older sight of the parent than this, as after a freeze."""
 
 
-class Overtaken(Exception):
+class StaleSnapshot(Exception):
     """The cluster has moved on from the snapshot. Nothing is wrong: the next reconcile sees it."""
 
 
@@ -33,7 +33,7 @@ class Act(NamedTuple):
 
     verb: Verb
     slot: str
-    identity: Identity
+    identity: ObjectKey
     before: bytes | None = None
     after: bytes | None = None
 
@@ -44,7 +44,7 @@ class Attempt:
     def __init__(
         self,
         plan: Plan,
-        controller: Controller,
+        controller: ControllerResource,
         client: Client,
         tracing: Tracing,
         current: Callable[[], bool] = lambda: True,
@@ -63,7 +63,7 @@ class Attempt:
         self._current = current
         self._seen_at = plan.ticket.issued
         self._reread = False
-        self._overtaken = False
+        self._stale = False
         self._anchored = False
         self._lock = asyncio.Lock()
 
@@ -73,24 +73,24 @@ class Attempt:
 
     async def guard(self) -> None:
         """Called just before every write."""
-        if self._overtaken or self.plan.ticket.expired or not self._current():
-            raise Overtaken
+        if self._stale or self.plan.ticket.expired or not self._current():
+            raise StaleSnapshot
         if time.time() - self._seen_at > _TRUSTED_SECONDS:
             await self.confirm()
 
     async def confirm(self) -> None:
         """Read the parent again, and go on only if it asks for what it did in the snapshot."""
         async with self._lock:
-            if not self._overtaken and (self.is_old or not self._reread):
+            if not self._stale and (self.is_old or not self._reread):
                 began = time.time()
                 meta = await self.read_parent()
                 now = None if meta is None else as_parent(meta)
-                self._overtaken = now is None or (
+                self._stale = now is None or (
                     (now.intent, now.deleting) != (self.parent.intent, self.parent.deleting)
                 )
                 self._seen_at, self._reread = began, True
-        if self._overtaken:
-            raise Overtaken
+        if self._stale:
+            raise StaleSnapshot
 
     async def read_parent(self) -> Meta | None:
         """None if it is gone, even if another now has its name."""
@@ -109,7 +109,7 @@ class Attempt:
             body = await self.client.patch(kind, parent.namespace, parent.name, patch)
         except ApiError as error:
             if error.status in (404, 409):
-                raise Overtaken from None
+                raise StaleSnapshot from None
             raise
         now = as_parent(read_meta(body))
         if now.resource_version != parent.resource_version:
@@ -118,7 +118,7 @@ class Attempt:
             now.intent = parent.intent
         self.parent = msgspec.structs.replace(now, generation=parent.generation)
 
-    async def protect(self) -> None:
+    async def add_finalizer(self) -> None:
         if self.finalizer not in self.parent.finalizers:
             finalizers = [*self.parent.finalizers, self.finalizer]
             await self.patch_parent({"metadata": {"finalizers": finalizers}}, counts=False)

@@ -6,8 +6,8 @@ import msgspec
 
 from towline.kube.errors import ApiError
 from towline.protocol.fields import lost_path
-from towline.protocol.messages import Wanted
-from towline.protocol.objects import Live
+from towline.protocol.messages import DesiredChild
+from towline.protocol.objects import ObservedChild
 
 CHANGED = "its render differs each time; take any timestamp or random value out of it"
 
@@ -26,7 +26,7 @@ _IMMUTABLE = (
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-def reason_to_write(manifest: dict[str, Any], wanted: Wanted, live: Live) -> str:
+def reason_to_write(manifest: dict[str, Any], wanted: DesiredChild, live: ObservedChild) -> str:
     """Empty if there is none. The reason is worded for a slot that keeps on having it."""
     if live.hash != wanted.hash:
         return CHANGED
@@ -37,7 +37,7 @@ def reason_to_write(manifest: dict[str, Any], wanted: Wanted, live: Live) -> str
     return ""
 
 
-def drops_replicas(manifest: dict[str, Any], live: Live) -> bool:
+def drops_replicas(manifest: dict[str, Any], live: ObservedChild) -> bool:
     """Applying would remove `spec.replicas`, and so set it back to 1."""
     spec = manifest.get("spec")
     if b'"f:replicas"' not in live.applied or (isinstance(spec, dict) and "replicas" in spec):
@@ -45,7 +45,7 @@ def drops_replicas(manifest: dict[str, Any], live: Live) -> bool:
     return "f:replicas" in _decode(live.applied).get("f:spec", {})
 
 
-def scales(autoscaler: dict[str, Any], live: Live) -> bool:
+def scales(autoscaler: dict[str, Any], live: ObservedChild) -> bool:
     target = autoscaler.get("spec", {}).get("scaleTargetRef", {})
     return (target.get("kind"), target.get("name")) == (live.identity.kind, live.identity.name)
 

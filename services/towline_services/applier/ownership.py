@@ -7,17 +7,17 @@ import msgspec
 
 from towline.protocol import marks
 from towline.protocol.controller import KindRef
-from towline.protocol.identity import Identity
-from towline.protocol.messages import SlotResult, Wanted
+from towline.protocol.keys import ObjectKey
+from towline.protocol.messages import DesiredChild, SlotResult
 from towline.protocol.names import token
-from towline.protocol.objects import Live, Parent, Stored, owner_of
+from towline.protocol.objects import ObservedChild, Parent, RawObject, owner_of
 
 Json = dict[str, Any]
 
 _decode = msgspec.json.Decoder(Json).decode
 
 
-class Standing(enum.Enum):
+class Ownership(enum.Enum):
     """Of an object that has a wanted child's name, but was not in the snapshot."""
 
     UNSEEN = enum.auto()
@@ -35,7 +35,7 @@ class Owner:
         self._kind = kind
         self._parent = parent
 
-    def can_reference(self, child: Identity) -> bool:
+    def can_reference(self, child: ObjectKey) -> bool:
         """The garbage collector deletes a child whose owner is in another namespace."""
         return not self._parent.namespace or child.namespace == self._parent.namespace
 
@@ -47,7 +47,7 @@ class Owner:
             "uid": self._parent.uid,
         }
 
-    def claim(self, child: Identity) -> Json:
+    def minimal_metadata(self, child: ObjectKey) -> Json:
         """The least metadata by which a child is ours, and is seen by the watcher."""
         return {
             "labels": {marks.CONTROLLER: self._label, marks.PARENT_UID: self._parent.uid},
@@ -57,10 +57,10 @@ class Owner:
             },
         }
 
-    def mark(self, slot: SlotResult, wanted: Wanted) -> Json:
+    def mark(self, slot: SlotResult, wanted: DesiredChild) -> Json:
         manifest = _decode(wanted.manifest)
         metadata = manifest["metadata"]
-        for section, entries in self.claim(wanted.identity).items():
+        for section, entries in self.minimal_metadata(wanted.identity).items():
             metadata.setdefault(section, {}).update(entries)
         notes = metadata["annotations"]
         notes[marks.SLOT], notes[marks.HASH] = slot.name, wanted.hash
@@ -73,25 +73,25 @@ class Owner:
             metadata.setdefault("ownerReferences", []).append(reference)
         return manifest
 
-    def offer(self, child: Identity) -> str:
+    def offer(self, child: ObjectKey) -> str:
         """The value of the adopt annotation that names this parent."""
         parent = self._parent
         near = parent.namespace in ("", child.namespace)
         return f"{self._kind.kind}/{parent.name if near else parent}"
 
-    def is_offered(self, found: Stored) -> bool:
+    def is_offered(self, found: RawObject) -> bool:
         names = (self.offer(found.identity), f"{self._kind.kind}/{self._parent}")
         return found.meta.annotations.get(marks.ADOPT) in names
 
-    def standing(self, found: Stored) -> Standing:
+    def ownership(self, found: RawObject) -> Ownership:
         if self.is_offered(found):
-            return Standing.OFFERED
+            return Ownership.OFFERED
         if owner_of(found) != self._parent.uid:
-            return Standing.FOREIGN
+            return Ownership.FOREIGN
         labelled = found.meta.labels.get(marks.CONTROLLER) == self._label
-        return Standing.UNSEEN if labelled else Standing.UNLABELLED
+        return Ownership.UNSEEN if labelled else Ownership.UNLABELLED
 
-    def why_foreign(self, found: Stored) -> str:
+    def why_foreign(self, found: RawObject) -> str:
         other = found.meta.controller
         if other is None:
             whose = "is not this parent's"
@@ -105,19 +105,19 @@ class Owner:
         )
 
 
-def untouched(seen: Live, now: Live) -> bool:
+def untouched(seen: ObservedChild, now: ObservedChild) -> bool:
     """Whether a child that has changed since the snapshot is still the one that it showed.
 
     Others may have written to it. Towline has not, and its owner is as it was.
     """
 
-    def marks_of(child: Live) -> tuple[object, ...]:
+    def marks_of(child: ObservedChild) -> tuple[object, ...]:
         return (child.uid, child.owner, child.referenced, child.hash, child.written, child.keep)
 
     return marks_of(seen) == marks_of(now) and not now.terminating
 
 
-def written_at(child: Live) -> tuple[int, int]:
+def written_at(child: ObservedChild) -> tuple[int, int]:
     """The parent's generation at Towline's last write to a child, and that write's number."""
     generation, _, serial = child.written.partition(".")
     if generation.isdecimal() and serial.isdecimal() and len(child.written) < 40:

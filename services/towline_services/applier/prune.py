@@ -18,18 +18,18 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from towline.protocol.messages import SlotResult, Verdict
-from towline.protocol.objects import Live
+from towline.protocol.objects import ObservedChild
 
 
 class Gate(NamedTuple):
-    delete: list[Live]
-    deferred: list[tuple[Live, str]]
+    delete: list[ObservedChild]
+    deferred: list[tuple[ObservedChild, str]]
     """Not wanted, but not yet safe to delete, with why."""
 
 
 def gate(
     parent_uid: str,
-    live: Iterable[Live],
+    live: Iterable[ObservedChild],
     slots: Sequence[SlotResult],
     applied: Collection[str],
     unavailable: Collection[str],
@@ -65,7 +65,9 @@ def gate(
     return result
 
 
-def first_to_go(doomed: Iterable[Live], after: Mapping[str, Sequence[str]]) -> dict[str, str]:
+def first_to_go(
+    doomed: Iterable[ObservedChild], after: Mapping[str, Sequence[str]]
+) -> dict[str, str]:
     """For each slot whose children must stay for now, a slot whose children go before them."""
     present = sorted({child.slot for child in doomed})
     return {earlier: later for later in present for earlier in after.get(later, ())}

@@ -8,12 +8,12 @@ from towline.bus import queues
 from towline.bus.subjects import Hop
 from towline.kube.errors import ApiError
 from towline.protocol.messages import Mode, Outcome, Plan, Report
-from towline.service.following import FollowingService
+from towline.service.consumer import ConsumerService
 from towline.telemetry import scope, tracing
-from towline_services.applier.attempt import Act, Attempt, Overtaken
-from towline_services.applier.converging import Converging
-from towline_services.applier.finalizing import finalize
-from towline_services.applier.reporting import Findings
+from towline_services.applier.apply import Apply
+from towline_services.applier.attempt import Act, Attempt, StaleSnapshot
+from towline_services.applier.finalize import finalize
+from towline_services.applier.report import ReportBuilder
 
 _log = logging.getLogger("towline.applier")
 
@@ -21,31 +21,31 @@ _NAMED_IN_LOG = 8
 
 
 async def carry_out(attempt: Attempt) -> Report:
-    plan, findings = attempt.plan, Findings(attempt)
-    scope.narrow(scrub=findings.scrub)
+    plan, report = attempt.plan, ReportBuilder(attempt)
+    scope.narrow(scrub=report.scrub)
     try:
         match plan.mode:
             case Mode.APPLY if not plan.parent.deleting:
-                await Converging(attempt, findings).run()
-            case Mode.PROTECT if not plan.parent.deleting:
-                await attempt.protect()
-                findings.worsen(Outcome.AGAIN)
+                await Apply(attempt, report).run()
+            case Mode.ADD_FINALIZER if not plan.parent.deleting:
+                await attempt.add_finalizer()
+                report.worsen(Outcome.AGAIN)
             case Mode.FINALIZE:
-                await finalize(attempt, findings)
+                await finalize(attempt, report)
             case Mode.PAUSED:
-                findings.worsen(Outcome.WAITING)
+                report.worsen(Outcome.WAITING)
             case _:
                 transient = plan.problem is not None and plan.problem.reason == "RenderFailed"
-                findings.worsen(Outcome.FAILED if transient else Outcome.REJECTED)
-    except Overtaken:
-        findings.worsen(Outcome.STALE)
+                report.worsen(Outcome.FAILED if transient else Outcome.REJECTED)
+    except StaleSnapshot:
+        report.worsen(Outcome.STALE)
     except ApiError as error:
-        findings.give_up("ApiError", str(error))
-        findings.worsen(Outcome.BLOCKED)
-    return findings.report()
+        report.give_up("ApiError", str(error))
+        report.worsen(Outcome.BLOCKED)
+    return report.build()
 
 
-class Applier(FollowingService[Plan]):
+class Applier(ConsumerService[Plan]):
     name = "applier"
     hop = Hop.APPLY
     takes = Plan
@@ -64,18 +64,18 @@ class Applier(FollowingService[Plan]):
         attempt = Attempt(work, controller, self.clients[ticket.controller], self.tracing, current)
         with self.tracing.span("apply", ticket.controller, work.parent, headers) as span:
             if current():
-                report = await carry_out(attempt)
+                result = await carry_out(attempt)
             else:
-                findings = Findings(attempt)
-                findings.worsen(Outcome.STALE)
-                report = findings.report()
+                report = ReportBuilder(attempt)
+                report.worsen(Outcome.STALE)
+                result = report.build()
             if attempt.acts:
                 _log.info("%s", _summary(attempt.acts))
-            if report.failures:
-                tracing.fail(span, report.failures[0])
+            if result.failures:
+                tracing.fail(span, result.failures[0])
         if attempt.writes:
             await self.join_batch(ticket.controller)
-        await queues.send(self.connection, Hop.STATUS, report, headers)
+        await queues.send(self.connection, Hop.STATUS, result, headers)
 
 
 def _summary(acts: list[Act]) -> str:

@@ -7,16 +7,16 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from towline.kube.discovery import Kind
+from towline.kube.discovery import APIResource
 from towline.kube.errors import ApiError, tolerating
 from towline.protocol import marks
-from towline.protocol.identity import Identity
-from towline.protocol.messages import SlotResult, Wanted, Write
-from towline.protocol.objects import Live, Stored, as_live, read_meta, read_object
+from towline.protocol.keys import ObjectKey
+from towline.protocol.messages import DesiredChild, SlotResult, Write
+from towline.protocol.objects import ObservedChild, RawObject, as_child, read_meta, read_object
 from towline.telemetry import scope, tracing
 from towline_services.applier import drift
-from towline_services.applier.attempt import Act, Attempt, Overtaken, Verb
-from towline_services.applier.ownership import Json, Standing, untouched, written_at
+from towline_services.applier.attempt import Act, Attempt, StaleSnapshot, Verb
+from towline_services.applier.ownership import Json, Ownership, untouched, written_at
 from towline_services.applier.takeover import take_over
 
 T = TypeVar("T")
@@ -37,12 +37,14 @@ class Writer:
         self._read = set(attempt.plan.read)
         self._blocked = set(attempt.plan.memo.blocked)
 
-    async def create(self, slot: SlotResult, wanted: Wanted, manifest: Json, again: bool) -> bytes:
+    async def create(
+        self, slot: SlotResult, wanted: DesiredChild, manifest: Json, again: bool
+    ) -> bytes:
         """`again` says that the child may have existed: its loss can be the parent's deletion."""
         attempt, identity = self._attempt, wanted.identity
         kind = await self._client.resolve(wanted.api_version, identity.kind)
         if identity in self._blocked and (found := await self._client.get(kind, *identity[2:])):
-            await self._meet(kind, slot, found)
+            await self._adopt_or_refuse(kind, slot, found)
         far = not slot.keep and not attempt.owner.can_reference(identity)
         if again or far or slot.keep:
             await attempt.confirm()
@@ -55,14 +57,14 @@ class Writer:
                 found = await self._client.get(kind, *identity[2:]) if error.status == 409 else None
                 if found is None:
                     raise
-                await self._meet(kind, slot, found)
+                await self._adopt_or_refuse(kind, slot, found)
         self._record(Act("create", slot.name, identity, None, body))
         if far and not self._client.dry_run:
             await self._undo_if_late(kind, identity, body)
         return body
 
     async def update(
-        self, slot: SlotResult, wanted: Wanted, manifest: Json, live: Live
+        self, slot: SlotResult, wanted: DesiredChild, manifest: Json, live: ObservedChild
     ) -> bytes | None:
         """None if the child has been deleted, to be made again once it is gone."""
         attempt, identity = self._attempt, wanted.identity
@@ -89,14 +91,18 @@ class Writer:
         self._record(Act("update", slot.name, identity, before.body, body), live.resource_version)
         return body
 
-    async def delete(self, live: Live, *, counts: bool, propagation: str = "Background") -> None:
+    async def delete(
+        self, live: ObservedChild, *, counts: bool, propagation: str = "Background"
+    ) -> None:
         kind = await self._client.resolve(live.api_version, live.identity.kind)
         with self._span("delete", live.slot, live.identity):
             await self._delete(kind, live, propagation, counts or live.slot in self._read)
         self._attempt.acts.append(Act("delete", live.slot, live.identity, live.body))
 
-    async def _delete(self, kind: Kind, live: Live, propagation: str, counts: bool) -> None:
-        async def send(child: Live) -> None:
+    async def _delete(
+        self, kind: APIResource, live: ObservedChild, propagation: str, counts: bool
+    ) -> None:
+        async def send(child: ObservedChild) -> None:
             await self._attempt.guard()
             with tolerating(404):
                 await self._client.delete(
@@ -111,7 +117,12 @@ class Writer:
         self._attempt.writes.append(Write(live.uid, "", counts))
 
     async def _apply(
-        self, kind: Kind, identity: Identity, manifest: Json, live: Live | None, notes: Json
+        self,
+        kind: APIResource,
+        identity: ObjectKey,
+        manifest: Json,
+        live: ObservedChild | None,
+        notes: Json,
     ) -> bytes:
         await self._attempt.guard()
         serial = 1 if live is None else written_at(live)[1] + 1
@@ -125,7 +136,9 @@ class Writer:
             metadata["uid"], metadata["resourceVersion"] = live.uid, live.resource_version
         return await self._client.apply(kind, *identity[2:], manifest)
 
-    async def _retrying(self, kind: Kind, live: Live, write: Callable[[Live], Awaitable[T]]) -> T:
+    async def _retrying(
+        self, kind: APIResource, live: ObservedChild, write: Callable[[ObservedChild], Awaitable[T]]
+    ) -> T:
         """A conflict is mostly a controller writing the child's status. That alone is retried."""
         for _ in range(_CONFLICT_RETRIES):
             try:
@@ -134,24 +147,24 @@ class Writer:
                 if error.status not in (404, 409):
                     raise
                 found = await self._client.get(kind, *live.identity[2:])
-                if found is None or not untouched(live, now := as_live(found)):
-                    raise Overtaken from None
+                if found is None or not untouched(live, now := as_child(found)):
+                    raise StaleSnapshot from None
                 if now.resource_version == live.resource_version:
                     raise  # not a race, then: an admission webhook, say
                 live = now
-        raise Overtaken
+        raise StaleSnapshot
 
-    async def _meet(self, kind: Kind, slot: SlotResult, found: Stored) -> None:
+    async def _adopt_or_refuse(self, kind: APIResource, slot: SlotResult, found: RawObject) -> None:
         """Never returns. The render has not seen this object, so nothing of it is applied."""
         attempt = self._attempt
-        standing = attempt.owner.standing(found)
-        if standing is Standing.FOREIGN:
+        ownership = attempt.owner.ownership(found)
+        if ownership is Ownership.FOREIGN:
             raise Blocked(attempt.owner.why_foreign(found))
-        if standing is not Standing.UNSEEN:
+        if ownership is not Ownership.UNSEEN:
             # Only enough for the watcher to see it. The next render does the rest, knowingly.
             await attempt.confirm()
             await attempt.guard()
-            meta, metadata = found.meta, attempt.owner.claim(found.identity)
+            meta, metadata = found.meta, attempt.owner.minimal_metadata(found.identity)
             metadata |= {"uid": meta.uid, "resourceVersion": meta.resource_version}
             metadata["annotations"][marks.SLOT] = slot.name
             if meta.controller is not None and meta.controller.uid != attempt.parent.uid:
@@ -159,15 +172,17 @@ class Writer:
                 metadata["ownerReferences"] = [r for r in references if not r.get("controller")]
             with tolerating(404, 409):
                 body = await self._client.patch(kind, *found.identity[2:], {"metadata": metadata})
-                verb: Verb = "adopt" if standing is Standing.OFFERED else "relabel"
+                verb: Verb = "adopt" if ownership is Ownership.OFFERED else "relabel"
                 self._record(Act(verb, slot.name, found.identity, found.body, body), counts=True)
-        raise Overtaken
+        raise StaleSnapshot
 
-    async def _take_over(self, kind: Kind, slot: SlotResult, live: Live) -> Live:
+    async def _take_over(
+        self, kind: APIResource, slot: SlotResult, live: ObservedChild
+    ) -> ObservedChild:
         body = await self._client.read(kind, *live.identity[2:])
         found = None if body is None else read_object(body, kind.api_version, kind.kind)
-        if body is None or found is None or not untouched(live, now := as_live(found)):
-            raise Overtaken
+        if body is None or found is None or not untouched(live, now := as_child(found)):
+            raise StaleSnapshot
         replace = slot.strategy == "replace"
         if not now.contested and marks.STRATEGY in found.meta.annotations:
             return now
@@ -189,7 +204,7 @@ class Writer:
             kind, now, await self._client.patch(kind, *live.identity[2:], {"metadata": metadata})
         )
 
-    async def _is_autoscaled(self, live: Live) -> bool:
+    async def _is_autoscaled(self, live: ObservedChild) -> bool:
         namespace = live.identity.namespace
         rendered = (
             msgspec.json.decode(wanted.manifest)
@@ -208,7 +223,7 @@ class Writer:
             return True  # we can't tell, and keeping the count is the side that is safe
         return any(drift.scales(msgspec.json.decode(each.body), live) for each in found)
 
-    async def _hand_over(self, kind: Kind, live: Live) -> Live:
+    async def _hand_over(self, kind: APIResource, live: ObservedChild) -> ObservedChild:
         await self._attempt.guard()
         holder = {
             "apiVersion": kind.api_version,
@@ -222,7 +237,7 @@ class Writer:
         return self._step(kind, live, body)
 
     async def _recreate(
-        self, kind: Kind, slot: SlotResult, manifest: Json, live: Live, notes: Json
+        self, kind: APIResource, slot: SlotResult, manifest: Json, live: ObservedChild, notes: Json
     ) -> bytes | None:
         identity = live.identity
         for key in ("uid", "resourceVersion"):
@@ -242,16 +257,16 @@ class Writer:
         self._record(Act("recreate", slot.name, identity, live.body, body))
         return body
 
-    async def _undo_if_late(self, kind: Kind, identity: Identity, body: bytes) -> None:
+    async def _undo_if_late(self, kind: APIResource, identity: ObjectKey, body: bytes) -> None:
         """The parent's last look for far children may have come just before this one was made."""
         parent = await self._attempt.read_parent()
         if parent is None or parent.deletion_timestamp is not None:
             with tolerating(404, 409):
                 await self._client.delete(kind, *identity[2:], uid=read_meta(body).uid)
-            raise Overtaken
+            raise StaleSnapshot
 
-    def _step(self, kind: Kind, before: Live, body: bytes) -> Live:
-        now = as_live(read_object(body, kind.api_version, kind.kind))
+    def _step(self, kind: APIResource, before: ObservedChild, body: bytes) -> ObservedChild:
+        now = as_child(read_object(body, kind.api_version, kind.kind))
         if now.resource_version != before.resource_version:
             self._attempt.writes.append(Write(now.uid, now.resource_version, False))
         return now
@@ -265,7 +280,7 @@ class Writer:
             self._attempt.writes.append(Write(meta.uid, meta.resource_version, counts))
 
     @contextlib.contextmanager
-    def _span(self, verb: Verb, slot: str, child: Identity) -> Iterator[dict[str, Any]]:
+    def _span(self, verb: Verb, slot: str, child: ObjectKey) -> Iterator[dict[str, Any]]:
         """Yields the annotations by which a child that is a parent too links to this span."""
         attempt = self._attempt
         controller = attempt.plan.ticket.controller

@@ -14,7 +14,7 @@ import click
 from towline.authoring.model import DefinitionError
 from towline.protocol.errors import TowlineError
 from towline.telemetry.logs import printable
-from towline_services.cli import developing, generating, inspecting, installing, serving
+from towline_services.cli import dev, generate, inspect, install, serve
 
 _SECTIONS = {
     "Write": ("new", "dev", "render"),
@@ -56,7 +56,7 @@ def towline() -> None:
     """
 
 
-for _module in (developing, generating, inspecting, installing, serving):
+for _module in (dev, generate, inspect, install, serve):
     for _command in _module.COMMANDS:
         towline.add_command(_command)
 

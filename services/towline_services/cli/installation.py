@@ -9,22 +9,27 @@ from towline.authoring.resource import decode_resource
 from towline.generate import install
 from towline.generate.install import Json
 from towline.kube.client import Client
-from towline.kube.discovery import Kind
+from towline.kube.discovery import APIResource
 from towline.kube.errors import ApiError, tolerating
 from towline.operators.operator import Operator
 from towline.protocol import marks
-from towline.protocol.controller import API_VERSION, Controller, ControllerSpec, share_parents
+from towline.protocol.controller import (
+    API_VERSION,
+    ControllerResource,
+    ControllerSpec,
+    share_parents,
+)
 from towline.protocol.errors import TowlineError
-from towline.protocol.objects import Stored, read_meta
+from towline.protocol.objects import RawObject, read_meta
 from towline.protocol.readiness import readiness
 from towline.protocol.settings import Settings
 
 _MANAGER = "towline-install"
-_CRDS = Kind(
+_CRDS = APIResource(
     "apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False
 )
-_NAMESPACES = Kind("v1", "Namespace", "namespaces", False)
-_CONTROLLERS = Kind(API_VERSION, "Controller", "controllers", True)
+_NAMESPACES = APIResource("v1", "Namespace", "namespaces", False)
+_CONTROLLERS = APIResource(API_VERSION, "Controller", "controllers", True)
 _ESTABLISH_SECONDS = 60
 
 
@@ -82,10 +87,10 @@ class Installation:
             if released := await self._release(name, specs[name]):
                 self._say(f"finalizer {marks.finalizer(name)} released on {released} parents")
 
-    async def controllers(self) -> list[Controller]:
+    async def controllers(self) -> list[ControllerResource]:
         with tolerating(404):
             listed = self._client.objects(_CONTROLLERS, self._namespace)
-            return [decode_resource(each.body, Controller) async for each in listed]
+            return [decode_resource(each.body, ControllerResource) async for each in listed]
         return []
 
     async def _release(self, controller: str, spec: ControllerSpec) -> int:
@@ -97,7 +102,9 @@ class Installation:
                     released += await self._release_one(kind, parent, finalizer)
         return released
 
-    async def _release_one(self, kind: Kind, parent: Stored | None, finalizer: str) -> bool:
+    async def _release_one(
+        self, kind: APIResource, parent: RawObject | None, finalizer: str
+    ) -> bool:
         while parent is not None and finalizer in parent.meta.finalizers:
             meta = parent.meta
             rest = [each for each in meta.finalizers if each != finalizer]
@@ -117,7 +124,7 @@ class Installation:
                 "it; stop that, then run `towline install --take-over-crds`"
             )
 
-    async def _apply(self, kind: Kind, manifest: Json) -> None:
+    async def _apply(self, kind: APIResource, manifest: Json) -> None:
         name = manifest["metadata"]["name"]
         try:
             await self._client.apply(kind, self._namespace, name, manifest, manager=_MANAGER)
@@ -135,7 +142,7 @@ class Installation:
             raise TowlineError(f"the CRD {name} is not being served: {state.message}")
 
 
-def _refuse_rivals(wanted: Sequence[Json], others: Sequence[Controller]) -> None:
+def _refuse_rivals(wanted: Sequence[Json], others: Sequence[ControllerResource]) -> None:
     for manifest in wanted:
         spec = msgspec.convert(manifest["spec"], ControllerSpec)
         for other in others:

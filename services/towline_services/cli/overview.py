@@ -14,11 +14,11 @@ from towline.bus.subjects import Hop
 from towline.kube.client import Client
 from towline.kube.cluster import connect
 from towline.kube.errors import tolerating
-from towline.protocol.controller import Controller
+from towline.protocol.controller import ControllerResource
 from towline.protocol.errors import TowlineError
 from towline.protocol.settings import Settings
 from towline_services.cli.explain.tree import installed_controllers
-from towline_services.cli.standing import controller_trouble, parent_state
+from towline_services.cli.summary import controller_trouble, parent_state
 from towline_services.cli.terminal import STATE_STYLES, line
 
 _SERVICES = ("watcher", "renderer", "applier", "status-patcher")
@@ -65,7 +65,7 @@ async def survey(settings: Settings) -> Overview:
     return found
 
 
-async def _row(client: Client, controller: Controller) -> Row:
+async def _row(client: Client, controller: ControllerResource) -> Row:
     spec, why = controller.spec, controller_trouble(controller)
     row = Row(controller.metadata.name, spec.parent.kind, spec.revision, not why, why)
     with tolerating(400, 403, 404):

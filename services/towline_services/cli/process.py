@@ -12,7 +12,7 @@ from towline.bus.connection import Connection
 from towline.bus.presence import Presence
 from towline.operators.operator import Operator
 from towline.protocol.settings import Settings
-from towline.service.base import Service, Surroundings
+from towline.service.base import Dependencies, Service
 from towline.service.host import Host
 from towline.telemetry import scope
 from towline_services.renderer.service import Renderer
@@ -39,22 +39,22 @@ async def _serve(
     scope.narrow(service=process)
     async with contextlib.AsyncExitStack() as stack:
         connection = Connection(settings, process)
-        surroundings = Surroundings(settings, connection, Presence(connection))
+        dependencies = Dependencies(settings, connection, Presence(connection))
         services: dict[str, Service] = {}
         if "renderer" in names:
-            services["renderer"] = Renderer(surroundings, targets.programs(operators))
+            services["renderer"] = Renderer(dependencies, targets.programs(operators))
         if process != "renderer":
             services |= await _with_cluster(
-                stack, surroundings, names, operators if install else []
+                stack, dependencies, names, operators if install else []
             )
         await stack.enter_async_context(connection)
         gc.freeze()  # what has been imported lives for ever
-        await Host(surroundings, [services[name] for name in names]).run()
+        await Host(dependencies, [services[name] for name in names]).run()
 
 
 async def _with_cluster(
     stack: contextlib.AsyncExitStack,
-    surroundings: Surroundings,
+    dependencies: Dependencies,
     names: Sequence[str],
     to_install: list[Operator],
 ) -> dict[str, Service]:
@@ -63,7 +63,7 @@ async def _with_cluster(
     from towline_services.status_patcher.service import StatusPatcher
     from towline_services.watcher.service import Watcher
 
-    settings = surroundings.settings
+    settings = dependencies.settings
     agent = f"towline-{scope.current.get().service}"
     client = await stack.enter_async_context(connect(settings, agent))
     if to_install:
@@ -72,4 +72,4 @@ async def _with_cluster(
         await Installation(client, settings, _log.info).install(to_install)
     cluster = stack.enter_context(watching(client, settings))
     classes = (Watcher, Applier, StatusPatcher)
-    return {cls.name: cls(surroundings, cluster) for cls in classes if cls.name in names}
+    return {cls.name: cls(dependencies, cluster) for cls in classes if cls.name in names}

@@ -14,7 +14,7 @@ from towline.engine.errors import authors_traceback, describe
 from towline.engine.program import Program
 from towline.engine.render import Render
 from towline.protocol.messages import SCHEMA, Beat, Change, Lookup, Plan, Verdict
-from towline.service.base import Service, Surroundings
+from towline.service.base import Dependencies, Service
 from towline.telemetry import tracing
 from towline_services.renderer.pool import Pool
 
@@ -27,8 +27,8 @@ _TRACEBACK_SECONDS = 300
 class Renderer(Service):
     name = "renderer"
 
-    def __init__(self, surroundings: Surroundings, programs: Sequence[Program]) -> None:
-        super().__init__(surroundings)
+    def __init__(self, dependencies: Dependencies, programs: Sequence[Program]) -> None:
+        super().__init__(dependencies)
         self._programs = programs
         self._pools = {program.name: Pool(program) for program in programs}
         self._workers: list[Worker[Change]] = []

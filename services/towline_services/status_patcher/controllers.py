@@ -12,10 +12,10 @@ from towline.bus.connection import Connection
 from towline.bus.presence import Presence
 from towline.kube.cluster import Cluster
 from towline.kube.errors import ApiError
-from towline.protocol.controller import API_VERSION, Controller
+from towline.protocol.controller import API_VERSION, ControllerResource
 from towline.protocol.messages import ShardHealth
 from towline.status.conditions import Json, condition, stamp
-from towline.telemetry.logs import Complaint
+from towline.telemetry.logs import ThrottledLog
 
 _log = logging.getLogger("towline.status")
 
@@ -25,7 +25,7 @@ _FIRST_GRACE_SECONDS = 2
 
 
 def assess(
-    controller: Controller,
+    controller: ControllerResource,
     refusal: str,
     shards: Sequence[ShardHealth],
     renderers: int,
@@ -57,7 +57,7 @@ class ControllerStatuses:
         self._connection = connection
         self._presence = presence
         self._differs_since: dict[str, float] = {}
-        self._complaint = Complaint(_log)
+        self._error_log = ThrottledLog(_log)
 
     async def run(self) -> None:
         registry, changed = self._cluster.registry, asyncio.Event()
@@ -75,12 +75,12 @@ class ControllerStatuses:
                     await self._update(controller)
                 except ApiError as error:
                     if error.status not in (404, 409):
-                        self._complaint.set(f"cannot write a Controller's status: {error}")
+                        self._error_log.set(f"cannot write a Controller's status: {error}")
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(0.25):
                     await changed.wait()
 
-    async def _update(self, controller: Controller) -> None:
+    async def _update(self, controller: ControllerResource) -> None:
         if not self._connection.connected:
             self._differs_since.clear()  # we can see nobody, and other replicas may know better
             return

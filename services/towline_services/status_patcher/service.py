@@ -18,7 +18,7 @@ from towline.protocol.limits import shorten
 from towline.protocol.messages import SCHEMA, Done, Event, Mode, Outcome, Report, Write
 from towline.protocol.names import digest
 from towline.protocol.objects import read_meta
-from towline.service.following import FollowingService
+from towline.service.consumer import ConsumerService
 from towline.status import conditions
 from towline.status.change import StatusChange
 from towline.telemetry import tracing
@@ -32,7 +32,7 @@ _TROUBLE = "trouble:"
 _PATH = re.compile(r"(?:\): |\n +)\.(status[\w.]*)")
 
 
-class StatusPatcher(FollowingService[Report]):
+class StatusPatcher(ConsumerService[Report]):
     name = "status-patcher"
     hop = Hop.STATUS
     takes = Report
@@ -72,7 +72,7 @@ class StatusPatcher(FollowingService[Report]):
 async def _publish(client: Client, spec: ControllerSpec, report: Report) -> str:
     """Write the status and the Events, amending the report. Returns what went wrong, or ""."""
     now, failure = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), ""
-    happened = list(report.deeds)
+    happened = list(report.applier_events)
     troubles = [mark for mark in report.memo.posted if mark.startswith(_TROUBLE)]
     if report.outcome in _NOTHING_TO_SAY:
         pass

@@ -12,17 +12,17 @@ from opentelemetry.trace import Span
 
 from towline.bus.connection import BUS_ERRORS, TooLarge
 from towline.kube.cluster import Cluster
-from towline.protocol.controller import Controller
+from towline.protocol.controller import ControllerResource
 from towline.protocol.messages import SCHEMA, Change, Done, Lookup, Outcome, Ticket
 from towline.protocol.objects import Parent
 from towline.service.base import Service
 from towline.telemetry import metrics, scope, tracing
-from towline_services.watcher.cache import Cache, Family
-from towline_services.watcher.echoes import Echoes, Version
+from towline_services.watcher.cache import Cache, CacheEntry
+from towline_services.watcher.expectations import Expectations, Version
+from towline_services.watcher.gauges import Gauges
+from towline_services.watcher.publish import send_change
 from towline_services.watcher.related import Related
-from towline_services.watcher.scheduler import WINDOW, Lane, Scheduler
-from towline_services.watcher.sending import send_change
-from towline_services.watcher.tally import Tally
+from towline_services.watcher.scheduler import WINDOW, Priority, Scheduler
 
 _log = logging.getLogger("towline.watcher")
 _attempts = itertools.count(1)
@@ -37,7 +37,7 @@ finds a render that holds a timestamp or a random value, which no event would ev
 
 
 @dataclass(slots=True)
-class Flight:
+class InFlight:
     parent: Parent
     ticket: Ticket
     span: Span
@@ -52,7 +52,7 @@ class Dispatcher:
         self,
         service: Service,
         cluster: Cluster,
-        controller: Controller,
+        controller: ControllerResource,
         shard: int,
         open: Callable[[], bool],
     ) -> None:
@@ -62,14 +62,14 @@ class Dispatcher:
         self._name = name = controller.metadata.name
         self._open = open
         self.scheduler = Scheduler(controller.spec.resync_seconds)
-        self.tally = Tally(name, shard)
-        self.cache = Cache(controller, shard, self, self._feeds_changed)
-        client = cluster.client.for_lane(name)
-        self._related = Related(controller, client, self._related_changed, self._feeds_changed)
-        self.feeds = [*self.cache.parents, *self.cache.children, *self._related.feeds]
-        self.flights: dict[int, Flight] = {}
+        self.gauges = Gauges(name, shard)
+        self.cache = Cache(controller, shard, self, self._handlers_changed)
+        client = cluster.client.for_controller(name)
+        self._related = Related(controller, client, self._related_changed, self._handlers_changed)
+        self.handlers = [*self.cache.parents, *self.cache.children, *self._related.handlers]
+        self.flights: dict[int, InFlight] = {}
         self._attempt_of: dict[str, int] = {}
-        self._echoes: dict[str, Echoes] = {}
+        self._echoes: dict[str, Expectations] = {}
         self._loop = asyncio.get_running_loop()
         self._context = contextvars.copy_context()
         self._context.run(scope.narrow, controller=name)
@@ -86,51 +86,51 @@ class Dispatcher:
         """The parents are listed, and every other kind is either listed or known not to be."""
         return self._synced
 
-    def parent_changed(self, before: Parent | None, now: Parent, lane: Lane) -> None:
+    def parent_changed(self, before: Parent | None, now: Parent, priority: Priority) -> None:
         if before is None:
-            self.tally.add(self.cache.families[now.uid])
+            self.gauges.add(self.cache.entries[now.uid])
         elif before.intent != now.intent:
             self.scheduler.edited(now.uid)
-        self._hear(now.uid, (now.uid, now.resource_version), lane)
+        self._hear(now.uid, (now.uid, now.resource_version), priority)
 
-    def parent_left(self, uid: str, family: Family) -> None:
+    def parent_left(self, uid: str, entry: CacheEntry) -> None:
         if flight := self.flights.pop(self._attempt_of.pop(uid, 0), None):
             flight.task.cancel()
             flight.span.end()
         self._echoes.pop(uid, None)
         self.scheduler.forget(uid)
-        self.tally.remove(family)
-        self._related.use(uid, family.memo.needs, ())
+        self.gauges.remove(entry)
+        self._related.use(uid, entry.memo.needs, ())
         self.poke()
 
     def child_changed(self, parent_uid: str, version: Version) -> None:
-        if self._synced and self.cache.families[parent_uid].parent is not None:
-            self._hear(parent_uid, version, Lane.CHILD)
+        if self._synced and self.cache.entries[parent_uid].parent is not None:
+            self._hear(parent_uid, version, Priority.CHILD)
 
     def resync(self) -> None:
         now = time.monotonic()
-        for uid, family in self.cache.families.items():
-            if family.parent is not None:
-                self.scheduler.wake(uid, Lane.RESYNC, now)
+        for uid, entry in self.cache.entries.items():
+            if entry.parent is not None:
+                self.scheduler.wake(uid, Priority.RESYNC, now)
         self.poke()
 
     def answered(self, answer: Done | Lookup) -> None:
         flight = self.flights.get(answer.ticket.attempt)
         if flight is None:
             return
-        family = self.cache.families[flight.parent.uid]
-        self._related.use(flight.parent.uid, family.memo.needs, answer.memo.needs)
-        family.memo = answer.memo
+        entry = self.cache.entries[flight.parent.uid]
+        self._related.use(flight.parent.uid, entry.memo.needs, answer.memo.needs)
+        entry.memo = answer.memo
         if isinstance(answer, Lookup):
             self.land(flight, Outcome.AGAIN)
         else:
-            for write in answer.writes if family.vanished else ():
+            for write in answer.writes if entry.vanished else ():
                 if not write.resource_version:  # Our own delete needs no looking into.
-                    family.vanished.pop(write.uid, None)
-            self.tally.record(family, answer)
+                    entry.vanished.pop(write.uid, None)
+            self.gauges.record(entry, answer)
             self.land(flight, answer.outcome, answer)
 
-    def land(self, flight: Flight, outcome: Outcome, done: Done | None = None) -> None:
+    def land(self, flight: InFlight, outcome: Outcome, done: Done | None = None) -> None:
         if self.flights.pop(flight.ticket.attempt, None) is None:
             return
         uid, now = flight.parent.uid, time.monotonic()
@@ -153,7 +153,7 @@ class Dispatcher:
             now,
             requeue_after=done.requeue_after if done else None,
             settling=echoes.behind,
-            children=len(self.cache.families[uid].children),
+            children=len(self.cache.entries[uid].children),
         )
         if follow_up is not None:
             self.scheduler.wake(uid, follow_up, now)
@@ -172,12 +172,12 @@ class Dispatcher:
             flight.task.cancel()
             flight.span.end()
         self.flights.clear()
-        self.tally.withdraw()
+        self.gauges.withdraw()
 
-    def _hear(self, uid: str, version: Version, lane: Lane) -> None:
+    def _hear(self, uid: str, version: Version, priority: Priority) -> None:
         echoes, now = self._echoes.get(uid), time.monotonic()
-        if echoes is None or echoes.hear(version, lane):
-            self.scheduler.wake(uid, lane, now)
+        if echoes is None or echoes.hear(version, priority):
+            self.scheduler.wake(uid, priority, now)
         elif echoes.over:
             del self._echoes[uid]
             self.scheduler.settled(uid, now)
@@ -187,19 +187,21 @@ class Dispatcher:
 
     def _look_again(self, uid: str) -> None:
         self._second_look = None
-        if (family := self.cache.families.get(uid)) and family.parent is not None:
-            self.scheduler.wake(uid, Lane.RESYNC, time.monotonic())
+        if (entry := self.cache.entries.get(uid)) and entry.parent is not None:
+            self.scheduler.wake(uid, Priority.RESYNC, time.monotonic())
             self.poke()
 
     def _related_changed(self, uid: str) -> None:
-        self.scheduler.wake(uid, Lane.CHILD, time.monotonic())
+        self.scheduler.wake(uid, Priority.CHILD, time.monotonic())
         self.poke()
 
-    def _feeds_changed(self) -> None:
-        feeds, cache = self.feeds, self.cache
-        self._synced = all(f.synced for f in cache.parents) and all(f.decided for f in feeds)
-        self._cluster_scoped = sorted({f.key for f in feeds if f.kind and not f.kind.namespaced})
-        self._unavailable = {feed.key: feed.problem for feed in cache.children if feed.error}
+    def _handlers_changed(self) -> None:
+        handlers, cache = self.handlers, self.cache
+        self._synced = all(f.synced for f in cache.parents) and all(f.decided for f in handlers)
+        self._cluster_scoped = sorted({f.key for f in handlers if f.kind and not f.kind.namespaced})
+        self._unavailable = {
+            handler.key: handler.problem for handler in cache.children if handler.error
+        }
         if self._synced:
             self.resync()
 
@@ -223,8 +225,8 @@ class Dispatcher:
             self._later = self._loop.call_later(wait + 0.001, self.poke)
 
     def _take_off(self, uid: str) -> None:
-        family, spec = self.cache.families[uid], self._controller.spec
-        parent = family.parent
+        entry, spec = self.cache.entries[uid], self._controller.spec
+        parent = entry.parent
         assert parent is not None
         if parent.deleting and self.cache.finalizer not in parent.finalizers:
             self.scheduler.finish(uid, Outcome.GONE, time.monotonic())
@@ -244,22 +246,22 @@ class Dispatcher:
             schema=SCHEMA,
             ticket=ticket,
             parent=parent,
-            memo=family.take_memo(),
-            body=family.body,
-            status_applied=family.status_applied,
-            children=list(family.children.values()),
+            memo=entry.take_memo(),
+            body=entry.body,
+            status_applied=entry.status_applied,
+            children=list(entry.children.values()),
             cluster_scoped=self._cluster_scoped,
             unavailable=self._unavailable,
-            nested=[feed.key for feed in self.cache.children if feed.key in served],
+            nested=[handler.key for handler in self.cache.children if handler.key in served],
         )
         self.scheduler.charge(uid, len(change.body) + sum(len(c.body) for c in change.children))
         span = self._service.tracing.begin(self._name, spec.parent.kind, parent)
-        flight = self.flights[ticket.attempt] = Flight(parent, ticket, span)
+        flight = self.flights[ticket.attempt] = InFlight(parent, ticket, span)
         self._attempt_of[uid] = ticket.attempt
-        self._echoes[uid] = Echoes()
+        self._echoes[uid] = Expectations()
         flight.task = asyncio.create_task(self._send(flight, change))
 
-    async def _send(self, flight: Flight, change: Change) -> None:
+    async def _send(self, flight: InFlight, change: Change) -> None:
         if change.memo.needs:
             change.related = await self._related.find(change.memo.needs, change.parent.namespace)
             size = sum(len(body) for found in change.related for body in found.bodies)

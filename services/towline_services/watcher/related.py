@@ -11,29 +11,29 @@ from towline.authoring.selector import Selector
 from towline.kube.client import Client
 from towline.kube.errors import ApiError
 from towline.kube.informer import Stream
-from towline.protocol.controller import Controller
-from towline.protocol.identity import Identity, kind_key
+from towline.protocol.controller import ControllerResource
+from towline.protocol.keys import ObjectKey, kind_key
 from towline.protocol.limits import MAX_RELATED
-from towline.protocol.messages import Found, Need
-from towline.protocol.objects import Stored
-from towline_services.watcher.feed import Feed, child_scope
+from towline.protocol.messages import RelatedQuery, RelatedResult
+from towline.protocol.objects import RawObject
+from towline_services.watcher.handler import EventHandler, child_scope
 
 _Address = tuple[str, str, str]
 """A kind's key, a namespace and a name. The name is "" for needs with a selector."""
 
 
 class _Interest:
-    def __init__(self, need: Need) -> None:
+    def __init__(self, need: RelatedQuery) -> None:
         self.parents: set[str] = set()
-        self.fetch: asyncio.Task[Found] | None = None
-        self.members: set[Identity] | None = None
+        self.fetch: asyncio.Task[RelatedResult] | None = None
+        self.members: set[ObjectKey] | None = None
         """What the selector picked, or None while that is not known."""
         try:
             self.selector = Selector(need.selector)
         except ValueError:
             self.selector = Selector()  # the API server will say what is wrong with it
 
-    def concerns(self, stored: Stored) -> bool:
+    def concerns(self, stored: RawObject) -> bool:
         if self.members is None or stored.identity in self.members:
             return True
         return self.selector.matches(stored.meta.labels)
@@ -42,7 +42,7 @@ class _Interest:
 class Related:
     def __init__(
         self,
-        controller: Controller,
+        controller: ControllerResource,
         client: Client,
         wake: Callable[[str], None],
         changed: Callable[[], None],
@@ -50,15 +50,17 @@ class Related:
         self._spec = spec = controller.spec
         self._client = client
         self._wake = wake
-        self._interests: dict[_Address, dict[Need, _Interest]] = {}
-        self.feeds = [
-            _ChangeFeed(self, controller.metadata.name, stream, changed)
+        self._interests: dict[_Address, dict[RelatedQuery, _Interest]] = {}
+        self.handlers = [
+            _RelatedHandler(self, controller.metadata.name, stream, changed)
             for kind in spec.related
             for where in child_scope(spec)
             for stream in [Stream(kind.api_version, kind.kind, where, changes_only=True)]
         ]
 
-    def use(self, parent_uid: str, before: Iterable[Need], now: Iterable[Need]) -> None:
+    def use(
+        self, parent_uid: str, before: Iterable[RelatedQuery], now: Iterable[RelatedQuery]
+    ) -> None:
         wanted = set(now)
         for need in wanted:
             interests = self._interests.setdefault(_address(need), {})
@@ -73,11 +75,13 @@ class Related:
             if not interests:
                 del self._interests[_address(need)]
 
-    async def find(self, needs: Iterable[Need], parent_namespace: str) -> list[Found]:
+    async def find(
+        self, needs: Iterable[RelatedQuery], parent_namespace: str
+    ) -> list[RelatedResult]:
         refused, fetches = [], []
         for need in needs:
             if why := self._refusal(need, parent_namespace):
-                refused.append(Found(need, error=why))
+                refused.append(RelatedResult(need, error=why))
                 continue
             interest = self._interests[_address(need)][need]
             if interest.fetch is None:
@@ -85,7 +89,7 @@ class Related:
             fetches.append(interest.fetch)
         return refused + [f.result() if f.done() else await asyncio.shield(f) for f in fetches]
 
-    def notice(self, stored: Stored) -> None:
+    def notice(self, stored: RawObject) -> None:
         key, (_, _, namespace, name) = stored.identity.kind_key, stored.identity
         for address in {(key, namespace, name), (key, namespace, ""), (key, "", "")}:
             for interest in self._interests.get(address, {}).values():
@@ -103,31 +107,35 @@ class Related:
         for uid in interest.parents:
             self._wake(uid)
 
-    def _refusal(self, need: Need, parent_namespace: str) -> str:
+    def _refusal(self, need: RelatedQuery, parent_namespace: str) -> str:
         key = kind_key(need.api_version, need.kind)
-        feeds = [feed for feed in self.feeds if feed.key == key]
-        if not feeds:
+        handlers = [handler for handler in self.handlers if handler.key == key]
+        if not handlers:
             return f"the Controller does not list {key} among its related kinds"
-        if problem := next(filter(None, (feed.problem for feed in feeds)), ""):
+        if problem := next(filter(None, (handler.problem for handler in handlers)), ""):
             return problem
-        namespace = need.namespace or ("*" if feeds[0].kind and feeds[0].kind.namespaced else "")
+        namespace = need.namespace or (
+            "*" if handlers[0].kind and handlers[0].kind.namespaced else ""
+        )
         if not self._spec.reaches(namespace, parent_namespace):
             return f'the controller may not look in the namespace "{namespace}"'
         return ""
 
-    async def _fetch(self, need: Need, interest: _Interest) -> Found:
+    async def _fetch(self, need: RelatedQuery, interest: _Interest) -> RelatedResult:
         try:
             objects = await fetch(self._client, need)
         except ApiError as error:
             if interest.fetch is asyncio.current_task():
                 interest.fetch = None
-            return Found(need, error=f"cannot read {need.kind} {need.name}".strip() + f": {error}")
+            return RelatedResult(
+                need, error=f"cannot read {need.kind} {need.name}".strip() + f": {error}"
+            )
         if interest.fetch is asyncio.current_task():
             interest.members = {each.identity for each in objects}
-        return Found(need, [each.body for each in objects])
+        return RelatedResult(need, [each.body for each in objects])
 
 
-async def fetch(client: Client, need: Need) -> list[Stored]:
+async def fetch(client: Client, need: RelatedQuery) -> list[RawObject]:
     kind = await client.resolve(need.api_version, need.kind)
     if need.name:
         found = await client.get(kind, need.namespace, need.name)
@@ -140,21 +148,21 @@ async def fetch(client: Client, need: Need) -> list[Stored]:
     return objects
 
 
-def _address(need: Need) -> _Address:
+def _address(need: RelatedQuery) -> _Address:
     return kind_key(need.api_version, need.kind), need.namespace, need.name
 
 
-class _ChangeFeed(Feed):
+class _RelatedHandler(EventHandler):
     def __init__(
         self, related: Related, controller: str, stream: Stream, changed: Callable[[], None]
     ) -> None:
         super().__init__(controller, stream, changed)
         self._related = related
 
-    def put(self, stored: Stored) -> None:
+    def put(self, stored: RawObject) -> None:
         self._related.notice(stored)
 
-    def remove(self, stored: Stored) -> None:
+    def remove(self, stored: RawObject) -> None:
         self._related.notice(stored)
 
     def listed(self) -> None:

@@ -25,29 +25,30 @@ _BACK_OFF = {Outcome.FAILED: (0.5, 60.0), Outcome.BLOCKED: (0.5, 10.0), Outcome.
 _FREE_REPEATS = 4
 
 
-class Lane(enum.IntEnum):
+class Priority(enum.IntEnum):
     EDIT = 0
     CHILD = 1
     RESYNC = 2
 
 
-_AGED_SECONDS = {Lane.CHILD: 1.0, Lane.RESYNC: 10.0}
+_AGED_SECONDS = {Priority.CHILD: 1.0, Priority.RESYNC: 10.0}
 
 
 class _Entry:
     __slots__ = (
-        "alarm", "calm", "due", "due_lane", "flying", "gate", "pending", "queued", "size", "tries",
+        "alarm", "calm", "due", "due_priority", "flying", "gate", "pending", "queued", "size",
+        "tries",
     )  # fmt: skip
 
     def __init__(self) -> None:
-        self.pending: Lane | None = None
-        self.queued: Lane | None = None
+        self.pending: Priority | None = None
+        self.queued: Priority | None = None
         self.flying = False
         self.size = 0
         self.tries = 0
         self.gate = self.calm = 0.0
         self.due = self.alarm = math.inf
-        self.due_lane = Lane.RESYNC
+        self.due_priority = Priority.RESYNC
 
 
 class Scheduler:
@@ -63,7 +64,7 @@ class Scheduler:
         self._window_bytes = window_bytes
         self._rng = rng or random.Random()
         self._entries: dict[str, _Entry] = {}
-        self._lanes: list[OrderedDict[str, float]] = [OrderedDict() for _ in Lane]
+        self._queues: list[OrderedDict[str, float]] = [OrderedDict() for _ in Priority]
         self._alarms: list[tuple[float, str]] = []
         self._aged_turn = False
         self.in_flight = 0
@@ -71,18 +72,21 @@ class Scheduler:
 
     @property
     def queued(self) -> int:
-        return sum(map(len, self._lanes))
+        return sum(map(len, self._queues))
 
     def oldest(self, now: float) -> float:
-        return max((now - next(iter(lane.values())) for lane in self._lanes if lane), default=0)
+        return max(
+            (now - next(iter(priority.values())) for priority in self._queues if priority),
+            default=0,
+        )
 
     def next_alarm(self) -> float:
         return self._alarms[0][0] if self._alarms else math.inf
 
-    def wake(self, key: str, lane: Lane, now: float) -> None:
+    def wake(self, key: str, priority: Priority, now: float) -> None:
         entry = self._entries.get(key) or self._entries.setdefault(key, _Entry())
-        if entry.pending is None or lane < entry.pending:
-            entry.pending = lane
+        if entry.pending is None or priority < entry.pending:
+            entry.pending = priority
         self._place(key, entry, now)
 
     def edited(self, key: str) -> None:
@@ -94,17 +98,17 @@ class Scheduler:
         if entry := self._entries.pop(key, None):
             self._land(entry)
             if entry.queued is not None:
-                del self._lanes[entry.queued][key]
+                del self._queues[entry.queued][key]
 
     def take(self, now: float) -> str | None:
         """The next parent to reconcile, which is in flight from now until `finish` or `forget`."""
         self.advance(now)
         if self.in_flight >= self._window or self.bytes_in_flight >= self._window_bytes:
             return None
-        lane = self._choose(now)
-        if lane is None:
+        priority = self._choose(now)
+        if priority is None:
             return None
-        key, _ = lane.popitem(last=False)
+        key, _ = priority.popitem(last=False)
         entry = self._entries[key]
         entry.pending = entry.queued = None
         entry.flying, entry.due, entry.alarm = True, math.inf, math.inf
@@ -143,7 +147,9 @@ class Scheduler:
         asked = min(retry, math.inf if requeue_after is None else max(requeue_after, 0.05))
         resync = self._resync * self._rng.uniform(0.9, 1.1)
         entry.due = now + min(asked, resync)
-        entry.due_lane = Lane.RESYNC if resync < asked else Lane.CHILD if asked else Lane.EDIT
+        entry.due_priority = (
+            Priority.RESYNC if resync < asked else Priority.CHILD if asked else Priority.EDIT
+        )
         self._place(key, entry, now)
 
     def settled(self, key: str, now: float) -> None:
@@ -173,20 +179,20 @@ class Scheduler:
         self._aged_turn = not self._aged_turn
         if self._aged_turn:
             heads = [
-                (next(iter(self._lanes[lane].values())) + seconds, lane)
-                for lane, seconds in _AGED_SECONDS.items()
-                if self._lanes[lane]
+                (next(iter(self._queues[priority].values())) + seconds, priority)
+                for priority, seconds in _AGED_SECONDS.items()
+                if self._queues[priority]
             ]
             if heads and min(heads)[0] <= now:
-                return self._lanes[min(heads)[1]]
-        return next(filter(None, self._lanes), None)
+                return self._queues[min(heads)[1]]
+        return next(filter(None, self._queues), None)
 
     def _place(self, key: str, entry: _Entry, now: float) -> None:
         if entry.flying:
             return
         if entry.due <= now:
-            if entry.pending is None or entry.due_lane < entry.pending:
-                entry.pending = entry.due_lane
+            if entry.pending is None or entry.due_priority < entry.pending:
+                entry.pending = entry.due_priority
             entry.due = math.inf
         if entry.pending is None:
             self._set_alarm(key, entry, entry.due)
@@ -194,9 +200,9 @@ class Scheduler:
             self._set_alarm(key, entry, start)
         elif entry.queued != entry.pending:
             if entry.queued is not None:
-                del self._lanes[entry.queued][key]
+                del self._queues[entry.queued][key]
             entry.queued = entry.pending
-            self._lanes[entry.queued][key] = now
+            self._queues[entry.queued][key] = now
 
     def _set_alarm(self, key: str, entry: _Entry, when: float) -> None:
         if when == entry.alarm:

@@ -7,14 +7,14 @@ import logging
 from nats.aio.msg import Msg
 
 from towline.bus import codec, subjects
-from towline.bus.claims import Claims
 from towline.bus.connection import BUS_ERRORS
+from towline.bus.locks import ShardLocks
 from towline.kube.cluster import Cluster
 from towline.protocol.messages import SCHEMA, Beat, Done, Lookup
-from towline.service.base import Service, Surroundings
-from towline.telemetry.logs import Complaint
+from towline.service.base import Dependencies, Service
+from towline.telemetry.logs import ThrottledLog
+from towline_services.watcher.placement import Key, Quota
 from towline_services.watcher.shard import Shard
-from towline_services.watcher.sharing import Key, Quota
 
 _log = logging.getLogger("towline.watcher")
 
@@ -25,18 +25,18 @@ _HANDOVER_SECONDS = 2
 class Watcher(Service):
     name = "watcher"
 
-    def __init__(self, surroundings: Surroundings, cluster: Cluster) -> None:
-        super().__init__(surroundings)
+    def __init__(self, dependencies: Dependencies, cluster: Cluster) -> None:
+        super().__init__(dependencies)
         self._cluster = cluster
-        self._claims = Claims(self.connection, self.replica)
+        self._locks = ShardLocks(self.connection, self.replica)
         self._shards: dict[Key, Shard] = {}
         self._changed = asyncio.Event()
         self._turn = asyncio.Lock()
-        self._complaint = Complaint(_log)
+        self._error_log = ThrottledLog(_log)
         self._draining = False
 
     def unready(self) -> str:
-        return self.connection.problem or self._cluster.registry.problem or self._complaint.text
+        return self.connection.problem or self._cluster.registry.problem or self._error_log.text
 
     def beat(self) -> Beat | None:
         if not self._cluster.registry.synced.is_set():
@@ -89,7 +89,7 @@ class Watcher(Service):
         quota = Quota({name: each.spec.shards for name, each in running.items()}, others + 1)
         held = [key for key in self._shards if key in quota.keys]
         try:
-            renewed = await asyncio.gather(*(self._claims.hold(*key) for key in held))
+            renewed = await asyncio.gather(*(self._locks.hold(*key) for key in held))
             for key, kept in zip(list(held), renewed, strict=True):
                 if not kept:
                     _log.info("another watcher has taken %s, shard %d", *key)
@@ -100,12 +100,12 @@ class Watcher(Service):
                 held.remove(surplus)
                 await self.presence.call_roll(0)
             for key in quota.keys:
-                if key not in held and quota.allows(key, held) and await self._claims.hold(*key):
+                if key not in held and quota.allows(key, held) and await self._locks.hold(*key):
                     held.append(key)
-            self._complaint.clear("claims work again")
+            self._error_log.clear("claims work again")
         except BUS_ERRORS as error:
             said = str(error) or "no answer; is JetStream enabled?"
-            self._complaint.set(f"cannot claim controllers on NATS: {said}")
+            self._error_log.set(f"cannot claim controllers on NATS: {said}")
         # Started together, so that those with a watch in common list it once.
         for key in held:
             if key not in self._shards:
@@ -119,7 +119,7 @@ class Watcher(Service):
                 await self._let_go(key, 0)
                 if controller is None:
                     with contextlib.suppress(*BUS_ERRORS):
-                        await shard.upkeep.discard()
+                        await shard.queue_monitor.discard()
             elif not shard.serves(controller):
                 shard.close()
                 self._shards[key] = Shard(self, self._cluster, controller, key[1])
@@ -130,7 +130,7 @@ class Watcher(Service):
         _log.info("no longer scheduling %s, shard %d", *key)
         if self.connection.connected:
             with contextlib.suppress(*BUS_ERRORS):
-                await self._claims.release(*key)
+                await self._locks.release(*key)
 
     def _heard(self, beat: Beat, new: bool) -> None:
         for shard in self._shards.values():

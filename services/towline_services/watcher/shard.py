@@ -6,12 +6,12 @@ import logging
 import time
 
 from towline.kube.cluster import Cluster
-from towline.protocol.controller import Controller
+from towline.protocol.controller import ControllerResource
 from towline.protocol.messages import Outcome, ShardHealth
 from towline.service.base import Service
 from towline.telemetry import scope, tracing
 from towline_services.watcher.dispatcher import Dispatcher
-from towline_services.watcher.upkeep import Upkeep
+from towline_services.watcher.queue_monitor import QueueMonitor
 
 _log = logging.getLogger("towline.watcher")
 
@@ -20,7 +20,7 @@ _IDLE_CHECK_SECONDS = 10
 
 class Shard:
     def __init__(
-        self, service: Service, cluster: Cluster, controller: Controller, index: int
+        self, service: Service, cluster: Cluster, controller: ControllerResource, index: int
     ) -> None:
         self.controller = controller
         self.name = controller.metadata.name
@@ -29,13 +29,13 @@ class Shard:
         self._informers = cluster.informers
         self._draining = False
         self._nudged = asyncio.Event()
-        self.upkeep = Upkeep(service.connection, self.name, controller.spec.revision)
+        self.queue_monitor = QueueMonitor(service.connection, self.name, controller.spec.revision)
         self.dispatcher = Dispatcher(service, cluster, controller, index, self._open)
-        for feed in self.dispatcher.feeds:
-            self._informers.listen(feed.stream, feed)
+        for handler in self.dispatcher.handlers:
+            self._informers.listen(handler.stream, handler)
         self._tasks = [asyncio.create_task(self._tick()), asyncio.create_task(self._keep_up())]
 
-    def serves(self, controller: Controller) -> bool:
+    def serves(self, controller: ControllerResource) -> bool:
         """Whether a newer copy of the Controller asks for nothing that this shard does not do."""
         mine, theirs = self.controller, controller
         return (
@@ -46,18 +46,21 @@ class Shard:
 
     def health(self) -> ShardHealth:
         dispatcher = self.dispatcher
-        problems = [self.upkeep.problem, *(feed.problem for feed in dispatcher.feeds)]
+        problems = [
+            self.queue_monitor.problem,
+            *(handler.problem for handler in dispatcher.handlers),
+        ]
         rendered = {kind.key for kind in self.controller.spec.children}
-        retired = [feed for feed in dispatcher.cache.children if feed.key not in rendered]
+        retired = [handler for handler in dispatcher.cache.children if handler.key not in rendered]
         drained = {f.key for f in retired} - {f.key for f in retired if not f.drained}
         return ShardHealth(
             self.name,
             self.controller.metadata.generation,
             self._index,
-            synced=dispatcher.synced and self.upkeep.sound,
+            synced=dispatcher.synced and self.queue_monitor.sound,
             problems=sorted(set(filter(None, problems))),
             drained=sorted(drained) if dispatcher.synced else [],
-            parents=dict(+dispatcher.tally.parents),
+            parents=dict(+dispatcher.gauges.parents),
             queued=dispatcher.scheduler.queued,
             in_flight=len(dispatcher.flights),
         )
@@ -75,8 +78,8 @@ class Shard:
         self._draining = True
         for task in self._tasks:
             task.cancel()
-        for feed in self.dispatcher.feeds:
-            self._informers.leave(feed.stream, feed)
+        for handler in self.dispatcher.handlers:
+            self._informers.leave(handler.stream, handler)
         self.dispatcher.close()
 
     def _open(self) -> bool:
@@ -84,7 +87,7 @@ class Shard:
         service = self._service
         return (
             not self._draining
-            and self.upkeep.sound
+            and self.queue_monitor.sound
             and service.connection.connected
             and service.presence.renderers(self.name, self.controller.spec.revision) > 0
         )
@@ -101,8 +104,8 @@ class Shard:
             now, scheduler = time.monotonic(), dispatcher.scheduler
             scheduler.advance(now)
             issued = min((f.ticket.issued for f in dispatcher.flights.values()), default=None)
-            dispatcher.tally.publish(
-                {"watcher": scheduler.queued, **self.upkeep.depths},
+            dispatcher.gauges.publish(
+                {"watcher": scheduler.queued, **self.queue_monitor.depths},
                 {
                     "queued": scheduler.oldest(now),
                     "in_flight": (issued and time.time() - issued) or 0,
@@ -112,15 +115,25 @@ class Shard:
 
     async def _keep_up(self) -> None:
         scope.narrow(controller=self.name)
-        dispatcher, upkeep, checked = self.dispatcher, self.upkeep, 0.0
+        dispatcher, queue_monitor, checked = self.dispatcher, self.queue_monitor, 0.0
         while True:
-            busy = dispatcher.flights or dispatcher.scheduler.queued or any(upkeep.depths.values())
+            busy = (
+                dispatcher.flights
+                or dispatcher.scheduler.queued
+                or any(queue_monitor.depths.values())
+            )
             due = time.monotonic() - checked > _IDLE_CHECK_SECONDS
-            wanted = busy or due or self._nudged.is_set() or upkeep.problem or not upkeep.sound
+            wanted = (
+                busy
+                or due
+                or self._nudged.is_set()
+                or queue_monitor.problem
+                or not queue_monitor.sound
+            )
             self._nudged.clear()
             if wanted and self._service.connection.connected:
                 sent = {attempt for attempt, flight in dispatcher.flights.items() if flight.sent}
-                for attempt in await upkeep.check(sent) & dispatcher.flights.keys():
+                for attempt in await queue_monitor.check(sent) & dispatcher.flights.keys():
                     tracing.fail(dispatcher.flights[attempt].span, "lost on the bus")
                     dispatcher.land(dispatcher.flights[attempt], Outcome.AGAIN)
                 checked = time.monotonic()

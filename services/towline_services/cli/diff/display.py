@@ -11,7 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 from rich.text import Text
 
 from towline.protocol.limits import shorten
-from towline_services.cli.diff.findings import Change, Field, Forecast, Remark
+from towline_services.cli.diff.result import Diff, Field, ObjectDiff, Remark
 from towline_services.cli.terminal import console, count, line
 
 _VERBS = {
@@ -49,8 +49,8 @@ def progress() -> Iterator[Callable[[int, int], None]]:
         yield advance
 
 
-def lines(found: Forecast, everything: bool) -> Iterator[Text]:
-    groups: dict[object, list[Change]] = {}
+def lines(found: Diff, everything: bool) -> Iterator[Text]:
+    groups: dict[object, list[ObjectDiff]] = {}
     for index, change in enumerate(sorted(found.changes, key=lambda c: [*_VERBS].index(c.verb))):
         paths = () if change.verb == "create" else tuple(field.path for field in change.fields)
         key = (change.verb, change.kind, change.parent.partition(" ")[0], change.slot, paths)
@@ -64,7 +64,7 @@ def lines(found: Forecast, everything: bool) -> Iterator[Text]:
     yield _summary(found)
 
 
-def _group(changes: Sequence[Change], everything: bool) -> Iterator[Text]:
+def _group(changes: Sequence[ObjectDiff], everything: bool) -> Iterator[Text]:
     first, (verb, style) = changes[0], _VERBS[changes[0].verb]
     names = [f"{c.namespace}/{c.name}".lstrip("/") for c in changes]
     what = f"{first.kind} {names[0]}" if len(names) == 1 else f"{len(names):,} of {first.kind}"
@@ -142,7 +142,7 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:_NAMES]) + more
 
 
-def _summary(found: Forecast) -> Text:
+def _summary(found: Diff) -> Text:
     counts = Counter(change.verb for change in found.changes)
     parts = [line(f"{counts[v]:,} to {v}", _VERBS[v][1]) for v in _VERBS if counts[v]]
     if found.failures:

@@ -13,13 +13,13 @@ from towline.documents.schema import defaulted, object_schema
 from towline.kube.client import Client
 from towline.kube.errors import ApiError, UnknownKind, tolerating
 from towline.protocol import marks
-from towline.protocol.controller import Controller
-from towline.protocol.identity import Identity
-from towline.protocol.messages import SCHEMA, Change, Found, Memo, Need, Ticket
+from towline.protocol.controller import ControllerResource
+from towline.protocol.keys import ObjectKey
+from towline.protocol.messages import SCHEMA, Change, Memo, RelatedQuery, RelatedResult, Ticket
 from towline.protocol.names import token
-from towline.protocol.objects import Live, Stored, as_live, as_parent
+from towline.protocol.objects import ObservedChild, RawObject, as_child, as_parent
 from towline.protocol.secrets import secret_values
-from towline_services.watcher.feed import child_scope
+from towline_services.watcher.handler import child_scope
 from towline_services.watcher.related import fetch
 
 
@@ -29,19 +29,19 @@ class Snapshots:
     def __init__(
         self,
         client: Client,
-        controller: Controller,
+        controller: ControllerResource,
         crds: Mapping[str, Mapping[str, Any]],
         served: Collection[str],
     ) -> None:
         self.client = client
         self.controller = controller
-        self.parents: list[Stored] = []
-        self._children: dict[str, dict[Identity, Live]] = {}
+        self.parents: list[RawObject] = []
+        self._children: dict[str, dict[ObjectKey, ObservedChild]] = {}
         self._crds = crds
         self._nested = [kind.key for kind in controller.child_kinds if kind.key in served]
         self._cluster_scoped = [k for k, crd in crds.items() if crd["spec"]["scope"] == "Cluster"]
         self._unavailable: dict[str, str] = {}
-        self._found: dict[Need, asyncio.Task[Found]] = {}
+        self._found: dict[RelatedQuery, asyncio.Task[RelatedResult]] = {}
         self._secrets: dict[str, asyncio.Task[list[str]]] = {}
 
     async def load(self, only: str | None) -> None:
@@ -71,13 +71,13 @@ class Snapshots:
                 self._cluster_scoped.append(each.key)
             for namespace in scope if kind.namespaced and "*" not in scope else [""]:
                 async for stored in client.objects(kind, namespace, labels=label):
-                    child = as_live(stored)
+                    child = as_child(stored)
                     self._children.setdefault(child.owner, {})[child.identity] = child
 
-    def children(self, parent: Stored) -> dict[Identity, Live]:
+    def children(self, parent: RawObject) -> dict[ObjectKey, ObservedChild]:
         return dict(self._children.get(parent.meta.uid, {}))
 
-    def change(self, parent: Stored, children: Iterable[Live]) -> Change:
+    def change(self, parent: RawObject, children: Iterable[ObservedChild]) -> Change:
         spec, body = self.controller.spec, parent.body
         crd = self._crds.get(spec.parent.key)
         if crd and (schema := object_schema(crd, parent.api_version)):
@@ -97,7 +97,7 @@ class Snapshots:
             nested=self._nested,
         )
 
-    async def find(self, need: Need) -> Found:
+    async def find(self, need: RelatedQuery) -> RelatedResult:
         if need not in self._found:
             self._found[need] = asyncio.create_task(self._fetch(need))
         return await self._found[need]
@@ -108,11 +108,13 @@ class Snapshots:
             self._secrets[namespace] = asyncio.create_task(self._list_secrets(namespace))
         return await self._secrets[namespace]
 
-    async def _fetch(self, need: Need) -> Found:
+    async def _fetch(self, need: RelatedQuery) -> RelatedResult:
         try:
-            return Found(need, [each.body for each in await fetch(self.client, need)])
+            return RelatedResult(need, [each.body for each in await fetch(self.client, need)])
         except ApiError as error:
-            return Found(need, error=f"cannot read {need.kind} {need.name}".strip() + f": {error}")
+            return RelatedResult(
+                need, error=f"cannot read {need.kind} {need.name}".strip() + f": {error}"
+            )
 
     async def _list_secrets(self, namespace: str) -> list[str]:
         values: list[str] = []

@@ -12,7 +12,7 @@ from towline.documents.schema import closest
 from towline.kube.catalog import Catalog
 from towline.kube.client import Client
 from towline.kube.cluster import connect
-from towline.kube.discovery import Kind
+from towline.kube.discovery import APIResource
 from towline.kube.errors import ApiError, tolerating
 from towline.protocol.errors import TowlineError
 from towline.protocol.objects import read_meta
@@ -98,7 +98,7 @@ def _context_namespace(kubeconfig: str | None) -> str:
     return "default"
 
 
-async def _not_found(client: Client, kind: Kind, namespace: str, name: str) -> str:
+async def _not_found(client: Client, kind: APIResource, namespace: str, name: str) -> str:
     said = f'there is no {kind.kind} "{name}"' + f" in the namespace {namespace}" * kind.namespaced
     with tolerating(403):
         async with contextlib.aclosing(client.pages(kind, metadata_only=True)) as pages:

@@ -12,13 +12,13 @@ from towline.authoring.selector import Selector
 from towline.kube.client import Client
 from towline.kube.errors import tolerating
 from towline.protocol import marks
-from towline.protocol.controller import API_VERSION, Controller
-from towline.protocol.identity import kind_key
+from towline.protocol.controller import API_VERSION, ControllerResource
+from towline.protocol.keys import kind_key
 from towline.protocol.messages import Entry
-from towline.protocol.objects import Stored, owner_of
+from towline.protocol.objects import RawObject, owner_of
 from towline.protocol.readiness import condition, readiness
 from towline.status.conditions import by_type
-from towline_services.cli.standing import controller_trouble, parent_state
+from towline_services.cli.summary import controller_trouble, parent_state
 
 _EVENTS = 10
 _EXAMINED = 20
@@ -55,7 +55,7 @@ class Explanation(msgspec.Struct):
     traces: str | None
 
 
-async def installed_controllers(client: Client, namespace: str) -> list[Controller] | None:
+async def installed_controllers(client: Client, namespace: str) -> list[ControllerResource] | None:
     """Those in that namespace first, then other installations'. None if we may not look."""
     for place in ("", namespace):
         with tolerating(403):
@@ -63,19 +63,19 @@ async def installed_controllers(client: Client, namespace: str) -> list[Controll
             with tolerating(404):
                 kind = await client.resolve(API_VERSION, "Controller")
                 listed = client.objects(kind, place)
-                found = [decode_resource(each.body, Controller) async for each in listed]
+                found = [decode_resource(each.body, ControllerResource) async for each in listed]
             return sorted(found, key=lambda each: each.metadata.namespace != namespace)
     return None
 
 
 class Reader:
-    def __init__(self, client: Client, controllers: list[Controller] | None) -> None:
+    def __init__(self, client: Client, controllers: list[ControllerResource] | None) -> None:
         self._client = client
         self._controllers = controllers
         self._served = {controller.spec.parent.key for controller in controllers or ()}
         self._events: list[Event] = []
 
-    async def explain(self, parent: Stored, jaeger_url: str | None) -> Explanation:
+    async def explain(self, parent: RawObject, jaeger_url: str | None) -> Explanation:
         tree = await self._parent(parent, ())
         events = sorted(self._events, key=msgspec.structs.astuple)[-_EVENTS:]
         tags = {"kind": tree.kind, "namespace": tree.namespace, "name": tree.name}
@@ -84,7 +84,7 @@ class Reader:
         link = f"{jaeger_url.rstrip('/')}/search?{query}" if jaeger_url else None
         return Explanation(tree, events, link)
 
-    async def _parent(self, parent: Stored, above: tuple[str, ...]) -> Node:
+    async def _parent(self, parent: RawObject, above: tuple[str, ...]) -> Node:
         body = msgspec.json.decode(parent.body)
         status = body["status"] if isinstance(body.get("status"), dict) else {}
         controller = self._controller_of(parent)
@@ -143,7 +143,7 @@ class Reader:
                 node.warnings = await self._pod_troubles(body)
         return node
 
-    def _controller_of(self, parent: Stored) -> Controller | None:
+    def _controller_of(self, parent: RawObject) -> ControllerResource | None:
         for controller in self._controllers or ():
             spec = controller.spec
             near = not spec.namespaces or parent.meta.namespace in spec.namespaces
@@ -155,7 +155,7 @@ class Reader:
                     return controller
         return None
 
-    def _why_unserved(self, parent: Stored) -> str:
+    def _why_unserved(self, parent: RawObject) -> str:
         kind, owner = parent.identity.kind, parent.meta.controller
         if parent.identity.kind_key in self._served:
             return f"no Controller serves this {kind}: it is outside their namespaces or selectors"
@@ -163,7 +163,7 @@ class Reader:
             return f"it is a child; try `towline explain {owner.kind}/{owner.name}`"
         return f"no Controller serves {kind} objects; has `towline install` been run?"
 
-    async def _by_label(self, parent: Stored, controller: Controller) -> list[Entry]:
+    async def _by_label(self, parent: RawObject, controller: ControllerResource) -> list[Entry]:
         """The children of a kind that others define, whose status can't list them."""
         entries, label = [], f"{marks.PARENT_UID}={parent.meta.uid}"
         for each in controller.child_kinds:
@@ -177,7 +177,7 @@ class Reader:
                         entries.append(Entry(slot, now.state, *where, now.message))
         return entries
 
-    async def _read_events(self, about: Stored, *, warnings_only: bool) -> None:
+    async def _read_events(self, about: RawObject, *, warnings_only: bool) -> None:
         fields = f"involvedObject.uid={about.meta.uid}" + ",type=Warning" * warnings_only
         with tolerating(403):
             kind = await self._client.resolve("v1", "Event")

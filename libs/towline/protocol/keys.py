@@ -15,7 +15,7 @@ def kind_key(api_version: str, kind: str) -> str:
     return f"{kind}.{group}" if group else kind
 
 
-class Identity(NamedTuple):
+class ObjectKey(NamedTuple):
     group: str
     kind: str
     namespace: str

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from towline.documents.building import yaml_values
+from towline.documents.builder import yaml_values
 from towline.documents.errors import DocumentError
 from towline.documents.jsontext import json_values
 from towline.documents.limits import MAX_BYTES

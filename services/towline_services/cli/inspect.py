@@ -49,7 +49,7 @@ def render(
     from towline.documents import Document, DocumentError, parse_documents, read_documents
     from towline.documents.limits import MAX_BYTES
     from towline.generate.yaml_stream import dump_documents
-    from towline.testing.rendering import render_all
+    from towline.testing.offline import render_all
     from towline_services.cli.terminal import console, line
 
     def read(name: str) -> list[Document]:
@@ -87,12 +87,12 @@ def diff(settings: Settings, target: str, only: str | None, everything: bool, ou
     or newly fail.
     """
     from towline import targets
-    from towline_services.cli.diff import display, forecast
+    from towline_services.cli.diff import command, display
     from towline_services.cli.terminal import console, print_json
 
     operators = targets.load(target)
     with display.progress() as advance, contextlib.redirect_stdout(sys.stderr):
-        found = asyncio.run(forecast.forecast(settings, operators, only, advance))
+        found = asyncio.run(command.diff(settings, operators, only, advance))
     if output == "json":
         print_json(found)
     else:

@@ -8,32 +8,32 @@ from prometheus_client import Gauge
 
 from towline.protocol.messages import Done, Outcome, State
 from towline.telemetry import metrics
-from towline_services.watcher.cache import Family
+from towline_services.watcher.cache import CacheEntry
 
 _FAILED = (Outcome.FAILED, Outcome.BLOCKED, Outcome.REJECTED)
 _STATES: tuple[State, ...] = ("Ready", "Progressing", "Waiting", "Failed")
 
 
-class Tally:
+class Gauges:
     def __init__(self, controller: str, shard: int) -> None:
         self._labels = (controller, str(shard))
         self._published: set[tuple[Gauge, str]] = set()
         self.parents: Counter[str] = Counter()
         self._children: Counter[str] = Counter()
 
-    def add(self, family: Family) -> None:
-        self._set(family, "Pending", {})
+    def add(self, entry: CacheEntry) -> None:
+        self._set(entry, "Pending", {})
 
-    def remove(self, family: Family) -> None:
-        self._set(family, "", {})
+    def remove(self, entry: CacheEntry) -> None:
+        self._set(entry, "", {})
 
-    def record(self, family: Family, done: Done) -> None:
+    def record(self, entry: CacheEntry, done: Done) -> None:
         if done.outcome in _FAILED or done.states.get("Failed"):
-            self._set(family, "Failed", done.states)
+            self._set(entry, "Failed", done.states)
         elif done.outcome is Outcome.WAITING:
-            self._set(family, "Waiting", done.states)
+            self._set(entry, "Waiting", done.states)
         elif done.outcome is Outcome.SETTLED:
-            self._set(family, "Ready" if done.ready else "Progressing", done.states)
+            self._set(entry, "Ready" if done.ready else "Progressing", done.states)
 
     def publish(self, depths: Mapping[str, int], ages: Mapping[str, float]) -> None:
         gauges: dict[Gauge, Mapping[str, float]] = {
@@ -53,10 +53,10 @@ class Tally:
             with contextlib.suppress(KeyError):
                 gauge.remove(*self._labels, label)
 
-    def _set(self, family: Family, standing: str, states: dict[State, int]) -> None:
-        for sign, parent, children in ((-1, family.standing, family.states), (1, standing, states)):
+    def _set(self, entry: CacheEntry, state: str, states: dict[State, int]) -> None:
+        for sign, parent, children in ((-1, entry.state, entry.states), (1, state, states)):
             if parent:
                 self.parents[parent] += sign
             for state, count in children.items():
                 self._children[state] += sign * count
-        family.standing, family.states = standing, states
+        entry.state, entry.states = state, states

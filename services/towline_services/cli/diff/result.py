@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from towline.authoring.observed import Path
-from towline.documents.comparing import ABSENT, Named, differences
+from towline.documents.compare import ABSENT, Named, differences
 from towline.protocol import marks
 from towline.protocol.secrets import MASK
 
@@ -29,7 +29,7 @@ class Field(msgspec.Struct, frozen=True, omit_defaults=True):
     after: str | None = None
 
 
-class Change(msgspec.Struct):
+class ObjectDiff(msgspec.Struct):
     """`parent` and `slot` are empty for the operator's own CRDs and Controllers."""
 
     verb: str
@@ -46,9 +46,9 @@ class Remark(msgspec.Struct):
     message: str
 
 
-class Forecast(msgspec.Struct):
+class Diff(msgspec.Struct):
     parents: int = 0
-    changes: list[Change] = []
+    changes: list[ObjectDiff] = []
     failures: list[Remark] = []
     """What would fail, and does not now."""
     unknown: list[Remark] = []

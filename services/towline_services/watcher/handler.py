@@ -4,12 +4,12 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from towline.kube.discovery import Kind
+from towline.kube.discovery import APIResource
 from towline.kube.errors import ApiError
 from towline.kube.informer import Stream
 from towline.protocol.controller import ANYWHERE, ControllerSpec
-from towline.protocol.identity import kind_key
-from towline.protocol.objects import Stored
+from towline.protocol.keys import kind_key
+from towline.protocol.objects import RawObject
 
 _PATIENCE_SECONDS = 15
 """How long a passing error may keep a first list from finishing before other kinds go ahead."""
@@ -22,14 +22,14 @@ def child_scope(spec: ControllerSpec) -> list[str]:
     return sorted({*spec.namespaces, *spec.child_namespaces})
 
 
-class Feed(ABC):
+class EventHandler(ABC):
     """`changed` is called when the feed becomes usable, or stops being so."""
 
     def __init__(self, controller: str, stream: Stream, changed: Callable[[], None]) -> None:
         self.controller = controller
         self.stream = stream
         self.key = kind_key(stream.api_version, stream.kind)
-        self.kind: Kind | None = None
+        self.kind: APIResource | None = None
         self.synced = False
         self.error: ApiError | None = None
         self._changed = changed
@@ -43,16 +43,16 @@ class Feed(ABC):
     def problem(self) -> str:
         return f"cannot watch {self.key}: {self.error}" if self.error else ""
 
-    def listing(self, kind: Kind) -> None:
+    def listing(self, kind: APIResource) -> None:
         self.kind = kind
 
     @abstractmethod
-    def put(self, stored: Stored) -> None: ...
+    def put(self, stored: RawObject) -> None: ...
 
     @abstractmethod
-    def remove(self, stored: Stored) -> None: ...
+    def remove(self, stored: RawObject) -> None: ...
 
-    def outside(self, stored: Stored) -> None:  # noqa: B027
+    def outside(self, stored: RawObject) -> None:  # noqa: B027
         """Only a feed by label is given any."""
 
     def listed(self) -> None:

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from towline.crossplane.checks import Check, readiness
-from towline.crossplane.loading import load_documents
-from towline.crossplane.reading import Mistake, read
+from towline.crossplane.decode import Mistake, read
+from towline.crossplane.loader import load_documents
 from towline.documents import Document
 from towline.testing import render
 

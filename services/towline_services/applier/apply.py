@@ -9,13 +9,20 @@ import msgspec
 
 from towline.kube.errors import ApiError
 from towline.protocol import readiness
-from towline.protocol.identity import Identity
-from towline.protocol.messages import Outcome, Readiness, Remembered, SlotResult, Verdict, Wanted
-from towline.protocol.objects import Live, as_live
+from towline.protocol.keys import ObjectKey
+from towline.protocol.messages import (
+    DesiredChild,
+    Outcome,
+    Readiness,
+    SlotResult,
+    UncachedChild,
+    Verdict,
+)
+from towline.protocol.objects import ObservedChild, as_child
 from towline.status import entries
-from towline_services.applier import drift, pacing, prune
-from towline_services.applier.attempt import Attempt, Overtaken
-from towline_services.applier.reporting import Findings
+from towline_services.applier import drift, prune, throttle
+from towline_services.applier.attempt import Attempt, StaleSnapshot
+from towline_services.applier.report import ReportBuilder
 from towline_services.applier.writer import Blocked, Writer
 
 T = TypeVar("T")
@@ -40,21 +47,21 @@ async def each(items: Iterable[T], act: Callable[[T], Awaitable[None]]) -> None:
         await work()
 
 
-class Converging:
-    def __init__(self, attempt: Attempt, findings: Findings) -> None:
+class Apply:
+    def __init__(self, attempt: Attempt, report: ReportBuilder) -> None:
         self._attempt = attempt
         self._plan = plan = attempt.plan
-        self._findings = findings
+        self._report = report
         self._writer = Writer(attempt)
         self._live = {child.identity: child for child in plan.live}
         self._remembered = entries.remembered(plan)
-        self._states: dict[Identity, Readiness] = {}
+        self._states: dict[ObjectKey, Readiness] = {}
         self._applied = {slot.name for slot in plan.slots if slot.verdict is Verdict.RENDERED}
         self._reasons: dict[str, str] = {}
         """For each slot that has a child to write, why."""
         self._paused: set[str] = set()
-        self._lingering: dict[Identity, Readiness] = {}
-        self._unprotected = ""
+        self._lingering: dict[ObjectKey, Readiness] = {}
+        self._finalizer_error = ""
 
     async def run(self) -> None:
         attempt, plan = self._attempt, self._plan
@@ -70,11 +77,11 @@ class Converging:
         await each((w for w in writes if w[1].identity.kind in _FOUNDATIONS), self._write)
         await each((w for w in writes if w[1].identity.kind not in _FOUNDATIONS), self._write)
         unknown = await self._find_strays()
-        if self._findings.outcome is not Outcome.STALE:
+        if self._report.outcome is not Outcome.STALE:
             await self._prune()
-        self._pace()
+        self._throttle()
         others = [c for c in self._live.values() if c.identity not in self._states]
-        self._findings.entries = entries.list_entries(
+        self._report.entries = entries.list_entries(
             plan.slots, self._states, [*others, *unknown], self._lingering
         )
 
@@ -87,31 +94,31 @@ class Converging:
         )
         try:
             if attempt.spec.finalizer or any(far):
-                await attempt.protect()
+                await attempt.add_finalizer()
         except ApiError as error:
-            self._unprotected = f"the parent's finalizer could not be stored: {error}"
-            self._findings.fail("finalizer", str(error))
+            self._finalizer_error = f"the parent's finalizer could not be stored: {error}"
+            self._report.fail("finalizer", str(error))
         if plan.parent_patch and not attempt.spec.patches_parent:
-            self._findings.fail("parent", "the Controller does not allow patches to its parents")
+            self._report.fail("parent", "the Controller does not allow patches to its parents")
         elif plan.parent_patch:
             try:
                 await attempt.patch_parent(msgspec.json.decode(plan.parent_patch), counts=True)
             except ApiError as error:
-                self._findings.fail("parent", str(error))
+                self._report.fail("parent", str(error))
 
-    def _examine(self, slot: SlotResult, wanted: Wanted) -> dict[str, object] | None:
+    def _examine(self, slot: SlotResult, wanted: DesiredChild) -> dict[str, object] | None:
         """The manifest to apply, or None if the child's state is settled without a write."""
         attempt, identity = self._attempt, wanted.identity
         live = self._live.get(identity)
         far = not slot.keep and not attempt.owner.can_reference(identity)
         refusal = attempt.spec.refusal(identity, attempt.parent.namespace)
-        if refusal := refusal or (self._unprotected if far else ""):
+        if refusal := refusal or (self._finalizer_error if far else ""):
             self._fail(slot, identity, refusal)
             return None
         self._states[identity] = wanted.readiness or _SLOWED
         if live is not None and live.terminating:
             self._applied.discard(slot.name)
-            self._findings.worsen(Outcome.WAITING)
+            self._report.worsen(Outcome.WAITING)
             return None
         manifest = attempt.owner.mark(slot, wanted)
         if live is None:
@@ -119,13 +126,13 @@ class Converging:
         elif not (reason := drift.reason_to_write(manifest, wanted, live)):
             return None
         self._reasons.setdefault(slot.name, reason)
-        if pacing.pause(self._plan.memo.streaks.get(slot.name), slot.inputs, time.time()):
+        if throttle.pause(self._plan.memo.streaks.get(slot.name), slot.inputs, time.time()):
             self._paused.add(slot.name)
             self._applied.discard(slot.name)
             return None
         return manifest
 
-    async def _write(self, item: tuple[SlotResult, Wanted, dict[str, object]]) -> None:
+    async def _write(self, item: tuple[SlotResult, DesiredChild, dict[str, object]]) -> None:
         slot, wanted, manifest = item
         identity = wanted.identity
         body: bytes | None
@@ -135,10 +142,10 @@ class Converging:
                 body = await self._writer.create(slot, wanted, manifest, again)
             else:
                 body = await self._writer.update(slot, wanted, manifest, live)
-        except Overtaken:
-            self._findings.worsen(Outcome.STALE)
+        except StaleSnapshot:
+            self._report.worsen(Outcome.STALE)
         except Blocked as error:
-            self._findings.blocked.append(identity)
+            self._report.blocked.append(identity)
             self._fail(slot, identity, str(error), Outcome.BLOCKED)
         except ApiError as error:
             # A missing permission or namespace is mended out of our sight, so look again sooner.
@@ -149,7 +156,7 @@ class Converging:
             if body is None:
                 self._applied.discard(slot.name)
 
-    def _readiness(self, slot: SlotResult, identity: Identity, body: bytes | None) -> Readiness:
+    def _readiness(self, slot: SlotResult, identity: ObjectKey, body: bytes | None) -> Readiness:
         if body is None:
             return readiness.TERMINATING
         if slot.own_readiness:
@@ -160,28 +167,28 @@ class Converging:
         return readiness.readiness(readiness.relevant(body), is_parent=nested)
 
     def _fail(
-        self, slot: SlotResult, identity: Identity, why: str, outcome: Outcome = Outcome.FAILED
+        self, slot: SlotResult, identity: ObjectKey, why: str, outcome: Outcome = Outcome.FAILED
     ) -> None:
         self._states[identity] = Readiness("Failed", why)
         self._applied.discard(slot.name)
-        self._findings.fail(entries.title(slot), why, outcome)
+        self._report.fail(entries.title(slot), why, outcome)
 
-    async def _find_strays(self) -> list[Remembered]:
+    async def _find_strays(self) -> list[UncachedChild]:
         """A child that has lost its label is in no snapshot, but it is remembered.
 
         Returns those that could not be looked for, so that the status goes on naming them.
         """
         attempt = self._attempt
         kinds = {kind.key for kind in attempt.controller.child_kinds}
-        unknown: list[Remembered] = []
+        unknown: list[UncachedChild] = []
 
-        async def look(child: Remembered) -> None:
+        async def look(child: UncachedChild) -> None:
             why = self._plan.unavailable.get(child.identity.kind_key)
             try:
                 if not why:
                     kind = await attempt.client.resolve(child.api_version, child.identity.kind)
                     found = await attempt.client.get(kind, *child.identity[2:])
-                    if found is not None and (live := as_live(found)).owner == attempt.parent.uid:
+                    if found is not None and (live := as_child(found)).owner == attempt.parent.uid:
                         live.slot = live.slot or child.slot
                         self._live[child.identity] = live
                     return
@@ -189,7 +196,7 @@ class Converging:
                 if error.status == 404:
                     return
                 why = str(error)
-                self._findings.worsen(Outcome.FAILED)
+                self._report.worsen(Outcome.FAILED)
             unknown.append(child)
             self._lingering[child.identity] = Readiness("Waiting", f"no longer wanted; {why}")
 
@@ -198,7 +205,7 @@ class Converging:
         }
         await each((c for i, c in missing.items() if i not in self._states), look)
         possible = {*self._live, *self._states, *(child.identity for child in unknown)}
-        self._findings.strays = [
+        self._report.strays = [
             c for c in self._plan.memo.strays if c.identity in missing and c.identity in possible
         ]
         return unknown
@@ -211,40 +218,40 @@ class Converging:
             self._lingering[child.identity] = Readiness("Waiting", f"no longer wanted; {why}")
         kinds = {kind.key for kind in attempt.controller.child_kinds}
 
-        async def delete(child: Live) -> None:
+        async def delete(child: ObservedChild) -> None:
             ordered = child.slot in plan.after and bool(gate.deferred)
             try:
                 await attempt.confirm()
                 propagation = "Foreground" if ordered else "Background"
                 await self._writer.delete(child, counts=ordered, propagation=propagation)
-            except Overtaken:
-                self._findings.worsen(Outcome.STALE)
+            except StaleSnapshot:
+                self._report.worsen(Outcome.STALE)
             except ApiError as error:
                 self._lingering[child.identity] = Readiness("Failed", f"cannot delete it: {error}")
-                self._findings.fail(
+                self._report.fail(
                     f'slot "{child.slot}"', f"cannot delete {child.identity}: {error}"
                 )
 
         await each((child for child in gate.delete if child.identity.kind_key in kinds), delete)
 
-    def _pace(self) -> None:
-        findings, now = self._findings, time.time()
-        earlier, findings.streaks = findings.streaks, {}
+    def _throttle(self) -> None:
+        report, now = self._report, time.time()
+        earlier, report.streaks = report.streaks, {}
         written = {act.slot for act in self._attempt.acts if act.verb != "delete"}
         for slot in self._plan.slots:
             if slot.name in self._paused:
                 streak = earlier[slot.name]
             elif slot.name in written and slot.name in self._reasons:
-                streak = pacing.extend(
+                streak = throttle.extend(
                     earlier.get(slot.name), slot.inputs, now, self._reasons[slot.name]
                 )
-            elif pacing.is_open(earlier.get(slot.name), slot.inputs, now):
+            elif throttle.is_open(earlier.get(slot.name), slot.inputs, now):
                 streak = earlier[slot.name]
             else:
                 continue
-            findings.streaks[slot.name] = streak
-            findings.requeue(max(0.0, streak.last + pacing.interval(streak) - now))
-            if pacing.is_unstable(streak):
-                findings.unstable.append(
+            report.streaks[slot.name] = streak
+            report.requeue(max(0.0, streak.last + throttle.interval(streak) - now))
+            if throttle.is_unstable(streak):
+                report.unstable.append(
                     f'slot "{slot.name}" writes on every reconcile: {streak.why}'
                 )

@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping
 
-from towline.protocol.identity import Identity
+from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import SlotResult, Verdict
-from towline.protocol.objects import Live
+from towline.protocol.objects import ObservedChild
 
 
-def vet(slots: list[SlotResult], live: Mapping[Identity, Live]) -> list[SlotResult]:
+def fail_conflicts(
+    slots: list[SlotResult], live: Mapping[ObjectKey, ObservedChild]
+) -> list[SlotResult]:
     """The same slots, those that clash now failed."""
     clashes: dict[str, str] = {}
-    wanted_by: dict[Identity, str] = {}
+    wanted_by: dict[ObjectKey, str] = {}
     for slot in slots:
         for child in slot.wanted:
             other = wanted_by.get(child.identity)

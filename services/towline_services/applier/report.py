@@ -4,7 +4,7 @@ import math
 
 import msgspec
 
-from towline.protocol.identity import Identity
+from towline.protocol.keys import ObjectKey
 from towline.protocol.limits import MAX_EVENTS, shorten
 from towline.protocol.messages import (
     SCHEMA,
@@ -20,7 +20,7 @@ from towline.protocol.secrets import Scrubber
 from towline.status.entries import title
 from towline_services.applier.attempt import Attempt
 
-_GRAVITY = [
+_SEVERITY = [
     Outcome.SETTLED,
     Outcome.WAITING,
     Outcome.REJECTED,
@@ -38,10 +38,10 @@ _OF_VERDICT = {
     Verdict.REJECTED: Outcome.REJECTED,
     Verdict.FAILED: Outcome.FAILED,
 }
-_DEEDS = {"delete": "Deleted", "recreate": "Recreated", "adopt": "Adopted"}
+_EVENT_REASONS = {"delete": "Deleted", "recreate": "Recreated", "adopt": "Adopted"}
 
 
-class Findings:
+class ReportBuilder:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
         self.scrub = Scrubber(attempt.plan.secrets)
@@ -51,7 +51,7 @@ class Findings:
         self.failures: dict[str, str] = {}
         self.waits: list[str] = []
         self.unstable: list[str] = []
-        self.blocked: list[Identity] = []
+        self.blocked: list[ObjectKey] = []
         self.streaks = attempt.plan.memo.streaks
         self.strays = attempt.plan.memo.strays
         self._requeue_after = attempt.plan.requeue_after
@@ -64,7 +64,7 @@ class Findings:
 
     def worsen(self, outcome: Outcome) -> None:
         if outcome is not self.outcome:
-            self.outcome = max(self.outcome, outcome, key=_GRAVITY.index)
+            self.outcome = max(self.outcome, outcome, key=_SEVERITY.index)
 
     def fail(self, what: str, why: str, outcome: Outcome = Outcome.FAILED) -> None:
         self.failures.setdefault(what, why)
@@ -78,7 +78,7 @@ class Findings:
         if after < (math.inf if self._requeue_after is None else self._requeue_after):
             self._requeue_after = after
 
-    def report(self) -> Report:
+    def build(self) -> Report:
         attempt, plan = self._attempt, self._attempt.plan
         for entry in self.entries:
             entry.message = self._clean(entry.message)
@@ -98,19 +98,19 @@ class Findings:
             unstable=self.unstable,
             problem=self.problem,
             events=plan.events,
-            deeds=self._deeds(),
+            applier_events=self._applier_events(),
             writes=attempt.writes,
             requeue_after=self._requeue_after,
         )
 
-    def _deeds(self) -> list[Event]:
-        deeds = []
-        for verb, reason in _DEEDS.items():
+    def _applier_events(self) -> list[Event]:
+        applier_events = []
+        for verb, reason in _EVENT_REASONS.items():
             done = [str(act.identity) for act in self._attempt.acts if act.verb == verb]
-            if len(done) > MAX_EVENTS // len(_DEEDS):
+            if len(done) > MAX_EVENTS // len(_EVENT_REASONS):
                 done = [f"{len(done)} children: {', '.join(sorted(done))}"]
-            deeds += [Event(reason, shorten(f"{reason} {what}")) for what in done]
-        return deeds
+            applier_events += [Event(reason, shorten(f"{reason} {what}")) for what in done]
+        return applier_events
 
     def _clean(self, message: str) -> str:
         return shorten(self.scrub(message))

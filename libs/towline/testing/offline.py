@@ -14,13 +14,14 @@ import msgspec
 from towline import targets
 from towline.authoring.observed import Manifest, format_path
 from towline.documents import Document
-from towline.documents.comparing import differences, merged
+from towline.documents.compare import differences, merged
 from towline.engine.offline import plan_offline
 from towline.engine.program import Program
 from towline.operators.operator import Operator
 from towline.protocol import readiness
 from towline.protocol.messages import (
     SCHEMA,
+    DesiredChild,
     Mode,
     Outcome,
     Plan,
@@ -28,7 +29,6 @@ from towline.protocol.messages import (
     Report,
     SlotResult,
     Verdict,
-    Wanted,
 )
 from towline.status.change import StatusChange
 from towline.status.entries import list_entries, title
@@ -208,7 +208,7 @@ def _name(slot: SlotResult) -> str:
     return slot.name if slot.kind else slot.name.removesuffix('"').rpartition('"')[2]
 
 
-def _manifest(wanted: Wanted) -> Manifest:
+def _manifest(wanted: DesiredChild) -> Manifest:
     manifest: Manifest = msgspec.json.decode(wanted.manifest)
     return {key: manifest[key] for key in ("apiVersion", "kind", "metadata")} | manifest
 
@@ -244,7 +244,7 @@ def _report(plan: Plan) -> Report:
     )
 
 
-def _state(plan: Plan, slot: SlotResult, wanted: Wanted) -> Readiness:
+def _state(plan: Plan, slot: SlotResult, wanted: DesiredChild) -> Readiness:
     if wanted.readiness is not None:
         return wanted.readiness
     if slot.own_readiness:

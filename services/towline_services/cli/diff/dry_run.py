@@ -11,20 +11,19 @@ from typing import Any
 
 import msgspec
 
-from towline.documents.comparing import merged
+from towline.documents.compare import merged
 from towline.engine.program import Program, evaluate
 from towline.engine.render import Render
 from towline.protocol.fields import project
-from towline.protocol.identity import Identity, kind_key
-from towline.protocol.messages import Change as Snapshot
-from towline.protocol.messages import Mode, Outcome, Plan, Report, Verdict
-from towline.protocol.objects import Live, Stored, as_live, read_object
+from towline.protocol.keys import ObjectKey, kind_key
+from towline.protocol.messages import Change, Mode, Outcome, Plan, Report, Verdict
+from towline.protocol.objects import ObservedChild, RawObject, as_child, read_object
 from towline.protocol.readiness import condition
 from towline.protocol.secrets import Scrubber
 from towline.telemetry.tracing import Tracing
 from towline_services.applier.attempt import Act, Attempt
 from towline_services.applier.service import carry_out
-from towline_services.cli.diff.findings import Change, Forecast, Remark, changed_fields
+from towline_services.cli.diff.result import Diff, ObjectDiff, Remark, changed_fields
 from towline_services.cli.diff.snapshots import Snapshots
 
 _MAX_ROUNDS = 12
@@ -41,14 +40,14 @@ class _Hopeful(Render):
         return "" if slot in self.written else why
 
 
-class Rehearsal:
+class DryRun:
     """`altered` has the keys of the kinds whose CRD the new revision changes or adds."""
 
     def __init__(
         self,
         program: Program,
         snapshots: Snapshots,
-        parent: Stored,
+        parent: RawObject,
         tracing: Tracing,
         altered: Collection[str],
     ) -> None:
@@ -60,11 +59,11 @@ class Rehearsal:
         self._name = str(parent.identity)
         self._before = snapshots.children(parent)
         self._live = dict(self._before)
-        self._acts: dict[Identity, Act] = {}
-        self._manifests: dict[Identity, bytes] = {}
+        self._acts: dict[ObjectKey, Act] = {}
+        self._manifests: dict[ObjectKey, bytes] = {}
         self._scrub = Scrubber()
 
-    async def run(self, into: Forecast, *, read_secrets: bool) -> None:
+    async def run(self, into: Diff, *, read_secrets: bool) -> None:
         """`read_secrets` says that the running code reads Secrets, which its children may quote."""
         if self._parent.meta.deletion_timestamp:
             into.notes.append(Remark(self._name, "left out: it is being deleted"))
@@ -99,7 +98,7 @@ class Rehearsal:
         answer.slots = [slot for slot in answer.slots if slot.kind or slot.message != _NOT_RUN]
         return answer
 
-    def _render(self, snapshot: Snapshot) -> Any:
+    def _render(self, snapshot: Change) -> Any:
         render = _Hopeful(snapshot, self._program.spec, steps=False)
         render.written = {act.slot for act in self._acts.values()}
         return evaluate(self._program, render)
@@ -113,7 +112,7 @@ class Rehearsal:
             return earlier is None
         wanted = next(w for slot in plan.slots for w in slot.wanted if w.identity == identity)
         old = self._live.get(identity)
-        live = self._live[identity] = as_live(
+        live = self._live[identity] = as_child(
             read_object(act.after, wanted.api_version, identity.kind)
         )
         live.contested = False
@@ -130,7 +129,7 @@ class Rehearsal:
         self._acts[identity] = act
         return earlier is None or old is None or old.hash != live.hash
 
-    def _change(self, act: Act, older: Scrubber) -> Change:
+    def _change(self, act: Act, older: Scrubber) -> ObjectDiff:
         before: dict[str, Any] = _decode(act.before or b"{}")
         after: dict[str, Any] = _decode(act.after or b"{}")
         if act.verb == "create":
@@ -138,17 +137,19 @@ class Rehearsal:
         elif act.verb == "recreate" and act.identity in self._before:
             before = _as_applied(self._before[act.identity])
         fields = [] if act.verb == "delete" else changed_fields(before, after, self._scrub, older)
-        return Change(act.verb, *act.identity[1:], fields, self._name, act.slot)
+        return ObjectDiff(act.verb, *act.identity[1:], fields, self._name, act.slot)
 
-    def _parent_change(self, plan: Plan, attempt: Attempt) -> list[Change]:
+    def _parent_change(self, plan: Plan, attempt: Attempt) -> list[ObjectDiff]:
         body = _decode(self._parent.body)
         patched = merged(body, _decode(plan.parent_patch or b"{}"))
         if attempt.parent.finalizers != plan.parent.finalizers:
             patched = merged(patched, {"metadata": {"finalizers": list(attempt.parent.finalizers)}})
         fields = changed_fields(body, patched, self._scrub)
-        return [Change("update", *self._parent.identity[1:], fields, self._name)] if fields else []
+        return (
+            [ObjectDiff("update", *self._parent.identity[1:], fields, self._name)] if fields else []
+        )
 
-    def _remark(self, into: Forecast, plan: Plan, report: Report) -> None:
+    def _remark(self, into: Diff, plan: Plan, report: Report) -> None:
         def say(where: list[Remark], message: str) -> None:
             where.append(Remark(self._name, self._scrub(message)))
 
@@ -191,7 +192,7 @@ class Rehearsal:
         return any((each.kind, each.name) == (kind, name) for each in self._acts)
 
 
-def _as_applied(child: Live) -> dict[str, Any]:
+def _as_applied(child: ObservedChild) -> dict[str, Any]:
     """Without the server's defaults, to compare with a manifest that has none."""
     applied: dict[str, Any] = project(_decode(child.body), _decode(child.applied or b"{}"))
     return applied | {"kind": child.identity.kind}

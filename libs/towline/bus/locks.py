@@ -18,7 +18,7 @@ BUCKET = "towline_claims"
 TTL_SECONDS = 5
 
 
-class Claims:
+class ShardLocks:
     """Every method raises one of BUS_ERRORS when NATS can't say."""
 
     def __init__(self, connection: Connection, replica: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from towline.protocol import marks
-from towline.protocol.controller import Controller
+from towline.protocol.controller import ControllerResource
 from towline.protocol.readiness import condition
 
 
@@ -28,7 +28,7 @@ def parent_state(parent: Mapping[str, Any]) -> tuple[str, str]:
     return reason if reason in ("Failed", "Waiting") else "Progressing", ready.get("message", "")
 
 
-def controller_trouble(controller: Controller) -> str:
+def controller_trouble(controller: ControllerResource) -> str:
     """Why it is not being served, or "" if it is."""
     conditions = controller.status.conditions if controller.status else []
     ready = next((each for each in conditions if each.type == "Ready"), None)

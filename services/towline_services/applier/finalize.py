@@ -7,30 +7,30 @@ the garbage collector would miss or take out of order. Then the parent is releas
 from towline.kube.errors import ApiError, tolerating
 from towline.protocol import marks
 from towline.protocol.controller import ANYWHERE, API_VERSION
-from towline.protocol.identity import Identity
+from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import Outcome, Readiness, Verdict
-from towline.protocol.objects import Live, Meta, as_live, as_parent
+from towline.protocol.objects import Meta, ObservedChild, as_child, as_parent
 from towline.status import entries
 from towline_services.applier import prune
-from towline_services.applier.attempt import Attempt, Overtaken
-from towline_services.applier.converging import each
-from towline_services.applier.reporting import Findings
+from towline_services.applier.apply import each
+from towline_services.applier.attempt import Attempt, StaleSnapshot
+from towline_services.applier.report import ReportBuilder
 from towline_services.applier.writer import Writer
 
 _LOOK_AGAIN_SECONDS = 5
 """A far child that has lost its label ends with no event."""
 
 
-async def finalize(attempt: Attempt, findings: Findings) -> None:
+async def finalize(attempt: Attempt, report: ReportBuilder) -> None:
     plan = attempt.plan
     if any(slot.verdict is not Verdict.RENDERED for slot in plan.slots):
         return
     meta = await attempt.read_parent()
     if meta is None or attempt.finalizer not in meta.finalizers:
-        findings.worsen(Outcome.GONE)
+        report.worsen(Outcome.GONE)
         return
     if meta.deletion_timestamp is None:
-        raise Overtaken
+        raise StaleSnapshot
     attempt.parent = as_parent(meta)
     orphaning = await _is_orphaning(attempt, meta)
     if not orphaning:
@@ -38,11 +38,11 @@ async def finalize(attempt: Attempt, findings: Findings) -> None:
         near = {c.identity: c for c in plan.live if c.referenced and c.slot in ordered}
         children = near | await _far_children(attempt)
         if doomed := [c for c in children.values() if c.owner == meta.uid and not c.keep]:
-            await _delete(attempt, findings, doomed)
+            await _delete(attempt, report, doomed)
             return
     remaining = [name for name in meta.finalizers if name != attempt.finalizer]
     await attempt.patch_parent({"metadata": {"finalizers": remaining}}, counts=False)
-    findings.worsen(Outcome.GONE)
+    report.worsen(Outcome.GONE)
     if orphaning and meta.namespace:
         # Only now: without the Anchor, another try would take this for a cascading delete.
         with tolerating(403, 404):
@@ -82,7 +82,7 @@ async def _far_places(attempt: Attempt) -> list[tuple[str, str, str]]:
     return places
 
 
-async def _far_children(attempt: Attempt) -> dict[Identity, Live]:
+async def _far_children(attempt: Attempt) -> dict[ObjectKey, ObservedChild]:
     """From the API server, not the cache: once the parent is released, nothing looks again."""
     client, found = attempt.client, {}
     label = f"{marks.PARENT_UID}={attempt.parent.uid}"
@@ -90,7 +90,7 @@ async def _far_children(attempt: Attempt) -> dict[Identity, Live]:
         with tolerating(404):
             kind = await client.resolve(api_version, kind_name)
             async for stored in client.objects(kind, namespace, labels=label):
-                found[stored.identity] = as_live(stored)
+                found[stored.identity] = as_child(stored)
     kinds = {kind.key for kind in attempt.controller.child_kinds}
     for identity, child in entries.remembered(attempt.plan).items():
         far = identity.kind_key in kinds and not attempt.owner.can_reference(identity)
@@ -98,16 +98,16 @@ async def _far_children(attempt: Attempt) -> dict[Identity, Live]:
             with tolerating(404):
                 kind = await client.resolve(child.api_version, identity.kind)
                 if unlabelled := await client.get(kind, *identity[2:]):
-                    found[identity] = as_live(unlabelled)
+                    found[identity] = as_child(unlabelled)
     return {i: child for i, child in found.items() if not attempt.owner.can_reference(i)}
 
 
-async def _delete(attempt: Attempt, findings: Findings, doomed: list[Live]) -> None:
+async def _delete(attempt: Attempt, report: ReportBuilder, doomed: list[ObservedChild]) -> None:
     writer, after = Writer(attempt), attempt.plan.after
     followers = prune.first_to_go(doomed, after)
     states = {child.identity: Readiness("Waiting", "it is being deleted") for child in doomed}
 
-    async def delete(child: Live) -> None:
+    async def delete(child: ObservedChild) -> None:
         if child.slot in followers:
             why = f"it goes once {followers[child.slot]} has gone"
             states[child.identity] = Readiness("Waiting", why)
@@ -116,13 +116,13 @@ async def _delete(attempt: Attempt, findings: Findings, doomed: list[Live]) -> N
             # In the foreground, a Deployment lasts until its Pods have stopped.
             propagation = "Foreground" if child.slot in after else "Background"
             await writer.delete(child, counts=True, propagation=propagation)
-        except Overtaken:
-            findings.worsen(Outcome.STALE)
+        except StaleSnapshot:
+            report.worsen(Outcome.STALE)
         except ApiError as error:
             states[child.identity] = Readiness("Failed", f"cannot delete it: {error}")
-            findings.fail(f'slot "{child.slot}"', f"cannot delete {child.identity}: {error}")
+            report.fail(f'slot "{child.slot}"', f"cannot delete {child.identity}: {error}")
 
     await each((child for child in doomed if not child.terminating), delete)
-    findings.entries = entries.list_entries([], {}, doomed, states)
-    findings.worsen(Outcome.WAITING)
-    findings.requeue(_LOOK_AGAIN_SECONDS)
+    report.entries = entries.list_entries([], {}, doomed, states)
+    report.worsen(Outcome.WAITING)
+    report.requeue(_LOOK_AGAIN_SECONDS)

@@ -12,13 +12,13 @@ from towline.crossplane.claim import ClaimProgram
 from towline.crossplane.composite import CompositeProgram
 from towline.crossplane.composition import Composition, read_composition
 from towline.crossplane.crds import crds
+from towline.crossplane.decode import Mistake, within
 from towline.crossplane.definition import Definition, read_definition
-from towline.crossplane.reading import Mistake, within
 from towline.documents import Document
 from towline.engine.fieldpath import get
 from towline.engine.program import Program
 from towline.operators.operator import Operator, contents
-from towline.protocol.identity import group_of
+from towline.protocol.keys import group_of
 
 _GROUP = "apiextensions.crossplane.io"
 _DEFINITION, _COMPOSITION = "CompositeResourceDefinition", "Composition"

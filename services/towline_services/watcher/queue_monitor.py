@@ -5,7 +5,7 @@ import logging
 from towline.bus import queues, subjects
 from towline.bus.connection import BUS_ERRORS, Connection
 from towline.bus.subjects import Hop
-from towline.telemetry.logs import Complaint
+from towline.telemetry.logs import ThrottledLog
 
 _log = logging.getLogger("towline.watcher")
 
@@ -13,11 +13,11 @@ _EMPTY_CHECKS = 3
 """The queues are read one after another, so once is no proof that work is in none of them."""
 
 
-class Upkeep:
+class QueueMonitor:
     def __init__(self, connection: Connection, controller: str, revision: str) -> None:
         self._connection = connection
         self._queues = [subjects.queue(h, connection.namespace, controller, revision) for h in Hop]
-        self._complaint = Complaint(_log)
+        self._error_log = ThrottledLog(_log)
         self._empty = 0
         self._suspects: set[int] = set()
         self.sound = False
@@ -25,7 +25,7 @@ class Upkeep:
 
     @property
     def problem(self) -> str:
-        return self._complaint.text
+        return self._error_log.text
 
     async def check(self, attempts: set[int]) -> set[int]:
         """Of the attempts that have been sent and not answered, those that never will be."""
@@ -36,9 +36,9 @@ class Upkeep:
                 await queues.ensure(self._connection, self._queues)
         except BUS_ERRORS as error:
             said = str(error) or "no answer; is JetStream enabled?"
-            self._complaint.set(f"cannot use the queues on NATS: {said}")
+            self._error_log.set(f"cannot use the queues on NATS: {said}")
             return set()
-        self._complaint.clear("the queues on NATS work again")
+        self._error_log.clear("the queues on NATS work again")
         self.sound = True
         if None in found:
             return attempts

@@ -10,19 +10,19 @@ from towline.bus.subjects import Hop
 from towline.bus.worker import W, Worker
 from towline.kube.client import Client
 from towline.kube.cluster import Cluster
-from towline.service.base import Service, Surroundings
+from towline.service.base import Dependencies, Service
 
 _CAPACITY = 64
 _CROWD = 4
 _BATCH_SECONDS = 0.05
 
 
-class FollowingService(Service, Generic[W]):
+class ConsumerService(Service, Generic[W]):
     hop: ClassVar[Hop]
     takes: type[W]
 
-    def __init__(self, surroundings: Surroundings, cluster: Cluster) -> None:
-        super().__init__(surroundings)
+    def __init__(self, dependencies: Dependencies, cluster: Cluster) -> None:
+        super().__init__(dependencies)
         self.cluster = cluster
         self.clients: dict[str, Client] = {}
         self._workers: dict[str, Worker[W]] = {}
@@ -50,7 +50,7 @@ class FollowingService(Service, Generic[W]):
             changed.clear()
             running = set() if self._draining else set(self.cluster.registry.running)
             for name in running - self._workers.keys():
-                self.clients[name] = self.cluster.client.for_lane(name)
+                self.clients[name] = self.cluster.client.for_controller(name)
                 queue = subjects.queue(self.hop, self.settings.namespace, name, "")
                 self._workers[name] = Worker(
                     self.connection, queue, name, self.takes, self.handle, _CAPACITY

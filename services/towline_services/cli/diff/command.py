@@ -15,13 +15,13 @@ from towline.kube.client import Client
 from towline.kube.cluster import connect
 from towline.kube.errors import ApiError
 from towline.operators.operator import Operator
-from towline.protocol.controller import Controller, ControllerStatus
-from towline.protocol.objects import Stored
+from towline.protocol.controller import ControllerResource, ControllerStatus
+from towline.protocol.objects import RawObject
 from towline.protocol.settings import Settings
 from towline.telemetry.tracing import Tracing
-from towline_services.applier.converging import each
-from towline_services.cli.diff.findings import Change, Forecast, Remark, changed_fields
-from towline_services.cli.diff.rehearsal import Rehearsal
+from towline_services.applier.apply import each
+from towline_services.cli.diff.dry_run import DryRun
+from towline_services.cli.diff.result import Diff, ObjectDiff, Remark, changed_fields
 from towline_services.cli.diff.snapshots import Snapshots
 from towline_services.cli.installation import Installation
 
@@ -31,34 +31,34 @@ Advance = Callable[[int, int], None]
 _CRD = "CustomResourceDefinition"
 
 
-async def forecast(
+async def diff(
     settings: Settings, operators: list[Operator], only: str | None, advance: Advance
-) -> Forecast:
+) -> Diff:
     os.environ["OTEL_SDK_DISABLED"] = "true"  # a rehearsal must not look like a reconcile
-    found, tracing = Forecast(), Tracing("diff")
+    found, tracing = Diff(), Tracing("diff")
     programs = targets.programs(operators)
     crds = {
         f"{crd['spec']['names']['kind']}.{crd['spec']['group']}": crd
         for crd in operator_crds(operators)
     }
     async with connect(settings, "towline-diff") as real:
-        client = real.for_lane("", dry_run=True)
+        client = real.for_controller("", dry_run=True)
         listed = await Installation(client, settings, print).controllers()
         installed = {controller.metadata.name: controller for controller in listed}
         altered = {key for key, crd in crds.items() if await _compare_crd(client, crd, found)}
         _note_dropped(listed, operators, programs, found)
         served = {each.spec.parent.key for each in listed} | {p.spec.parent.key for p in programs}
-        work: list[tuple[Program, Snapshots, Stored]] = []
+        work: list[tuple[Program, Snapshots, RawObject]] = []
         for program in programs:
             controller = _successor(program, installed.get(program.name), settings, found)
             snapshots = Snapshots(client, controller, crds, served)
             await snapshots.load(only)
             work += [(program, snapshots, parent) for parent in snapshots.parents]
 
-        async def rehearse(item: tuple[Program, Snapshots, Stored]) -> None:
+        async def rehearse(item: tuple[Program, Snapshots, RawObject]) -> None:
             running = installed.get(item[0].name)
             secrets = running is None or any(k.key == "Secret" for k in running.spec.related)
-            await Rehearsal(*item, tracing, altered).run(found, read_secrets=secrets)
+            await DryRun(*item, tracing, altered).run(found, read_secrets=secrets)
             found.parents += 1
             advance(found.parents, len(work))
 
@@ -69,7 +69,7 @@ async def forecast(
     return found
 
 
-async def _compare_crd(client: Client, crd: dict[str, Any], found: Forecast) -> bool:
+async def _compare_crd(client: Client, crd: dict[str, Any], found: Diff) -> bool:
     kind, name = await client.resolve(crd["apiVersion"], _CRD), crd["metadata"]["name"]
     try:
         before = await client.read(kind, "", name)
@@ -81,7 +81,7 @@ async def _compare_crd(client: Client, crd: dict[str, Any], found: Forecast) -> 
         remarks.append(Remark("", f"the CRD {name}: {error}"))
         return False
     if before is None:
-        found.changes.append(Change("create", _CRD, "", name, []))
+        found.changes.append(ObjectDiff("create", _CRD, "", name, []))
         return True
     old, new = ({"spec": msgspec.json.decode(body)["spec"]} for body in (before, after))
     fields = [
@@ -89,7 +89,7 @@ async def _compare_crd(client: Client, crd: dict[str, Any], found: Forecast) -> 
         for field in changed_fields(old, new)
     ]
     if fields:
-        found.changes.append(Change("update", _CRD, "", name, fields))
+        found.changes.append(ObjectDiff("update", _CRD, "", name, fields))
     return bool(fields)
 
 
@@ -98,17 +98,17 @@ def _brief(path: str) -> str:
 
 
 def _successor(
-    program: Program, running: Controller | None, settings: Settings, found: Forecast
-) -> Controller:
+    program: Program, running: ControllerResource | None, settings: Settings, found: Diff
+) -> ControllerResource:
     """The Controller as it will be. It inherits the kinds that may still have children."""
     where = ("Controller", settings.namespace, program.name)
     if running is None:
-        found.changes.append(Change("create", *where, []))
+        found.changes.append(ObjectDiff("create", *where, []))
     else:
         old = msgspec.structs.replace(running.spec, revision=program.spec.revision)
         if fields := changed_fields(_spec(old), _spec(program.spec)):
-            found.changes.append(Change("update", *where, fields))
-    return Controller(
+            found.changes.append(ObjectDiff("update", *where, fields))
+    return ControllerResource(
         metadata=ObjectMeta(name=program.name, namespace=settings.namespace),
         spec=program.spec,
         status=ControllerStatus(child_kinds=running.child_kinds if running else []),
@@ -123,10 +123,10 @@ def _spec(spec: object) -> dict[str, Any]:
 
 
 def _note_dropped(
-    installed: Sequence[Controller],
+    installed: Sequence[ControllerResource],
     operators: Sequence[Operator],
     programs: Sequence[Program],
-    found: Forecast,
+    found: Diff,
 ) -> None:
     for controller in installed:
         name, ours = controller.metadata.name, {operator.name for operator in operators}

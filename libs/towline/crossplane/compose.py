@@ -13,9 +13,9 @@ from towline.authoring.signals import Fail, Wait
 from towline.crossplane.checks import Check
 from towline.crossplane.composition import Composition, EnvironmentPatches, Template
 from towline.crossplane.connection import Detail
+from towline.crossplane.decode import Json
 from towline.crossplane.environment import Lookup, Sources
 from towline.crossplane.patches import NoSource, Patch, Side
-from towline.crossplane.reading import Json
 from towline.engine import fieldpath
 from towline.engine.errors import Explained
 from towline.protocol.controller import KindRef
@@ -39,7 +39,7 @@ class Draft:
             self.held = why
 
 
-class Composing:
+class Composer:
     def __init__(
         self,
         composition: Composition,
@@ -59,7 +59,7 @@ class Composing:
         self._silent: list[Patch] = []
         """Patches that have nothing to say this time. What they said before stands."""
 
-    def run(self) -> "Composing":
+    def run(self) -> "Composer":
         for stage in self._composition.stages:
             if isinstance(stage, Template):
                 self._template(stage)
