@@ -42,7 +42,7 @@ bench: $(READY)  ## Towline, kopf and the floor, interleaved
 
 lock: $(READY)  ## Pin the development dependencies again
 	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
-		--group dev pyproject.toml -o requirements-dev.txt
+		--all-extras --group dev pyproject.toml -o requirements-dev.txt
 
 $(READY): pyproject.toml requirements-dev.txt
 	@$(PYTHON) -c 'import sys; sys.exit("Towline needs Python 3.11 or later; set PYTHON=" if sys.version_info < (3, 11) else 0)'
