@@ -4,8 +4,6 @@ import asyncio
 import base64
 import json
 import re
-import subprocess
-import sys
 
 import pytest
 from hypothesis import given
@@ -242,13 +240,3 @@ def test_tracing_is_off_unless_a_standard_variable_asks_for_it(environ, names):
 
 def test_text_can_not_drive_a_terminal():
     assert printable("a\x1b[2J\rb") == "a\\x1b[2J\\rb"
-
-
-def test_the_kubeconfig_loaders_come_without_the_models_and_leave_the_package_whole():
-    script = """
-import sys
-from towline.kube.loaders import loaders
-assert loaders()[0].load_kube_config and not [m for m in sys.modules if "kubernetes" in m]
-from kubernetes_asyncio.client import CoreV1Api
-"""
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

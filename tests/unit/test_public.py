@@ -40,7 +40,7 @@ PARAMETERS = {
     towline.oam.oam_operator: "kinds scopes",
 }
 
-CLUSTER = "--towline-namespace --kubeconfig"
+CLUSTER = "--towline-namespace --kubeconfig --context"
 NATS = "--nats-url --nats-user --nats-password --nats-creds --nats-ca --nats-cert --nats-key"
 SERVING = f"{NATS} --http-port --http-host --drain-seconds --log-level --log-format"
 SERVICE = f"{CLUSTER} --api-rate --watch-seconds {SERVING}"

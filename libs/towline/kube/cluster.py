@@ -19,7 +19,8 @@ class Cluster(NamedTuple):
 
 @contextlib.asynccontextmanager
 async def connect(settings: Settings, agent: str = "towline") -> AsyncIterator[Client]:
-    async with Transport(settings.kubeconfig, agent, settings.api_rate) as transport:
+    transport = Transport(settings.kubeconfig, agent, settings.api_rate, settings.context)
+    async with transport:
         yield Client(transport)
 
 

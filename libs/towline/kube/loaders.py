@@ -1,43 +1,39 @@
 """kubernetes-asyncio's configuration loaders, without the rest of it.
 
-Importing any part of that package imports every generated model and API: more CPU than a thousand
-reconciles' renders, and more memory than the rest of a service. The loaders use none of it. So they
-are imported beneath empty stand-ins for the two packages above them, and all of it is then taken
-out of `sys.modules`, which leaves the real package whole for an operator that wants it.
+Importing any part of that package imports every generated model and API: 0.55 s and 40 MB in each
+service. The loaders use none of it, so private copies of their modules are run instead. They never
+enter `sys.modules`, and an operator that imports the real package, at any moment, gets all of it.
 """
 
+import builtins
 import functools
-import importlib
 import importlib.util
-import sys
-from types import ModuleType
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 _PACKAGE = "kubernetes_asyncio"
+_CLIENT = SimpleNamespace(ApiClient=object, Configuration=object)
+"""All that the loaders import from the generated client. They are handed an object to fill in."""
 
 
 @functools.cache
-def loaders() -> tuple[Any, Any]:
-    """The `config` package, and the `Configuration` class that it fills in."""
-    theirs = _take_out()
-    try:
-        _stand_in(_PACKAGE)
-        client = _stand_in(f"{_PACKAGE}.client")
-        configuration = importlib.import_module(f"{_PACKAGE}.client.configuration").Configuration
-        vars(client).update(Configuration=configuration, ApiClient=object)
-        return importlib.import_module(f"{_PACKAGE}.config"), configuration
-    finally:
-        _take_out()
-        sys.modules.update(theirs)
-
-
-def _stand_in(name: str) -> ModuleType:
-    spec = importlib.util.find_spec(name)
-    assert spec is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+def config_module(name: str) -> Any:
+    """A private copy of `kubernetes_asyncio.config.<name>`."""
+    package = importlib.util.find_spec(_PACKAGE)
+    assert package and package.origin
+    path = Path(package.origin).with_name("config") / f"{name}.py"
+    spec = importlib.util.spec_from_file_location(f"{_PACKAGE}.config.{name}", path)
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    vars(module)["__builtins__"] = vars(builtins) | {"__import__": _import}
+    spec.loader.exec_module(module)
     return module
 
 
-def _take_out() -> dict[str, ModuleType]:
-    names = [name for name in sys.modules if name.partition(".")[0] == _PACKAGE]
-    return {name: sys.modules.pop(name) for name in names}
+def _import(name: str, *arguments: Any) -> Any:
+    if name == f"{_PACKAGE}.client":
+        return _CLIENT
+    if name.startswith(f"{_PACKAGE}.config."):
+        return config_module(name.rpartition(".")[2])
+    return builtins.__import__(name, *arguments)

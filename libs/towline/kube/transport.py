@@ -33,10 +33,13 @@ _counter = functools.cache(metrics.API_REQUESTS.labels)
 
 
 class Transport:
-    """A lane is a controller: it has its own share of the limit, and its own Retry-After."""
+    """Each controller has its own share of the limit, and its own Retry-After."""
 
-    def __init__(self, kubeconfig: str | None, agent: str, rate: float = 0) -> None:
+    def __init__(
+        self, kubeconfig: str | None, agent: str, rate: float = 0, context: str | None = None
+    ) -> None:
         self._kubeconfig = kubeconfig
+        self._context = context
         self._agent = agent
         self._limiter = FairLimiter(rate)
         self._not_before: dict[str, float] = {}
@@ -45,7 +48,7 @@ class Transport:
         self._renewal = ThrottledLog(_log)
 
     async def __aenter__(self) -> Self:
-        self._credentials = await credentials.load(self._kubeconfig)
+        self._credentials = await credentials.load(self._kubeconfig, self._context)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             headers={"User-Agent": self._agent},
@@ -64,6 +67,15 @@ class Transport:
     @property
     def server(self) -> str:
         return self._credentials.server
+
+    @property
+    def destination(self) -> str:
+        """The context and the server, in words. A command that writes says this first."""
+        return self._credentials.destination
+
+    @property
+    def default_namespace(self) -> str:
+        return self._credentials.context.namespace
 
     async def request(
         self,
@@ -123,9 +135,7 @@ class Transport:
                 await asyncio.sleep(pause)
             await self._limiter.acquire(controller)
             using = self._credentials
-            headers = {"Accept": accept, "Content-Type": content_type}
-            if using.authorization:
-                headers["Authorization"] = using.authorization
+            headers = [("Accept", accept), ("Content-Type", content_type), *using.headers]
             try:
                 response = await self._session.request(
                     method,
@@ -133,7 +143,7 @@ class Transport:
                     data=body,
                     headers=headers,
                     ssl=using.tls,
-                    server_hostname=using.server_name,
+                    server_hostname=using.context.cluster.tls_server_name or None,
                     proxy=using.proxy,
                     allow_redirects=False,
                     timeout=timeout or self._session.timeout,
@@ -151,7 +161,7 @@ class Transport:
                 self._not_before[controller] = time.monotonic() + pause
             elif response.status == 401 and not renewed:
                 renewed = True
-                await self._renew(using)
+                await self._renew(using, refused=True)
             else:
                 raise refusal
 
@@ -160,9 +170,13 @@ class Transport:
             return ApiError(0, f"the API server at {self.server} did not answer in time", "Timeout")
         cause = getattr(error, "certificate_error", None) or getattr(error, "os_error", error)
         said = "connection refused" if isinstance(cause, ConnectionRefusedError) else cause
-        return ApiError(0, f"cannot reach the API server at {self.server}: {said}")
+        if isinstance(error, aiohttp.ClientHttpProxyError):  # its text may hold a password
+            said = f"it answered {error.status} {error.message}"
+        proxy = self._credentials.proxy
+        through = f" through the proxy {proxy.origin()}" if proxy else ""
+        return ApiError(0, f"cannot reach the API server at {self.server}{through}: {said}")
 
-    async def _renew(self, stale: credentials.Credentials) -> None:
+    async def _renew(self, stale: credentials.Credentials, *, refused: bool = False) -> None:
         async with self._renewing:
             if self._credentials is not stale:
                 return
@@ -170,7 +184,9 @@ class Transport:
             await asyncio.sleep(max(0, self._renewed + 1 - time.monotonic()))
             try:
                 async with asyncio.timeout(30):
-                    self._credentials = await credentials.load(self._kubeconfig, stale)
+                    self._credentials = await credentials.load(
+                        self._kubeconfig, earlier=stale, refused=refused
+                    )
                 self._renewal.clear("the credentials have been renewed")
             except (TowlineError, TimeoutError) as error:
                 self._renewal.set(f"keeping the old credentials: {str(error) or 'timed out'}")

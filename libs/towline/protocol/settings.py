@@ -13,6 +13,7 @@ class Settings:
     revision: str = DEFAULT_REVISION
 
     kubeconfig: str | None = None
+    context: str | None = None
     api_rate: float = 2000
     watch_seconds: int = 30
 

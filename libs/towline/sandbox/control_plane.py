@@ -160,6 +160,7 @@ class ControlPlane(Part):
             "--endpoint-reconciler-type=none",
             f"--tls-cert-file={certificates.server_cert}",
             f"--tls-private-key-file={certificates.server_key}",
+            f"--client-ca-file={certificates.ca}",
             f"--token-auth-file={self._files / 'tokens.csv'}",
             "--authorization-mode=RBAC",
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",

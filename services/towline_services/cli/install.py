@@ -5,6 +5,7 @@ import asyncio
 import click
 
 from towline.protocol.settings import Settings
+from towline.telemetry.logs import printable
 from towline_services.cli.options import CLUSTER, INSTALLATION, REVISION, with_settings
 
 
@@ -22,6 +23,7 @@ def install(settings: Settings, target: str, take_over_crds: bool) -> None:
 
     async def run() -> None:
         async with connect(settings, "towline-install") as client:
+            click.echo(f"Using {printable(client.transport.destination)}")
             installation = Installation(client, settings, click.echo)
             await installation.install(operators, take_over_crds=take_over_crds)
 
@@ -47,6 +49,7 @@ def uninstall(settings: Settings, target: str | None, names: tuple[str, ...]) ->
 
     async def run() -> None:
         async with connect(settings, "towline-install") as client:
+            click.echo(f"Using {printable(client.transport.destination)}")
             known = {program.name: program.spec for program in programs}
             await Installation(client, settings, click.echo).uninstall([*known, *names], known)
 

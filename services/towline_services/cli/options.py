@@ -51,7 +51,8 @@ INSTALLATION = [
 ]
 REVISION = [_option("--revision", "revision", "TOWLINE_REVISION", "The operator's revision.")]
 CLUSTER = [
-    _option("--kubeconfig", "kubeconfig", "KUBECONFIG", "Else the Pod's, else ~/.kube/config."),
+    _option("--kubeconfig", "kubeconfig", "KUBECONFIG", "Else ~/.kube/config, else the Pod's."),
+    _option("--context", "context", "TOWLINE_CONTEXT", "A context in it, if not the current one."),
 ]
 TUNING = [
     _option(

@@ -66,6 +66,7 @@ async def _with_cluster(
     settings = dependencies.settings
     agent = f"towline-{scope.current.get().service}"
     client = await stack.enter_async_context(connect(settings, agent))
+    _log.info("using %s", client.transport.destination)
     if to_install:
         from towline_services.cli.installation import Installation
 

@@ -3,8 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rich.live import Live
 
@@ -39,7 +38,7 @@ async def explain(settings: Settings, question: Question) -> None:
         controllers = await installed_controllers(client, settings.namespace)
         served = {each.spec.parent.key for each in controllers or ()}
         kind = await Catalog(client).find(question.kind, served)
-        namespace = question.namespace or _context_namespace(settings.kubeconfig)
+        namespace = question.namespace or client.transport.default_namespace
         parent = await client.get(kind, namespace, question.name)
         if parent is None:
             raise TowlineError(await _not_found(client, kind, namespace, question.name))
@@ -86,16 +85,6 @@ def _screen(question: Question) -> Iterator[Callable[[Explanation], None]]:
         last = found
 
     yield append
-
-
-def _context_namespace(kubeconfig: str | None) -> str:
-    from kubernetes_asyncio import config
-
-    with contextlib.suppress(config.ConfigException, OSError):  # as in a Pod
-        default = str(Path.home() / ".kube" / "config")
-        current: Any = config.list_kube_config_contexts(kubeconfig or default)[1]
-        return str(current["context"].get("namespace") or "default")
-    return "default"
 
 
 async def _not_found(client: Client, kind: APIResource, namespace: str, name: str) -> str:
