@@ -224,6 +224,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              namespaces:
+                default: []
+                description: Where parents may hold its finalizer, by earlier revisions too. "*" means anywhere.
+                items:
+                  type: string
+                type: array
               observedGeneration:
                 default: 0
                 type: integer

@@ -74,7 +74,7 @@ class ClaimProgram(Program):
 
     def finalize(self, render: Render) -> None:
         if get(render.parent(), "spec.compositeDeletePolicy") == "Foreground":
-            render.after = {_SLOT: []}  # a slot that is ordered is deleted in the foreground
+            render.output.after = {_SLOT: []}  # a slot that is ordered is deleted in the foreground
 
     def _composite(self, render: Render, claim: Json, live: Json | None) -> Json:
         parent, own = render.change.parent, self._spec.parent

@@ -1,6 +1,5 @@
 """Rendering with no cluster: a snapshot made from plain objects, and lookups answered from them."""
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -13,17 +12,14 @@ from towline.protocol import marks
 from towline.protocol.builtin import CLUSTER_SCOPED
 from towline.protocol.keys import ObjectKey, kind_key
 from towline.protocol.messages import (
-    SCHEMA,
-    Change,
-    Memo,
     Plan,
     Readiness,
     RelatedQuery,
     RelatedResult,
-    Ticket,
 )
-from towline.protocol.objects import ObservedChild, RawObject, as_child, as_parent, read_object
+from towline.protocol.objects import ObservedChild, RawObject, as_child, read_object
 from towline.protocol.readiness import READY
+from towline.protocol.snapshot import KindFacts, build_snapshot, local_ticket, observe_parent
 
 _MAX_ASSUMING_ROUNDS = 100
 """A slot may give its child a new name each time."""
@@ -62,20 +58,10 @@ def plan_offline(
     children = {o.identity: as_child(o) for o in ours if o.identity.kind_key in kinds}
     if spec.finalizer:
         stored.meta.finalizers.append(marks.finalizer(program.name))
-    change = Change(
-        schema=SCHEMA,
-        ticket=Ticket(program.name, 0, spec.revision, "", 0, 0, math.inf),
-        parent=as_parent(stored.meta),
-        memo=Memo(),
-        body=stored.body,
-        children=list(children.values()),
-        cluster_scoped=[
-            *CLUSTER_SCOPED,
-            *cluster_scoped,
-            *program.presumed_cluster_scoped(stored.meta.namespace),
-        ],
-        nested=list(nested),
-    )
+    presumed = program.presumed_cluster_scoped(stored.meta.namespace)
+    facts = KindFacts([*CLUSTER_SCOPED, *cluster_scoped, *presumed], {}, list(nested))
+    ticket = local_ticket(program.name, spec.revision)
+    change = build_snapshot(ticket, observe_parent(stored), children.values(), facts)
     recognised: set[object] = set()
     results = {} if step_results is None else step_results
     assumed: set[ObjectKey] = set()

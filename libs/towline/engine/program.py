@@ -1,13 +1,14 @@
 """The one extension point: whatever can say which children a parent should have."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from towline.authoring.resource import Resource
 from towline.engine.errors import describe
 from towline.engine.render import Render
 from towline.protocol.controller import ControllerSpec
-from towline.protocol.messages import Change, Lookup, Plan
+from towline.protocol.messages import Lookup, Plan
+from towline.protocol.nesting import is_too_deep, why_too_deep
 
 
 class Program(ABC):
@@ -38,6 +39,11 @@ class Program(ABC):
         """The keys of the kinds to take as having no namespace, when there is no cluster to ask."""
         return ()
 
+    @property
+    def problem(self) -> str:
+        """Why no parent can be served just now, for the Controller's status."""
+        return ""
+
     def check(self) -> None:  # noqa: B027
         """Raise DefinitionError for a mistake that shows only once everything is declared."""
 
@@ -50,19 +56,19 @@ class Program(ABC):
 
 def evaluate(program: Program, render: Render) -> Plan | Lookup:
     """Run a program over a snapshot. Nothing that the program raises escapes."""
-    if not render.change.parent.paused:
-        try:
-            if render.change.parent.deleting:
-                program.finalize(render)
-            else:
-                program.render(render)
-        except (Exception, SystemExit) as error:
-            render.give_up("RenderFailed", describe(error), error)
+    change = render.change
+    try:
+        if change.parent_trimmed:
+            change.parent.paused = False
+            render.give_up("TooLarge", change.too_large)
+        elif change.parent.paused:
+            pass
+        elif change.parent.deleting:
+            program.finalize(render)
+        elif is_too_deep(change.body):
+            render.give_up("TooDeep", why_too_deep(f"{render.spec.parent.kind} {change.parent}"))
+        else:
+            program.render(render)
+    except (Exception, SystemExit) as error:
+        render.give_up("RenderFailed", describe(error), error)
     return render.finish()
-
-
-def plan(
-    program: Program, change: Change, *, steps: bool = False, stuck: Mapping[str, str] | None = None
-) -> Plan | Lookup:
-    """`evaluate` on the calling thread, with no deadline: for tools and tests."""
-    return evaluate(program, Render(change, program.spec, steps=steps, stuck=stuck))

@@ -1,6 +1,5 @@
-"""One render: a Program reads the snapshot, gives each slot a result, and a Plan comes out."""
+"""What a Program calls during one render, to give each slot a result."""
 
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,14 +8,14 @@ import msgspec
 from towline.authoring.observed import Manifest
 from towline.authoring.signals import Fail, Wait
 from towline.engine import manifest as manifests
-from towline.engine.conflicts import fail_conflicts
+from towline.engine.deadline import Deadline
 from towline.engine.errors import Explained, describe
-from towline.engine.snapshot import Snapshot
+from towline.engine.plan import Output, build_plan
+from towline.engine.snapshot import Snapshot, Unreadable
 from towline.protocol import limits, marks, readiness
 from towline.protocol.controller import ControllerSpec
 from towline.protocol.keys import ObjectKey, group_of, kind_key
 from towline.protocol.messages import (
-    SCHEMA,
     Change,
     DesiredChild,
     Event,
@@ -31,18 +30,17 @@ from towline.protocol.messages import (
     Verdict,
 )
 from towline.protocol.names import canonical, digest
-from towline.protocol.objects import ObservedChild, status_of
+from towline.protocol.objects import ObservedChild
 from towline.protocol.secrets import secret_values
 
 ReadyCheck = Callable[[dict[str, Any]], bool | Readiness]
 
-_MAX_LOOKUP_ROUNDS = 20
 _TOWLINES_FIELDS = ("observedGeneration", "resources")
 _TOWLINES_CONDITIONS = ("Ready", "Synced", "Stable", "Paused")
 
 
 class Render(Snapshot):
-    """`stuck` names the functions that may not be called, with why: they have run out of time."""
+    """A Snapshot to read from, and an Output to write to."""
 
     def __init__(
         self,
@@ -50,38 +48,37 @@ class Render(Snapshot):
         spec: ControllerSpec,
         *,
         steps: bool = True,
-        stuck: Mapping[str, str] | None = None,
+        deadline: Deadline | None = None,
     ) -> None:
         super().__init__(change, spec)
         self.steps = steps
         """Whether outside effects may run."""
         self.step_results: dict[str, Any] = {}
         """What each step returned. A step that a test has put here is not run."""
-        self.memo = msgspec.structs.replace(change.memo, rejected={})
-        self.results: dict[str, SlotResult] = {}
-        self.after: dict[str, list[str]] = {}
-        """For each slot, those that are deleted only once its own children are gone."""
         self.errors: list[tuple[str, BaseException]] = []
-        self.running = ("", limits.RENDER_SECONDS, time.monotonic())
-        """The function now running, the seconds that it may take, and when it began."""
-        self._stuck = stuck or {}
-        self._status = StatusInput(applied=change.status_applied)
-        self._mode = Mode.FINALIZE if change.parent.deleting else Mode.APPLY
-        self._problem: Problem | None = None
-        self._events: list[Event] = []
-        self._requeue_after: float | None = None
-        self._parent_patch = b""
+        self.deadline = deadline or Deadline()
+        self._unreadable: set[str] = set()
+        deleting = change.parent.deleting
+        self.output = Output(
+            Mode.FINALIZE if deleting else Mode.APPLY,
+            StatusInput(applied=change.status_applied),
+            # A restore can bring a deleted parent back, and then its finalizers are owed again.
+            finalized=list(change.memo.finalized) if deleting else [],
+        )
+
+    @property
+    def results(self) -> dict[str, SlotResult]:
+        return self.output.results
 
     def enter(self, name: str, seconds: float = limits.RENDER_SECONDS) -> None:
         """Say whose code runs next, so that if it overruns only that slot fails."""
-        if name in self._stuck:
-            raise Explained(self._stuck[name])
-        self.running = (name, seconds, time.monotonic())
+        self.deadline.enter(name, seconds)
 
     def inputs(self, objects: Iterable[Mapping[str, Any]] = ()) -> str:
         """A digest of the parent's intent, the operator's revision and those live objects."""
+        parent = self.change.parent
         versions = [each.get("metadata", {}).get("resourceVersion") for each in objects]
-        return digest(self.change.parent.intent, self.change.ticket.revision, versions)
+        return digest(parent.intent, parent.content, self.change.ticket.revision, versions)
 
     def complete(self, returned: Any, api_version: str, kind: str) -> Manifest:
         """A plain copy of a manifest, with its kind, name and namespace filled in."""
@@ -111,7 +108,7 @@ class Render(Snapshot):
             raise Explained(
                 f"it renders {len(returned)} children; a parent may have {limits.MAX_CHILDREN}"
             )
-        if returned and (why := self.change.unavailable.get(kind_key(api_version, kind))):
+        if returned and (why := self.unavailable.get(kind_key(api_version, kind))):
             raise Explained(why)
         if ready is not None:
             self.read.add(slot)
@@ -128,7 +125,7 @@ class Render(Snapshot):
                 raise Explained(f"{identity} is {len(encoded):,} bytes; the limit is 3 MiB")
             # The uid keeps the hash of a Secret from being looked up in a table of guesses.
             hash_ = digest(self.change.parent.uid, slot, strategy, keep, msgspec.Raw(encoded))
-            live = self._live.get(identity)
+            live = self.children.get(identity)
             state = None if live is None else self._readiness(live, ready)
             wanted.append(DesiredChild(api_version, identity, encoded, hash_, state))
         self.results[slot] = result = SlotResult(
@@ -139,7 +136,7 @@ class Render(Snapshot):
             wanted=wanted,
             strategy=strategy,
             keep=keep,
-            own_readiness=ready is not None,
+            own_readiness=ready is not None or slot in self._unreadable,
             inputs=inputs or self.inputs(),
         )
         return result
@@ -163,7 +160,7 @@ class Render(Snapshot):
         """Why a slot that was `put` is not Ready at what was just rendered, or "" if it is."""
         self.read.add(slot)
         for wanted in self.results[slot].wanted:
-            live = self._live.get(wanted.identity)
+            live = self.children.get(wanted.identity)
             if live is None or wanted.readiness is None or live.hash != wanted.hash:
                 return f"{slot} is not ready yet"
             if wanted.readiness.state == "Failed":
@@ -190,86 +187,41 @@ class Render(Snapshot):
                 raise Explained("each of status.conditions needs a type and a status")
             if each["type"] in _TOWLINES_CONDITIONS:
                 raise Explained(f"the condition {each['type']} is Towline's own; use another type")
-        self._status.fields = canonical(fields)
-        self._status.conditions = conditions
-        self._status.reread = reread
+        self.output.status.fields = canonical(fields)
+        self.output.status.conditions = conditions
+        self.output.status.reread = reread
 
     def patch_parent(self, patch: Mapping[str, Any]) -> None:
         """Change the parent's spec or metadata by a JSON merge patch, before any child is written.
 
         Give only what differs: a patch is a write, and is followed by another render.
         """
-        self._parent_patch = canonical(patch) if patch else b""
+        self.output.parent_patch = canonical(patch) if patch else b""
 
     def event(self, reason: str, message: str, warning: bool = False) -> None:
-        if len(self._events) < limits.MAX_EVENTS:
-            self._events.append(Event(str(reason), str(message), bool(warning)))
+        if len(self.output.events) < limits.MAX_EVENTS:
+            self.output.events.append(Event(str(reason), str(message), bool(warning)))
 
     def requeue(self, after: float) -> None:
         if not after >= 0:
             raise ValueError(f"requeue takes a number of seconds, not {after!r}")
-        if self._requeue_after is None or after < self._requeue_after:
-            self._requeue_after = float(after)
+        if self.output.requeue_after is None or after < self.output.requeue_after:
+            self.output.requeue_after = float(after)
 
     def has_finalizer(self) -> bool:
         """Whether the finalizer is stored. If not, this render does nothing but ask for it."""
         if marks.finalizer(self.change.ticket.controller) not in self.change.parent.finalizers:
-            self._mode = Mode.ADD_FINALIZER
-        return self._mode is not Mode.ADD_FINALIZER
+            self.output.mode = Mode.ADD_FINALIZER
+        return self.output.mode is not Mode.ADD_FINALIZER
 
     def give_up(self, reason: str, message: str, error: BaseException | None = None) -> None:
         """Nothing can be rendered for this parent. No child is touched."""
-        self._mode, self._problem = Mode.BROKEN, Problem(reason, self._clean(message))
+        self.output.problem = Problem(reason, message)
         if error is not None and not isinstance(error, Wait | Fail | Explained):
             self.errors.append(("", error))
 
     def finish(self) -> Plan | Lookup:
-        change, memo = self.change, self.memo
-        memo.needs = list(self.needs)
-        memo.lookups = memo.lookups + 1 if self.missing else 0
-        if memo.lookups > _MAX_LOOKUP_ROUNDS:
-            self.give_up("LookupsUnstable", "each render looks up different related objects")
-        elif self.missing:
-            memo.rejected = change.memo.rejected
-            return Lookup(schema=SCHEMA, ticket=change.ticket, parent=change.parent, memo=memo)
-        slots = fail_conflicts(list(self.results.values()), self._live)
-        if (count := sum(len(slot.wanted) for slot in slots)) > limits.MAX_CHILDREN:
-            limit = limits.MAX_CHILDREN
-            self.give_up("TooManyChildren", f"{count} children are rendered; the limit is {limit}")
-        mode = Mode.PAUSED if change.parent.paused else self._mode
-        acts = mode in (Mode.APPLY, Mode.FINALIZE)
-        for slot in slots:
-            slot.message = self._clean(slot.message)
-        for each in self._status.conditions or ():
-            each["message"] = self._clean(str(each.get("message", "")))
-        if self.spec.status:
-            self._status.current = status_of(change.body)
-        return Plan(
-            schema=SCHEMA,
-            ticket=change.ticket,
-            parent=change.parent,
-            memo=memo,
-            mode=mode,
-            status=self._status,
-            slots=slots if acts else [],
-            live=[_slim(child) for child in change.children] if acts else [],
-            read=sorted(self.read),
-            after=self.after,
-            unavailable=change.unavailable,
-            nested=change.nested,
-            parent_patch=self._parent_patch,
-            problem=self._problem,
-            events=[
-                Event(self._clean(event.reason), self._clean(event.message), event.warning)
-                for event in self._events
-            ],
-            requeue_after=self._requeue_after,
-            secrets=[v for v in self.scrub.values if _is_text(v)] if acts else [],
-        )
-
-    def _clean(self, message: str) -> str:
-        """Masked first, so that shortening can't leave half a secret."""
-        return limits.shorten(self.scrub(message)).encode(errors="replace").decode()
+        return build_plan(self, self.output)
 
     def _readiness(self, live: ObservedChild, check: ReadyCheck | None) -> Readiness:
         key = live.identity.kind_key
@@ -277,7 +229,13 @@ class Render(Snapshot):
             return readiness.TERMINATING
         if check is None and not readiness.needs_body(key):
             return readiness.READY
-        body = msgspec.json.decode(live.body)
+        try:
+            body = self.body_of(live)
+        except Unreadable as error:
+            # A write may mend it, which only the next render can tell.
+            self.read.add(live.slot)
+            self._unreadable.add(live.slot)
+            return Readiness("Failed", str(error))
         if check is None:
             return readiness.readiness(body, is_parent=key in self.change.nested)
         try:
@@ -289,17 +247,3 @@ class Render(Snapshot):
         if isinstance(answer, Readiness):
             return answer
         return readiness.READY if answer else readiness.NOT_READY
-
-
-def _slim(child: ObservedChild) -> ObservedChild:
-    """The applier has no use for the data of a ConfigMap or a Secret, which may be large."""
-    if readiness.needs_body(child.identity.kind_key) or len(child.body) < 16384:
-        return child
-    members = msgspec.json.decode(child.body, type=dict[str, msgspec.Raw])
-    slim = {key: value for key, value in members.items() if key not in ("data", "binaryData")}
-    return msgspec.structs.replace(child, body=msgspec.json.encode(slim))
-
-
-def _is_text(value: str) -> bool:
-    """Binary data can't be sent as a string, and is masked by its base64 form."""
-    return value.encode(errors="replace").decode() == value

@@ -13,7 +13,8 @@ from towline.protocol.keys import ObjectKey, kind_key
 from towline.protocol.limits import MAX_RELATED
 from towline.protocol.messages import Change, RelatedQuery
 from towline.protocol.names import DNS_LABEL, is_path_segment
-from towline.protocol.objects import ObservedChild
+from towline.protocol.nesting import is_too_deep, why_too_deep
+from towline.protocol.objects import TRIMMED, ObservedChild
 from towline.protocol.secrets import Scrubber, secret_values
 
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
@@ -21,6 +22,10 @@ _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 class NotLookedUp(Wait):
     """The snapshot does not say whether that object exists. The render will be run again."""
+
+
+class Unreadable(Explained):
+    """An object is past a limit, so the snapshot does not hold it whole."""
 
 
 class Snapshot:
@@ -33,8 +38,12 @@ class Snapshot:
         """The slots whose children's changes matter to this render, Towline's own included."""
         self.needs: dict[RelatedQuery, None] = {}
         self.missing = False
+        self.read_parent_status = False
+        self.lacked: dict[str, None] = {}
+        """The slots and lookups that were read, though the snapshot had no room for them."""
         self.scrub = Scrubber()
-        self._live = {child.identity: child for child in change.children}
+        self.children = {child.identity: child for child in (*change.children, *change.trimmed)}
+        self.unavailable = {k: v for k, v in change.unavailable.items() if v != change.too_large}
         self._found = {found.need: found for found in change.related}
         secrets = [c.body for c in change.children if c.identity[:2] == ("", "Secret")]
         secrets += [b for f in change.related if f.need.kind == "Secret" for b in f.bodies]
@@ -49,8 +58,7 @@ class Snapshot:
     @property
     def home(self) -> str:
         """The namespace that children and lookups default to."""
-        parent = self.change.parent
-        return parent.name if self.spec.parent.key == "Namespace" else parent.namespace
+        return self.spec.home(self.change.parent.namespace, self.change.parent.name)
 
     def is_cluster_scoped(self, api_version: str, kind: str) -> bool:
         return kind_key(api_version, kind) in self.change.cluster_scoped
@@ -58,15 +66,22 @@ class Snapshot:
     def existing(self, slot: str) -> list[dict[str, Any]]:
         """The live children that a slot made earlier, by name."""
         self.read.add(slot)
-        return [_decode(child.body) for child in self._by_slot.get(slot, ())]
+        return [self.body_of(child) for child in self._by_slot.get(slot, ())]
 
     def child(self, identity: ObjectKey) -> dict[str, Any] | None:
         """The live child of that identity, whichever slot made it."""
-        live = self._live.get(identity)
+        live = self.children.get(identity)
         if live is None:
             return None
         self.read.add(live.slot)
-        return _decode(live.body)
+        return self.body_of(live)
+
+    def body_of(self, child: ObservedChild) -> dict[str, Any]:
+        """Raises Unreadable for one that the snapshot does not hold whole."""
+        if child.body == TRIMMED and self.change.trimmed:
+            self.lacked[child.slot] = None
+            raise Unreadable(self.change.too_large)
+        return self._whole(child.body)
 
     def lookup(
         self, api_version: str, kind: str, which: str | Selector, namespace: str = ""
@@ -84,8 +99,19 @@ class Snapshot:
             self.missing = True
             raise NotLookedUp(f"{kind} {need.name or need.selector} has not been looked up")
         if found.error:
+            if found.error == self.change.too_large:
+                self.lacked[str(need)] = None
             raise Explained(found.error)
-        return [_decode(body) for body in found.bodies]
+        return [self._whole(body) for body in found.bodies]
+
+    def _whole(self, body: bytes) -> dict[str, Any]:
+        """Nothing is rendered from a truncated object, but it may not hold up a deletion."""
+        decoded = _decode(body)
+        if is_too_deep(body) and not self.change.parent.deleting:
+            metadata = decoded["metadata"]
+            key = ObjectKey("", decoded["kind"], metadata.get("namespace", ""), metadata["name"])
+            raise Unreadable(why_too_deep(key))
+        return decoded
 
     def _need(
         self, api_version: str, kind: str, which: str | Selector, namespace: str
@@ -107,6 +133,6 @@ class Snapshot:
     @functools.cached_property
     def _by_slot(self) -> dict[str, list[ObservedChild]]:
         by_slot: dict[str, list[ObservedChild]] = {}
-        for _, child in sorted(self._live.items()):
+        for _, child in sorted(self.children.items()):
             by_slot.setdefault(child.slot, []).append(child)
         return by_slot

@@ -13,6 +13,7 @@ from towline.kube.discovery import APIResource, Discovery
 from towline.kube.errors import ApiError
 from towline.kube.transport import JSON, Transport
 from towline.protocol import marks
+from towline.protocol.nesting import decode_envelope, truncate
 from towline.protocol.objects import RawObject, read_object
 
 CONCURRENCY = 32
@@ -36,7 +37,7 @@ _page = msgspec.json.Decoder(Page)
 
 
 class Client:
-    """One lane's view of the API. With `dry_run`, the API server stores nothing that it is sent."""
+    """One controller's view of the API. With `dry_run`, nothing that it sends is stored."""
 
     def __init__(
         self,
@@ -87,7 +88,9 @@ class Client:
         accept = _METADATA.format("List") if metadata_only else JSON
         while True:
             target = f"{kind.path(namespace)}?{_encode(query)}"
-            page = _page.decode(await self._send("list", "GET", target, accept=accept))
+            page = decode_envelope(
+                _page.decode, await self._send("list", "GET", target, accept=accept)
+            )
             yield page
             if not page.metadata.more:
                 return
@@ -199,9 +202,10 @@ class Client:
         accept: str = JSON,
     ) -> bytes:
         async with self._open:
-            return await self.transport.request(
+            answer = await self.transport.request(
                 self._controller, verb, method, target, body, content_type, accept
             )
+        return answer if verb == "list" else truncate(answer)
 
 
 def _encode(query: Mapping[str, object]) -> str:

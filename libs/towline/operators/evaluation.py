@@ -178,7 +178,7 @@ class Evaluation:
 
     def _effect(self, node: Node) -> None:
         render = self._render
-        if node.name in render.memo.finalized:
+        if node.name in render.output.finalized:
             return
         arguments = self._arguments(node)
         if node.name in self._results:
@@ -193,19 +193,19 @@ class Evaluation:
                 raise Fail(earlier[1])
             self._results[node.name] = self._await(node, arguments)
         except Fail as failure:
-            render.memo.rejected[node.name] = (inputs, render.scrub(failure.why))
+            render.output.rejected[node.name] = (inputs, render.scrub(failure.why))
             raise
         except Wait as wait:
             if wait.retry_after is None:
                 wait.retry_after = _EFFECT_RETRY_SECONDS
             raise
         if node.role is Role.FINALIZER:
-            render.memo.finalized = [*render.memo.finalized, node.name]
+            render.output.finalized.append(node.name)
 
     def _await(self, node: Node, arguments: dict[str, Any]) -> Any:
         parent = self._parent()
         hooks = [each.name for each in node.parameters if each.source is Source.LIFESPAN]
-        self._render.enter(node.name, node.timeout + self._seconds)
+        self._render.deadline.enter(node.name, node.timeout + self._seconds, is_effect=True)
         with _tracer.start_as_current_span(
             f"{node.role} {node.name}", record_exception=False, set_status_on_exception=False
         ):

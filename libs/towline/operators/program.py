@@ -91,10 +91,10 @@ class FunctionProgram(Program):
         if not self._of(Role.STATUS):
             render.set_status(None)
         in_order = {name: render.results[name] for name in self._nodes if name in render.results}
-        render.results = in_order | render.results
+        render.output.results = in_order | render.results
 
     def finalize(self, render: Render) -> None:
-        render.after = self._after
+        render.output.after = self._after
         finalizers = self._of(Role.FINALIZER)
         if not finalizers or (evaluation := self._begin(render)) is None:
             return
@@ -108,11 +108,11 @@ class FunctionProgram(Program):
         for node in finalizers:
             evaluation.run(node)
         # A lookup that can't be made matters only if it held a finalizer up.
-        if all(node.name in render.memo.finalized for node in finalizers):
+        if all(node.name in render.output.finalized for node in finalizers):
             render.results.clear()
 
     def _begin(self, render: Render) -> Evaluation | None:
-        render.after = self._after
+        render.output.after = self._after
         cls, body, kind = self.parent_type, render.change.body, self._base.parent.kind
 
         def parent() -> Any:

@@ -1,6 +1,7 @@
 """The Controller resource, which tells the three generic services what exists."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Mapping
 from typing import Annotated
 
 import msgspec
@@ -13,6 +14,8 @@ from towline.protocol.keys import ObjectKey, kind_key
 
 API_VERSION = "towline.dev/v1alpha1"
 ANYWHERE = "*"
+
+_selector = functools.lru_cache(maxsize=1024)(Selector)
 
 
 class KindRef(Model):
@@ -58,14 +61,25 @@ class ControllerSpec(Model):
     patches_parent: bool = False
     """Whether its renders may change the parent's own spec and metadata."""
 
+    def covers(self, namespace: str, name: str) -> bool:
+        """Whether `namespaces` admits a parent. A Namespace counts as being in itself."""
+        home = self.home(namespace, name)
+        return not self.namespaces or not home or home in self.namespaces
+
+    def serves(self, namespace: str, name: str, labels: Mapping[str, str]) -> bool:
+        """Raises ValueError if the selector is not one."""
+        return self.covers(namespace, name) and _selector(self.selector).matches(labels)
+
+    def home(self, namespace: str, name: str) -> str:
+        """The namespace that a parent's children and lookups default to."""
+        return name if self.parent.key == "Namespace" else namespace
+
     def reaches(self, namespace: str, parent_namespace: str) -> bool:
-        return (
-            not namespace
-            or not parent_namespace
-            or namespace == parent_namespace
-            or namespace in self.child_namespaces
-            or ANYWHERE in self.child_namespaces
-        )
+        if not namespace or namespace == parent_namespace:
+            return True
+        if namespace in self.child_namespaces or ANYWHERE in self.child_namespaces:
+            return True
+        return not parent_namespace and (not self.namespaces or namespace in self.namespaces)
 
     def refusal(self, child: ObjectKey, parent_namespace: str) -> str:
         """Why this controller may not write that child, or "" if it may."""
@@ -73,8 +87,9 @@ class ControllerSpec(Model):
         if not any(kind.key == key for kind in self.children):
             return f"the Controller does not list {key} among its child kinds"
         if not self.reaches(child.namespace, parent_namespace):
+            bounds = "the parent's namespace" if parent_namespace else "the controller's namespaces"
             return (
-                f'{child} is outside the parent\'s namespace; add "{child.namespace}" '
+                f'{child} is outside {bounds}; add "{child.namespace}" '
                 "to the controller's child_namespaces"
             )
         return ""
@@ -87,6 +102,8 @@ class ControllerStatus(Model):
     conditions: Annotated[list[Condition], ListMap("type")] = []
     child_kinds: list[KindRef] = []
     """Every kind that may still have children, those of earlier revisions too."""
+    namespaces: list[str] = []
+    """Where parents may hold its finalizer, by earlier revisions too. "*" means anywhere."""
 
 
 @resource(
@@ -111,6 +128,12 @@ class ControllerResource(Resource):
     def child_kinds(self) -> list[KindRef]:
         """The kinds rendered now, then those whose old children are still to be pruned."""
         return distinct([*self.spec.children, *(self.status.child_kinds if self.status else ())])
+
+    @property
+    def former_namespaces(self) -> list[str]:
+        """Those that it no longer serves, but in which it still finalizes parents."""
+        recorded = self.status.namespaces if self.status and self.spec.namespaces else []
+        return sorted(set(recorded) - set(self.spec.namespaces))
 
 
 @resource(API_VERSION)

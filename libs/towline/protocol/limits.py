@@ -12,6 +12,9 @@ MAX_MANIFEST_BYTES = 3 * 1024 * 1024
 MAX_DEPTH = 100
 """Nesting in a manifest or a status."""
 
+MAX_STORED_DEPTH = 250
+"""Nesting in an object that is read from the cluster. Python can't decode much more."""
+
 MAX_MESSAGE = 1024
 """Characters in one message of a status or an Event."""
 

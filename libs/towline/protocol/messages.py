@@ -19,7 +19,7 @@ State: TypeAlias = Literal["Ready", "Progressing", "Waiting", "Failed"]
 
 
 class Ticket(Struct, array_like=True, gc=False):
-    """Names one attempt at one parent. Times are seconds since the epoch."""
+    """Names one attempt at one parent. Its times are by the watcher's clock."""
 
     controller: str
     generation: int
@@ -43,6 +43,9 @@ class RelatedQuery(Struct, frozen=True, array_like=True, gc=False):
     namespace: str
     name: str = ""
     selector: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name or self.selector}"
 
 
 class RelatedResult(Struct, array_like=True, gc=False):
@@ -68,20 +71,31 @@ class UncachedChild(Struct, frozen=True, array_like=True, gc=False):
     identity: ObjectKey
 
 
-class Memo(Struct, omit_defaults=True, gc=False):
-    """What one reconcile tells the next, kept by the watcher. Safety never rests on it."""
+class Memo(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What one reconcile tells the next, kept by the watcher. Safety never rests on it.
 
+    Each service passes on a copy in which it has replaced only its own fields.
+    """
+
+    # The renderer's.
     needs: list[RelatedQuery] = []
     lookups: int = 0
     """Renders in a row that ended in a Lookup."""
     rejected: dict[str, tuple[str, str]] = {}
     """For each function that raised Fail: its inputs, and why."""
     finalized: list[str] = []
+    """The finalizer functions that have returned."""
+    lacked: list[str] = []
+    """The slots and lookups that the render read, and a trimmed snapshot had left out."""
+
+    # The applier's. The watcher adds to `strays` when it builds a snapshot.
     streaks: dict[str, Streak] = {}
     blocked: list[ObjectKey] = []
     """Names last found to be someone else's."""
     strays: list[UncachedChild] = []
     """Children outside the watch, which says the same of a delete and of a lost label."""
+
+    # The status-patcher's.
     posted: list[str] = []
     """Digests of the Events that need not be posted again."""
 
@@ -109,6 +123,12 @@ class Change(Work, kw_only=True):
     """For each child kind whose cache has not synced, why."""
     nested: list[str] = []
     """The keys of the child kinds that are parents too."""
+    too_large: str = ""
+    """Why the snapshot had to be trimmed. It is also the error of each lookup that was left out."""
+    trimmed: list[ObservedChild] = []
+    """Children whose bodies were left out. To an older renderer, their kinds are `unavailable`."""
+    parent_trimmed: bool = False
+    """The parent's own content was left out. To an older renderer, the parent is paused."""
 
 
 class Readiness(Struct, frozen=True, array_like=True, gc=False):
@@ -276,6 +296,10 @@ class ShardHealth(Struct, omit_defaults=True, gc=False):
     parents: dict[str, int] = {}
     queued: int = 0
     in_flight: int = 0
+    stalled: str = ""
+    """Why reconciles do not end, if they don't."""
+    released: list[str] = []
+    """The namespaces no longer served in which no parent can or need be finalized any more."""
 
 
 class Beat(Message, kw_only=True):
@@ -287,3 +311,15 @@ class Beat(Message, kw_only=True):
     """A renderer's controllers, with their revisions."""
     shards: list[ShardHealth] = []
     leaving: bool = False
+    problems: dict[str, str] = {}
+    """For each controller that this replica can't serve, why."""
+    waiting: dict[str, list[int]] = {}
+    """A renderer's attempts that are waiting in the operator's code, by their watcher."""
+
+
+class Tick(Message, kw_only=True):
+    """Every watcher says this each second, on a subject that every service may hear."""
+
+    watcher: str
+    time: float
+    status_patchers: int

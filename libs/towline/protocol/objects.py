@@ -11,6 +11,10 @@ from msgspec import Raw, Struct
 from towline.protocol import marks
 from towline.protocol.keys import ObjectKey, group_of
 from towline.protocol.names import digest
+from towline.protocol.nesting import truncate
+
+TRIMMED = b"{}"
+"""The body of a child in a message that had no room for it."""
 
 
 class OwnerReference(Struct, gc=False):
@@ -100,6 +104,11 @@ class Parent(Struct, array_like=True, gc=False):
     paused: bool
     finalizers: tuple[str, ...]
     traceparent: str
+    content: str = ""
+    """A digest of all but its metadata and status: after a restore, generations repeat.
+
+    It is empty if the message has passed through a service that is older than this field.
+    """
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
@@ -117,7 +126,7 @@ _meta = msgspec.json.Decoder(Meta)
 def read_object(data: bytes | Raw, api_version: str, kind: str) -> RawObject:
     """The kind is given, since the items of a built-in kind's list leave it out."""
     top: dict[str, object] = {"apiVersion": api_version, "kind": kind}
-    members = _members.decode(data)
+    members = _members.decode(truncate(bytes(data)))
     meta = _meta.decode(members["metadata"])
     metadata = _members.decode(members["metadata"])
     metadata.pop("managedFields", None)
@@ -172,7 +181,7 @@ def as_child(stored: RawObject) -> ObservedChild:
     )
 
 
-def as_parent(meta: Meta) -> Parent:
+def as_parent(meta: Meta, body: bytes = b"") -> Parent:
     # A kind with no generation shows a change to its content only in the resourceVersion.
     intent = digest(meta.generation or meta.resource_version, meta.labels, meta.annotations)
     return Parent(
@@ -186,7 +195,15 @@ def as_parent(meta: Meta) -> Parent:
         meta.annotations.get(marks.PAUSED, "").lower() == "true",
         tuple(meta.finalizers),
         meta.annotations.get(marks.TRACEPARENT, ""),
+        _content_digest(body) if body else "",
     )
+
+
+def _content_digest(body: bytes) -> str:
+    members = _members.decode(body)
+    for key in ("apiVersion", "kind", "metadata", "status"):
+        members.pop(key, None)
+    return digest(members)
 
 
 def _others_hold_content(meta: Meta) -> bool:

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 from towline import targets
 from towline.authoring.model import to_cluster
 from towline.authoring.resource import Resource
-from towline.authoring.selector import Selector
 from towline.documents import Document, read_documents
 from towline.documents.schema import Schema, closest, defaulted, object_schema, problems
 from towline.engine.program import Program
@@ -86,9 +85,10 @@ class Kinds:
         metadata = parent["metadata"]
         for program in self.programs:
             spec = program.spec
-            near = not spec.namespaces or metadata.get("namespace") in spec.namespaces
-            picked = Selector(spec.selector).matches(metadata.get("labels", {}))
-            if spec.parent.key == key_of(parent) and near and picked:
+            where = (metadata.get("namespace", ""), metadata.get("name", ""))
+            if spec.parent.key == key_of(parent) and spec.serves(
+                *where, metadata.get("labels", {})
+            ):
                 return program
         return None
 

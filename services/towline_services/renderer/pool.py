@@ -17,6 +17,7 @@ import threading
 import time
 from dataclasses import dataclass, field
 
+from towline.engine.deadline import Deadline
 from towline.engine.errors import describe
 from towline.engine.program import Program, evaluate
 from towline.engine.render import Render
@@ -58,7 +59,7 @@ class Pool:
     async def render(self, change: Change) -> tuple[Render, Plan | Lookup]:
         loop, stuck = asyncio.get_running_loop(), self._still_stuck(change.parent.uid)
         while True:
-            render = Render(change, self._program.spec, stuck=stuck)
+            render = Render(change, self._program.spec, deadline=Deadline(stuck))
             scope.narrow(scrub=render.scrub)
             if "" in stuck:
                 render.give_up("RenderFailed", stuck[""])
@@ -73,7 +74,7 @@ class Pool:
                 self._ticker = loop.call_later(_TICK_SECONDS, self._tick)
             if (answer := await job.answer) is not None:
                 return render, answer
-            name, seconds, _ = render.running
+            name, seconds, _, _ = render.deadline.call
             stuck = {**stuck, name: f"it did not finish in {seconds:g} s"}
             assert job.thread is not None
             self._abandoned[job.thread] = (change.parent.uid, name, stuck[name])
@@ -92,7 +93,7 @@ class Pool:
     def _tick(self) -> None:
         now = time.monotonic()
         for job in list(self._jobs):
-            _, seconds, began = job.render.running
+            _, seconds, began, _ = job.render.deadline.call
             if job.thread and now - began > seconds and job.over.acquire(blocking=False):
                 self._threads.discard(job.thread)
                 ident, interrupt = ctypes.c_ulong(job.thread.ident or 0), _Interrupt
@@ -115,7 +116,7 @@ class Pool:
             while True:
                 job = self._queue.get(timeout=_IDLE_SECONDS)
                 self._progress = time.monotonic()
-                job.render.running = (*job.render.running[:2], self._progress)
+                job.render.deadline.call = job.render.deadline.call._replace(began=self._progress)
                 job.thread = me
                 answer = job.context.run(self._evaluate, job.render)
                 if not job.over.acquire(blocking=False):

@@ -94,7 +94,7 @@ async def _publish(client: Client, spec: ControllerSpec, report: Report) -> str:
         if event.warning:
             _log.warning("%s", event.message)
     posted = await post_events(client, spec.parent, report, happened, now)
-    report.memo.posted = posted + troubles
+    report.memo = msgspec.structs.replace(report.memo, posted=posted + troubles)
     return failure
 
 

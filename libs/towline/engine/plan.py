@@ -1,0 +1,118 @@
+"""From what a Program said in a render to the message that leaves the renderer."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+
+from towline.engine.conflicts import fail_conflicts
+from towline.engine.snapshot import Snapshot
+from towline.protocol import limits, readiness
+from towline.protocol.messages import (
+    SCHEMA,
+    Event,
+    Lookup,
+    Memo,
+    Mode,
+    Plan,
+    Problem,
+    SlotResult,
+    StatusInput,
+)
+from towline.protocol.objects import ObservedChild, status_of
+
+_MAX_LOOKUP_ROUNDS = 20
+
+
+@dataclass(slots=True)
+class Output:
+    """Everything that a Program has said so far."""
+
+    mode: Mode
+    status: StatusInput
+    finalized: list[str]
+    rejected: dict[str, tuple[str, str]] = field(default_factory=dict)
+    results: dict[str, SlotResult] = field(default_factory=dict)
+    after: dict[str, list[str]] = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
+    problem: Problem | None = None
+    requeue_after: float | None = None
+    parent_patch: bytes = b""
+
+
+def build_plan(snapshot: Snapshot, output: Output) -> Plan | Lookup:
+    change, memo = snapshot.change, _next_memo(snapshot, output)
+    if snapshot.missing and memo.lookups <= _MAX_LOOKUP_ROUNDS:
+        return Lookup(schema=SCHEMA, ticket=change.ticket, parent=change.parent, memo=memo)
+
+    def clean(message: str) -> str:
+        """Masked first, so that shortening can't leave half a secret."""
+        return limits.shorten(snapshot.scrub(message)).encode(errors="replace").decode()
+
+    slots = fail_conflicts(list(output.results.values()), snapshot.children)
+    problem = _past_limit(memo, slots) or output.problem
+    mode = Mode.PAUSED if change.parent.paused else Mode.BROKEN if problem else output.mode
+    if problem is None and change.too_large and mode is Mode.APPLY:
+        # The slots that could render are still applied: that is how such a parent shrinks.
+        problem = Problem("TooLarge", change.too_large)
+    acts = mode in (Mode.APPLY, Mode.FINALIZE)
+    for slot in slots:
+        slot.message = clean(slot.message)
+    for each in output.status.conditions or ():
+        each["message"] = clean(str(each.get("message", "")))
+    if snapshot.spec.status:
+        output.status.current = status_of(change.body)
+        # The status that this reconcile writes is an input that it has not seen yet.
+        output.status.reread |= snapshot.read_parent_status
+    return Plan(
+        schema=SCHEMA,
+        ticket=change.ticket,
+        parent=change.parent,
+        memo=memo,
+        mode=mode,
+        status=output.status,
+        slots=slots if acts else [],
+        live=[_slim(child) for child in snapshot.children.values()] if acts else [],
+        read=sorted(snapshot.read),
+        after=output.after,
+        unavailable=snapshot.unavailable,
+        nested=change.nested,
+        parent_patch=output.parent_patch,
+        problem=problem and Problem(problem.reason, clean(problem.message)),
+        events=[Event(clean(e.reason), clean(e.message), e.warning) for e in output.events],
+        requeue_after=output.requeue_after,
+        secrets=[v for v in snapshot.scrub.values if _is_text(v)] if acts else [],
+    )
+
+
+def _next_memo(snapshot: Snapshot, output: Output) -> Memo:
+    memo = snapshot.change.memo
+    return msgspec.structs.replace(
+        memo,
+        needs=list(snapshot.needs),
+        lookups=memo.lookups + 1 if snapshot.missing else 0,
+        rejected=memo.rejected if snapshot.missing else output.rejected,
+        finalized=output.finalized,
+        lacked=list(snapshot.lacked),
+    )
+
+
+def _past_limit(memo: Memo, slots: list[SlotResult]) -> Problem | None:
+    if memo.lookups > _MAX_LOOKUP_ROUNDS:
+        return Problem("LookupsUnstable", "each render looks up different related objects")
+    if (count := sum(len(slot.wanted) for slot in slots)) > (limit := limits.MAX_CHILDREN):
+        return Problem("TooManyChildren", f"{count} children are rendered; the limit is {limit}")
+    return None
+
+
+def _slim(child: ObservedChild) -> ObservedChild:
+    """The applier has no use for the data of a ConfigMap or a Secret, which may be large."""
+    if readiness.needs_body(child.identity.kind_key) or len(child.body) < 16384:
+        return child
+    members = msgspec.json.decode(child.body, type=dict[str, msgspec.Raw])
+    slim = {key: value for key, value in members.items() if key not in ("data", "binaryData")}
+    return msgspec.structs.replace(child, body=msgspec.json.encode(slim))
+
+
+def _is_text(value: str) -> bool:
+    """Binary data can't be sent as a string, and is masked by its base64 form."""
+    return value.encode(errors="replace").decode() == value

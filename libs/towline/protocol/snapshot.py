@@ -1,0 +1,55 @@
+"""Building a Change. The watcher, `diff` and the offline tools all do it here."""
+
+import math
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from towline.protocol.messages import SCHEMA, Change, Memo, Ticket
+from towline.protocol.objects import ObservedChild, Parent, RawObject, as_parent
+
+
+class ObservedParent(Struct, frozen=True, gc=False):
+    parent: Parent
+    body: bytes
+    status_applied: bytes
+
+
+class KindFacts(NamedTuple):
+    """What is known of a controller's kinds. Each is described on Change."""
+
+    cluster_scoped: list[str]
+    unavailable: dict[str, str]
+    nested: list[str]
+
+
+def observe_parent(raw: RawObject) -> ObservedParent:
+    return ObservedParent(as_parent(raw.meta, raw.body), raw.body, raw.meta.applied("status"))
+
+
+def local_ticket(controller: str, revision: str) -> Ticket:
+    """For a render that no watcher asked for. It never expires."""
+    return Ticket(controller, 0, revision, "", 0, time.time(), math.inf)
+
+
+def build_snapshot(
+    ticket: Ticket,
+    observed: ObservedParent,
+    children: Iterable[ObservedChild],
+    kinds: KindFacts,
+    memo: Memo | None = None,
+) -> Change:
+    return Change(
+        schema=SCHEMA,
+        ticket=ticket,
+        parent=observed.parent,
+        memo=memo or Memo(),
+        body=observed.body,
+        status_applied=observed.status_applied,
+        children=list(children),
+        cluster_scoped=kinds.cluster_scoped,
+        unavailable=kinds.unavailable,
+        nested=kinds.nested,
+    )
