@@ -5,11 +5,11 @@ import asyncio
 import nats
 
 
-def on_bus(url, action):
+def on_bus(url, action, **options):
     """Run `await action(client)` on a connection of its own."""
 
     async def run():
-        client = await nats.connect(url.split(","), allow_reconnect=False)
+        client = await nats.connect(url.split(","), allow_reconnect=False, **options)
         try:
             return await action(client)
         finally:

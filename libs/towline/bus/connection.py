@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import re
-import ssl
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Self
 
@@ -16,6 +15,7 @@ from nats.aio.subscription import Subscription
 from towline.bus import subjects
 from towline.protocol.errors import TowlineError
 from towline.protocol.settings import DEFAULT_NATS_URL, Settings
+from towline.protocol.tls import client_context
 from towline.telemetry.logs import ThrottledLog
 
 Handler = Callable[[Msg], Awaitable[None]]
@@ -42,7 +42,7 @@ class Connection:
         self.inbox_prefix = subjects.inbox_prefix(service)
         self._servers = [url.strip() for url in (settings.nats_url or DEFAULT_NATS_URL).split(",")]
         self._where = ", ".join(re.sub(r"(?<=//).*@|^[^/]*@", "", url) for url in self._servers)
-        self._options = _options(settings, service)
+        self._options = _options(settings, service, self._servers)
         self._patient = patient
         self._error_log = ThrottledLog(_log)
         self._last_error = "no answer"
@@ -153,8 +153,7 @@ class Connection:
             callback()
 
     async def _failed(self, error: BaseException) -> None:
-        refused = isinstance(error, ConnectionRefusedError)
-        self._last_error = "connection refused" if refused else str(error) or "no answer"
+        self._last_error = _cause(error)
         if self._patient and not self._closing:
             self._error_log.set(self.problem or f"NATS at {self._where}: {self._last_error}")
 
@@ -166,18 +165,24 @@ class Connection:
             self._connector = asyncio.create_task(self._keep_trying())
 
 
-def _options(settings: Settings, service: str) -> dict[str, Any]:
+def _cause(error: BaseException) -> str:
+    if isinstance(error, ConnectionRefusedError):
+        return "connection refused"
+    if isinstance(error, nats.errors.SecureConnWantedError):
+        return "the server offers no TLS, which tls://, NATS_CA and NATS_CERT each require"
+    return str(error) or "no answer"
+
+
+def _options(settings: Settings, service: str, servers: list[str]) -> dict[str, Any]:
     options: dict[str, Any] = {
         "name": f"towline-{service}",
         "user": settings.nats_user,
         "password": settings.nats_password,
         "user_credentials": settings.nats_creds,
     }
-    if settings.nats_ca or settings.nats_cert:
+    if settings.nats_ca or settings.nats_cert or any(url.startswith("tls:") for url in servers):
         try:
-            tls = options["tls"] = ssl.create_default_context(cafile=settings.nats_ca)
-            if settings.nats_cert:
-                tls.load_cert_chain(settings.nats_cert, settings.nats_key)
+            options["tls"] = client_context(settings.nats_ca, settings.nats_cert, settings.nats_key)
         except OSError as error:
             raise TowlineError(f"cannot use NATS_CA, NATS_CERT or NATS_KEY: {error}") from None
     return options

@@ -10,11 +10,12 @@ import nats.js.errors
 from nats.js.api import KeyValueConfig, StorageType
 from nats.js.kv import KeyValue
 
-from towline.bus import queues
+from towline.bus import queues, replicas
 from towline.bus.connection import Connection
 from towline.protocol.names import token
 
 BUCKET = "towline_claims"
+STREAM = f"KV_{BUCKET}"
 TTL_SECONDS = 5
 
 
@@ -72,10 +73,10 @@ class ShardLocks:
             try:
                 self._bucket = await js.key_value(BUCKET)
             except nats.js.errors.BucketNotFoundError:
-                await queues.replicated(lambda n: js.create_key_value(_config(n)))
+                await replicas.create(lambda n: js.create_key_value(_config(n)))
                 self._bucket = await js.key_value(BUCKET)
         return self._bucket
 
 
-def _config(replicas: int) -> KeyValueConfig:
-    return KeyValueConfig(BUCKET, ttl=TTL_SECONDS, storage=StorageType.MEMORY, replicas=replicas)
+def _config(copies: int) -> KeyValueConfig:
+    return KeyValueConfig(BUCKET, ttl=TTL_SECONDS, storage=StorageType.MEMORY, replicas=copies)

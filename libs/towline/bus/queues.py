@@ -2,15 +2,16 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+import msgspec
 import nats.errors
 import nats.js.errors
 from nats.js import JetStreamContext
 from nats.js.api import AckPolicy, ConsumerConfig, RetentionPolicy, StorageType, StreamConfig
 
-from towline.bus import codec, subjects
+from towline.bus import codec, replicas, subjects
 from towline.bus.connection import Connection
 from towline.bus.subjects import Hop, Queue
 from towline.protocol.messages import Done, Lookup, Work
@@ -21,12 +22,22 @@ ACK_SECONDS = 4
 _MAX_AGE_SECONDS = 15 * 60
 _UNUSED_SECONDS = 10 * 60
 """A consumer that nobody pulls from for this long, such as an old revision's, is removed."""
-_NOT_CLUSTERED = 10074
 
 
 class Depth(NamedTuple):
     waiting: int
     held: int
+
+
+class _ApiError(msgspec.Struct):
+    description: str = ""
+
+
+class _PubAck(msgspec.Struct):
+    error: _ApiError | None = None
+
+
+_pub_ack = msgspec.json.Decoder(_PubAck)
 
 
 def jetstream(connection: Connection) -> JetStreamContext:
@@ -38,8 +49,12 @@ async def send(connection: Connection, hop: Hop, work: Work, headers: Mapping[st
     ticket = work.ticket
     queue = subjects.queue(hop, connection.namespace, ticket.controller, ticket.revision)
     answer = await connection.request(queue.subject, codec.encode(work), headers)
-    if b'"error"' in answer:
-        raise nats.errors.Error(f"JetStream refused a message: {answer.decode()}")
+    try:
+        refusal = _pub_ack.decode(answer).error
+    except msgspec.DecodeError:
+        raise nats.errors.Error(f"something other than JetStream took {queue.subject}") from None
+    if refusal:
+        raise nats.errors.Error(f"JetStream refused a message: {refusal.description}")
 
 
 async def answer(connection: Connection, work: Done | Lookup) -> None:
@@ -84,18 +99,6 @@ async def depth(connection: Connection, queue: Queue) -> Depth | None:
     return Depth(info.num_pending or 0, info.num_ack_pending or 0)
 
 
-async def replicated(make: Callable[[int], Awaitable[object]]) -> None:
-    """Make something with three replicas or, where NATS has too few servers for that, with one."""
-    try:
-        await make(3)
-    except nats.js.errors.APIError as error:
-        if error.err_code != _NOT_CLUSTERED and not any(
-            words in (error.description or "") for words in ("insufficient", "no suitable peers")
-        ):
-            raise
-        await make(1)
-
-
 async def _ensure_stream(js: JetStreamContext, hop: Hop) -> None:
     # In memory: snapshots hold Secrets, which must not reach a disk.
     config = StreamConfig(
@@ -108,7 +111,7 @@ async def _ensure_stream(js: JetStreamContext, hop: Hop) -> None:
     try:
         found = await js.stream_info(hop.stream)
     except nats.js.errors.NotFoundError:
-        await replicated(lambda n: js.add_stream(dataclasses.replace(config, num_replicas=n)))
+        await replicas.create(lambda n: js.add_stream(dataclasses.replace(config, num_replicas=n)))
     else:
         if found.config.storage != StorageType.MEMORY:
             raise nats.errors.Error(f"the stream {hop.stream} is on disk; delete it")

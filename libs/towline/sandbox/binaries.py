@@ -98,15 +98,13 @@ def find_binary(name: str) -> Path:
         return found
 
     package = PACKAGES[name]
-    folder = cache_directory() / package.folder
-    if not folder.exists():
-        try:
-            _fetch(package, folder)
-        except (SandboxError, OSError) as error:
-            raise SandboxError(
-                f"{name} is not on the PATH, and fetching {package} failed: {error}\n"
-                f"Install {name}, put it on the PATH and try again."
-            ) from error
+    try:
+        folder = fetch(package)
+    except (SandboxError, OSError) as error:
+        raise SandboxError(
+            f"{name} is not on the PATH, and fetching {package} failed: {error}\n"
+            f"Install {name}, put it on the PATH and try again."
+        ) from error
     if found := _which(name, [str(folder / part) for part in ("bin", "usr/bin", "usr/sbin")]):
         return found
     raise SandboxError(f"{folder} has no {name}; delete that folder to fetch it again")
@@ -115,6 +113,14 @@ def find_binary(name: str) -> Path:
 def _which(name: str, directories: list[str]) -> Path | None:
     found = shutil.which(name, path=os.pathsep.join(directories))
     return Path(found).absolute() if found else None
+
+
+def fetch(package: CondaPackage | DebianPackage) -> Path:
+    """The folder in the cache that holds the package."""
+    folder = cache_directory() / package.folder
+    if not folder.exists():
+        _fetch(package, folder)
+    return folder
 
 
 def _fetch(package: CondaPackage | DebianPackage, folder: Path) -> None:

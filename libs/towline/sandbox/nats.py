@@ -40,6 +40,10 @@ class NatsServer(Part):
         """End the server as a crash would. `restart` brings it back."""
         self._process.kill()
 
+    def stop(self) -> None:
+        """End the server in good order, so that its peers know at once."""
+        self._process.stop(10)
+
     def restart(self) -> None:
         """Kill the server if it runs, and wait for an empty one on the same port."""
         self.kill()

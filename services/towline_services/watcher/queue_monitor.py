@@ -1,8 +1,10 @@
 """Keeping a controller's queues in being, and noticing when work has vanished from them."""
 
+import contextlib
 import logging
+import time
 
-from towline.bus import queues, subjects
+from towline.bus import locks, queues, replicas, subjects
 from towline.bus.connection import BUS_ERRORS, Connection
 from towline.bus.subjects import Hop
 from towline.telemetry.logs import ThrottledLog
@@ -11,6 +13,8 @@ _log = logging.getLogger("towline.watcher")
 
 _EMPTY_CHECKS = 3
 """The queues are read one after another, so once is no proof that work is in none of them."""
+_REPLICA_SECONDS = 5
+_STREAMS = [*(hop.stream for hop in Hop), locks.STREAM]
 
 
 class QueueMonitor:
@@ -18,6 +22,8 @@ class QueueMonitor:
         self._connection = connection
         self._queues = [subjects.queue(h, connection.namespace, controller, revision) for h in Hop]
         self._error_log = ThrottledLog(_log)
+        self._replica_log = ThrottledLog(_log)
+        self._replicas_due = 0.0
         self._empty = 0
         self._suspects: set[int] = set()
         self.sound = False
@@ -26,6 +32,11 @@ class QueueMonitor:
     @property
     def problem(self) -> str:
         return self._error_log.text
+
+    @property
+    def warning(self) -> str:
+        """What puts the queues at risk, though they work."""
+        return self._replica_log.text
 
     async def check(self, attempts: set[int]) -> set[int]:
         """Of the attempts that have been sent and not answered, those that never will be."""
@@ -40,6 +51,7 @@ class QueueMonitor:
             return set()
         self._error_log.clear("the queues on NATS work again")
         self.sound = True
+        await self._top_up_replicas()
         if None in found:
             return attempts
         self.depths = {
@@ -54,3 +66,13 @@ class QueueMonitor:
 
     async def discard(self) -> None:
         await queues.discard(self._connection, self._queues)
+
+    async def _top_up_replicas(self) -> None:
+        if time.monotonic() < self._replicas_due:
+            return
+        self._replicas_due = time.monotonic() + _REPLICA_SECONDS
+        with contextlib.suppress(*BUS_ERRORS):  # as during an election; there is a next time
+            if warning := await replicas.top_up(queues.jetstream(self._connection), _STREAMS):
+                self._replica_log.set(warning)
+            else:
+                self._replica_log.clear(f"the queues on NATS have {replicas.WANTED} replicas")
