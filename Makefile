@@ -7,10 +7,19 @@ JOBS ?= 3
 # Tests and benchmarks start hundreds of processes, which should not each compile every module.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-packaging crds check format demo chaos bench lock
+.PHONY: test coverage test-packaging crds check format demo chaos bench lock
 
 test: $(READY)  ## Every test, on a real API server and a real NATS
 	$(BIN)/pytest -n $(JOBS) --dist loadfile $(ARGS)
+
+# The pure decisions, and the unit tests that must cover them with no cluster.
+DECISIONS := $(patsubst %,services/towline_services/applier/%.py, \
+	adoption autoscaler drift ownership preconditions prune recreate takeover throttle)
+DECISION_TESTS := $(patsubst %,tests/unit/test_%.py,applier_decisions prune_gate protocol)
+
+coverage: $(READY)  ## Branch coverage of the pure decisions, from unit tests alone
+	$(BIN)/coverage run --branch --source=libs,services -m pytest -q $(DECISION_TESTS)
+	$(BIN)/coverage report --show-missing --fail-under=95 $(DECISIONS)
 
 test-packaging: $(READY)  ## Install the wheel and the git URL elsewhere, and run an operator with each
 	$(BIN)/pytest --packaging tests/cluster/test_packaging.py $(ARGS)

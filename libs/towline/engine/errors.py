@@ -18,6 +18,14 @@ class Explained(Exception):
     """A failure whose message says it all. No traceback is logged for it."""
 
 
+class KindUnavailable(Explained):
+    """A slot's kind can't be watched, as when its CRD is missing."""
+
+
+class StepNotRun(Wait):
+    """This render may have no outside effects."""
+
+
 def describe(error: BaseException) -> str:
     if isinstance(error, BaseExceptionGroup):
         return "; ".join(dict.fromkeys(map(describe, error.exceptions)))

@@ -9,7 +9,7 @@ from towline.authoring.observed import Manifest
 from towline.authoring.signals import Fail, Wait
 from towline.engine import manifest as manifests
 from towline.engine.deadline import Deadline
-from towline.engine.errors import Explained, describe
+from towline.engine.errors import Explained, KindUnavailable, describe
 from towline.engine.plan import Output, build_plan
 from towline.engine.snapshot import Snapshot, Unreadable
 from towline.protocol import limits, marks, readiness
@@ -109,7 +109,7 @@ class Render(Snapshot):
                 f"it renders {len(returned)} children; a parent may have {limits.MAX_CHILDREN}"
             )
         if returned and (why := self.unavailable.get(kind_key(api_version, kind))):
-            raise Explained(why)
+            raise KindUnavailable(why)
         if ready is not None:
             self.read.add(slot)
         wanted = []
@@ -224,26 +224,28 @@ class Render(Snapshot):
         return build_plan(self, self.output)
 
     def _readiness(self, live: ObservedChild, check: ReadyCheck | None) -> Readiness:
-        key = live.identity.kind_key
-        if live.terminating:
-            return readiness.TERMINATING
-        if check is None and not readiness.needs_body(key):
-            return readiness.READY
         try:
-            body = self.body_of(live)
+            return readiness.of_child(
+                live.identity.kind_key,
+                lambda: self.body_of(live),
+                self.change.nested,
+                None if check is None else lambda: _run_check(check, self.body_of(live)),
+                terminating=live.terminating,
+            )
         except Unreadable as error:
             # A write may mend it, which only the next render can tell.
             self.read.add(live.slot)
             self._unreadable.add(live.slot)
             return Readiness("Failed", str(error))
-        if check is None:
-            return readiness.readiness(body, is_parent=key in self.change.nested)
-        try:
-            answer = check(body)
-        except Wait as wait:
-            return Readiness("Progressing", describe(wait))
-        except Fail as failure:
-            return Readiness("Failed", describe(failure))
-        if isinstance(answer, Readiness):
-            return answer
-        return readiness.READY if answer else readiness.NOT_READY
+
+
+def _run_check(check: ReadyCheck, body: dict[str, Any]) -> Readiness:
+    try:
+        answer = check(body)
+    except Wait as wait:
+        return Readiness("Progressing", describe(wait))
+    except Fail as failure:
+        return Readiness("Failed", describe(failure))
+    if isinstance(answer, Readiness):
+        return answer
+    return readiness.READY if answer else readiness.NOT_READY

@@ -51,7 +51,7 @@ def grants(
     anywhere = not spec.namespaces or ANYWHERE in spec.child_namespaces
     reach = [EVERYWHERE] if anywhere else [*spec.namespaces, *spec.child_namespaces]
     # The kinds whose objects may be where no owner reference can point at the parent.
-    far = [
+    unreferenced = [
         kind
         for kind in prunable
         if parent.namespaced is not False and (spec.child_namespaces or not kind.namespaced)
@@ -64,7 +64,7 @@ def grants(
         yield from _allow("watcher", "get list watch", kinds[related.key], reach)
 
     yield from _allow("applier", "get", parent, home)
-    if spec.finalizer or spec.patches_parent or far:
+    if spec.finalizer or spec.patches_parent or unreferenced:
         yield from _allow("applier", "patch", parent, home)
     if children:  # for blockOwnerDeletion, where owner references are policed
         yield from _allow("applier", "update", parent, home, "/finalizers")
@@ -72,7 +72,7 @@ def grants(
         yield from _allow("applier", "create patch", kind, reach)
     for kind in prunable:
         yield from _allow("applier", "get delete", kind, reach)
-    for kind in far:
+    for kind in unreferenced:
         yield from _allow("applier", "list", kind, reach)
         yield from _allow("applier", "get create delete", _ANCHORS, home)
     if any(kind.may_have_replicas and kind.namespaced is not False for kind in children):

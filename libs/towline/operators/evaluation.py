@@ -10,7 +10,7 @@ from towline.authoring.context import Context
 from towline.authoring.observed import Observed
 from towline.authoring.selector import Selector
 from towline.authoring.signals import Fail, Wait
-from towline.engine.errors import Explained
+from towline.engine.errors import Explained, StepNotRun
 from towline.engine.render import Render
 from towline.engine.snapshot import NotLookedUp
 from towline.operators.effects import Effects
@@ -184,7 +184,7 @@ class Evaluation:
         if node.name in self._results:
             return
         if render.missing or not render.steps:
-            raise Wait("it has not been run")
+            raise StepNotRun("it has not been run")
         results = [repr(self._results.get(each.name)) for each in node.parameters]
         inputs = digest(render.inputs(self._read), results)
         earlier = render.change.memo.rejected.get(node.name)

@@ -4,7 +4,7 @@ In order: it is not being deleted; its controller has seen its generation; the r
 kind, if it has any; else its Stalled, Reconciling and Ready conditions; else it exists.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeAlias, TypedDict
 
 import msgspec
@@ -34,13 +34,43 @@ class _Relevant(TypedDict, total=False):
     status: Any
 
 
-relevant = msgspec.json.Decoder(_Relevant).decode
+_relevant = msgspec.json.Decoder(_Relevant).decode
 """Of a body, what the rules look at. The rest, such as managedFields, is most of it."""
 
 
 def needs_body(key: str) -> bool:
     """False for the kinds, often large, that are ready as soon as they exist."""
     return key not in _ALWAYS_READY
+
+
+def of_child(
+    key: str,
+    read: Callable[[], Json],
+    nested: Collection[str],
+    check: Callable[[], Readiness] | None = None,
+    *,
+    terminating: bool = False,
+) -> Readiness:
+    """The state of a child of that kind. `check` is its slot's own, in place of the built-in rules.
+
+    `read` decodes the child, if need be. `nested` has the keys of the kinds that are parents too.
+    """
+    if terminating:
+        return TERMINATING
+    if check is not None:
+        return check()
+    return readiness(read(), is_parent=key in nested) if needs_body(key) else READY
+
+
+def after_write(
+    key: str, body: bytes | None, nested: Collection[str], *, has_check: bool
+) -> Readiness:
+    """For a child just written, or deleted if `body` is None. Only a render can run a check."""
+    if body is None:
+        return TERMINATING
+    return of_child(
+        key, lambda: _relevant(body), nested, (lambda: NOT_READY) if has_check else None
+    )
 
 
 def readiness(live: Json, *, is_parent: bool = False) -> Readiness:

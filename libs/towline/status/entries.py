@@ -16,15 +16,19 @@ class _Status(msgspec.Struct):
 _status = msgspec.json.Decoder(_Status)
 
 
+def current(plan: Plan) -> list[Entry]:
+    """What the parent's status says now."""
+    try:
+        return _status.decode(plan.status.current).resources
+    except msgspec.ValidationError:
+        return []
+
+
 def remembered(plan: Plan) -> dict[ObjectKey, UncachedChild]:
     """Those that the status names, and strays: one can be lost before any status names it."""
-    try:
-        entries = _status.decode(plan.status.current).resources
-    except msgspec.ValidationError:
-        entries = []
     children = (
         UncachedChild(e.slot, e.api_version, ObjectKey(group_of(e.api_version), e.kind, *where))
-        for e in entries
+        for e in current(plan)
         if (where := (e.namespace, e.name))[1]
     )
     return {child.identity: child for child in (*plan.memo.strays, *children)}
@@ -39,7 +43,7 @@ def list_entries(
     slots: Sequence[SlotResult],
     states: Mapping[ObjectKey, Readiness],
     others: Iterable[ObservedChild | UncachedChild],
-    lingering: Mapping[ObjectKey, Readiness],
+    unwanted_states: Mapping[ObjectKey, Readiness],
 ) -> list[Entry]:
     """`states` has the rendered children. `others` are those that exist besides, or may."""
     by_slot: dict[str, list[ObservedChild | UncachedChild]] = {}
@@ -48,9 +52,9 @@ def list_entries(
 
     def unwanted(children: Iterable[ObservedChild | UncachedChild]) -> list[Entry]:
         return [
-            entry(c.slot, c.api_version, c.identity, lingering[c.identity])
+            entry(c.slot, c.api_version, c.identity, unwanted_states[c.identity])
             for c in children
-            if c.identity in lingering
+            if c.identity in unwanted_states
         ]
 
     entries: list[Entry] = []

@@ -247,7 +247,6 @@ def _report(plan: Plan) -> Report:
 def _state(plan: Plan, slot: SlotResult, wanted: DesiredChild) -> Readiness:
     if wanted.readiness is not None:
         return wanted.readiness
-    if slot.own_readiness:
-        return readiness.NOT_READY
-    created = {key: value for key, value in _manifest(wanted).items() if key != "status"}
-    return readiness.readiness(created, is_parent=wanted.identity.kind_key in plan.nested)
+    created = msgspec.json.encode({k: v for k, v in _manifest(wanted).items() if k != "status"})
+    key = wanted.identity.kind_key
+    return readiness.after_write(key, created, plan.nested, has_check=slot.own_readiness)

@@ -18,7 +18,7 @@ from towline.protocol.messages import (
     UncachedChild,
     Verdict,
 )
-from towline.protocol.objects import ObservedChild, as_child
+from towline.protocol.objects import as_child
 from towline.status import entries
 from towline_services.applier import drift, prune, throttle
 from towline_services.applier.attempt import Attempt, StaleSnapshot
@@ -27,9 +27,9 @@ from towline_services.applier.writer import Blocked, Writer
 
 T = TypeVar("T")
 
-_AT_ONCE = 16
+_CONCURRENCY = 16
 """Half of a controller's requests, so that one large parent leaves room for the others."""
-_FOUNDATIONS = ("Namespace", "CustomResourceDefinition")
+_APPLIED_FIRST = ("Namespace", "CustomResourceDefinition")
 _SLOWED = Readiness("Waiting", "its slot is being slowed")
 
 
@@ -42,9 +42,25 @@ async def each(items: Iterable[T], act: Callable[[T], Awaitable[None]]) -> None:
             await act(item)
 
     if len(listed) > 1:
-        await asyncio.gather(*(work() for _ in range(min(len(listed), _AT_ONCE))))
+        await asyncio.gather(*(work() for _ in range(min(len(listed), _CONCURRENCY))))
     else:
         await work()
+
+
+async def delete_child(
+    writer: Writer, report: ReportBuilder, deletion: prune.Deletion
+) -> Readiness | None:
+    """Returns the child's state if the delete was refused."""
+    child = deletion.child
+    try:
+        await writer.delete(deletion)
+    except StaleSnapshot:
+        report.worsen(Outcome.STALE)
+    except ApiError as error:
+        why = f"cannot delete {child.identity}: {error}"
+        report.fail(f'slot "{child.slot}"', why, slot=child.slot)
+        return Readiness("Failed", f"cannot delete it: {error}")
+    return None
 
 
 class Apply:
@@ -59,8 +75,8 @@ class Apply:
         self._applied = {slot.name for slot in plan.slots if slot.verdict is Verdict.RENDERED}
         self._reasons: dict[str, str] = {}
         """For each slot that has a child to write, why."""
-        self._paused: set[str] = set()
-        self._lingering: dict[ObjectKey, Readiness] = {}
+        self._throttled: set[str] = set()
+        self._unwanted: dict[ObjectKey, Readiness] = {}
         self._finalizer_error = ""
 
     async def run(self) -> None:
@@ -69,31 +85,31 @@ class Apply:
             await attempt.confirm()
         await self._write_parent()
         writes = [
-            (slot, wanted, manifest)
+            (slot, desired, manifest)
             for slot in plan.slots
-            for wanted in slot.wanted
-            if (manifest := self._examine(slot, wanted)) is not None
+            for desired in slot.wanted
+            if (manifest := self._decide(slot, desired)) is not None
         ]
-        await each((w for w in writes if w[1].identity.kind in _FOUNDATIONS), self._write)
-        await each((w for w in writes if w[1].identity.kind not in _FOUNDATIONS), self._write)
+        await each((w for w in writes if w[1].identity.kind in _APPLIED_FIRST), self._write)
+        await each((w for w in writes if w[1].identity.kind not in _APPLIED_FIRST), self._write)
         unknown = await self._find_strays()
         if self._report.outcome is not Outcome.STALE:
             await self._prune()
         self._throttle()
         others = [c for c in self._live.values() if c.identity not in self._states]
         self._report.entries = entries.list_entries(
-            plan.slots, self._states, [*others, *unknown], self._lingering
+            plan.slots, self._states, [*others, *unknown], self._unwanted
         )
 
     async def _write_parent(self) -> None:
         attempt, plan = self._attempt, self._plan
-        far = (
-            not slot.keep and not attempt.owner.can_reference(wanted.identity)
+        unreferenced = (
+            attempt.owner.lacks_owner_reference(desired.identity, keep=slot.keep)
             for slot in plan.slots
-            for wanted in slot.wanted
+            for desired in slot.wanted
         )
         try:
-            if attempt.spec.finalizer or any(far):
+            if attempt.spec.finalizer or any(unreferenced):
                 await attempt.add_finalizer()
         except ApiError as error:
             self._finalizer_error = f"the parent's finalizer could not be stored: {error}"
@@ -106,72 +122,65 @@ class Apply:
             except ApiError as error:
                 self._report.fail("parent", str(error))
 
-    def _examine(self, slot: SlotResult, wanted: DesiredChild) -> dict[str, object] | None:
+    def _decide(self, slot: SlotResult, desired: DesiredChild) -> dict[str, object] | None:
         """The manifest to apply, or None if the child's state is settled without a write."""
-        attempt, identity = self._attempt, wanted.identity
+        attempt, identity = self._attempt, desired.identity
         live = self._live.get(identity)
-        far = not slot.keep and not attempt.owner.can_reference(identity)
         refusal = attempt.spec.refusal(identity, attempt.parent.namespace)
-        if refusal := refusal or (self._finalizer_error if far else ""):
+        if not refusal and attempt.owner.lacks_owner_reference(identity, keep=slot.keep):
+            refusal = self._finalizer_error
+        if refusal:
             self._fail(slot, identity, refusal)
             return None
-        self._states[identity] = wanted.readiness or _SLOWED
+        self._states[identity] = desired.readiness or _SLOWED
         if live is not None and live.terminating:
             self._applied.discard(slot.name)
             self._report.worsen(Outcome.WAITING)
             return None
-        manifest = attempt.owner.mark(slot, wanted)
+        manifest = attempt.owner.mark(slot, desired)
         if live is None:
             reason = "its child keeps vanishing, or has a new name each time"
-        elif not (reason := drift.reason_to_write(manifest, wanted, live)):
+        elif not (reason := drift.reason_to_write(manifest, desired, live)):
             return None
         self._reasons.setdefault(slot.name, reason)
         if throttle.pause(self._plan.memo.streaks.get(slot.name), slot.inputs, time.time()):
-            self._paused.add(slot.name)
+            self._throttled.add(slot.name)
             self._applied.discard(slot.name)
             return None
         return manifest
 
     async def _write(self, item: tuple[SlotResult, DesiredChild, dict[str, object]]) -> None:
-        slot, wanted, manifest = item
-        identity = wanted.identity
+        slot, desired, manifest = item
+        identity = desired.identity
         body: bytes | None
         try:
             if (live := self._live.get(identity)) is None:
-                again = identity in self._remembered or not self._attempt.spec.status
-                body = await self._writer.create(slot, wanted, manifest, again)
+                existed = identity in self._remembered or not self._attempt.spec.status
+                body = await self._writer.create(slot, desired, manifest, may_have_existed=existed)
             else:
-                body = await self._writer.update(slot, wanted, manifest, live)
+                body = await self._writer.update(slot, desired, manifest, live)
         except StaleSnapshot:
             self._report.worsen(Outcome.STALE)
         except Blocked as error:
             self._report.blocked.append(identity)
             self._fail(slot, identity, str(error), Outcome.BLOCKED)
         except ApiError as error:
-            # A missing permission or namespace is mended out of our sight, so look again sooner.
+            # A missing permission or namespace is mended out of our sight, so try again sooner.
             soon = error.passing or error.status in (403, 404)
             self._fail(slot, identity, str(error), Outcome.BLOCKED if soon else Outcome.FAILED)
         else:
-            self._states[identity] = self._readiness(slot, identity, body)
+            self._states[identity] = readiness.after_write(
+                identity.kind_key, body, self._plan.nested, has_check=slot.own_readiness
+            )
             if body is None:
                 self._applied.discard(slot.name)
-
-    def _readiness(self, slot: SlotResult, identity: ObjectKey, body: bytes | None) -> Readiness:
-        if body is None:
-            return readiness.TERMINATING
-        if slot.own_readiness:
-            return readiness.NOT_READY  # the echo of this write brings the operator's own answer
-        if not readiness.needs_body(identity.kind_key):
-            return readiness.READY
-        nested = identity.kind_key in self._plan.nested
-        return readiness.readiness(readiness.relevant(body), is_parent=nested)
 
     def _fail(
         self, slot: SlotResult, identity: ObjectKey, why: str, outcome: Outcome = Outcome.FAILED
     ) -> None:
         self._states[identity] = Readiness("Failed", why)
         self._applied.discard(slot.name)
-        self._report.fail(entries.title(slot), why, outcome)
+        self._report.fail(entries.title(slot), why, outcome, slot=slot.name)
 
     async def _find_strays(self) -> list[UncachedChild]:
         """A child that has lost its label is in no snapshot, but it is remembered.
@@ -198,7 +207,7 @@ class Apply:
                 why = str(error)
                 self._report.worsen(Outcome.FAILED)
             unknown.append(child)
-            self._lingering[child.identity] = Readiness("Waiting", f"no longer wanted; {why}")
+            self._unwanted[child.identity] = Readiness("Waiting", f"no longer wanted; {why}")
 
         missing = {
             i: c for i, c in self._remembered.items() if i.kind_key in kinds and i not in self._live
@@ -215,31 +224,21 @@ class Apply:
         live, uid = self._live.values(), attempt.parent.uid
         gate = prune.gate(uid, live, plan.slots, self._applied, plan.unavailable, plan.after)
         for child, why in gate.deferred:
-            self._lingering[child.identity] = Readiness("Waiting", f"no longer wanted; {why}")
+            self._unwanted[child.identity] = Readiness("Waiting", f"no longer wanted; {why}")
         kinds = {kind.key for kind in attempt.controller.child_kinds}
 
-        async def delete(child: ObservedChild) -> None:
-            ordered = child.slot in plan.after and bool(gate.deferred)
-            try:
-                await attempt.confirm()
-                propagation = "Foreground" if ordered else "Background"
-                await self._writer.delete(child, counts=ordered, propagation=propagation)
-            except StaleSnapshot:
-                self._report.worsen(Outcome.STALE)
-            except ApiError as error:
-                self._lingering[child.identity] = Readiness("Failed", f"cannot delete it: {error}")
-                self._report.fail(
-                    f'slot "{child.slot}"', f"cannot delete {child.identity}: {error}"
-                )
+        async def delete(deletion: prune.Deletion) -> None:
+            if failure := await delete_child(self._writer, self._report, deletion):
+                self._unwanted[deletion.child.identity] = failure
 
-        await each((child for child in gate.delete if child.identity.kind_key in kinds), delete)
+        await each((d for d in gate.deletions if d.child.identity.kind_key in kinds), delete)
 
     def _throttle(self) -> None:
         report, now = self._report, time.time()
         earlier, report.streaks = report.streaks, {}
         written = {act.slot for act in self._attempt.acts if act.verb != "delete"}
         for slot in self._plan.slots:
-            if slot.name in self._paused:
+            if slot.name in self._throttled:
                 streak = earlier[slot.name]
             elif slot.name in written and slot.name in self._reasons:
                 streak = throttle.extend(

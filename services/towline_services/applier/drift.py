@@ -26,28 +26,17 @@ _IMMUTABLE = (
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-def reason_to_write(manifest: dict[str, Any], wanted: DesiredChild, live: ObservedChild) -> str:
+def reason_to_write(
+    manifest: dict[str, Any], desired: DesiredChild, observed: ObservedChild
+) -> str:
     """Empty if there is none. The reason is worded for a slot that keeps on having it."""
-    if live.hash != wanted.hash:
+    if observed.hash != desired.hash:
         return CHANGED
-    if live.contested:
+    if observed.contested:
         return "another manager keeps adding fields to it"
-    if path := lost_path(manifest, _decode(live.applied or b"{}"), _decode(live.body)):
+    if path := lost_path(manifest, _decode(observed.applied or b"{}"), _decode(observed.body)):
         return f"something else keeps changing {path}"
     return ""
-
-
-def drops_replicas(manifest: dict[str, Any], live: ObservedChild) -> bool:
-    """Applying would remove `spec.replicas`, and so set it back to 1."""
-    spec = manifest.get("spec")
-    if b'"f:replicas"' not in live.applied or (isinstance(spec, dict) and "replicas" in spec):
-        return False
-    return "f:replicas" in _decode(live.applied).get("f:spec", {})
-
-
-def scales(autoscaler: dict[str, Any], live: ObservedChild) -> bool:
-    target = autoscaler.get("spec", {}).get("scaleTargetRef", {})
-    return (target.get("kind"), target.get("name")) == (live.identity.kind, live.identity.name)
 
 
 def is_immutable(error: ApiError) -> bool:

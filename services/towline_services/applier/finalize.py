@@ -4,7 +4,7 @@ The operator's own finalizers come first, while the children still stand. Then g
 the garbage collector would miss or take out of order. Then the parent is released.
 """
 
-from towline.kube.errors import ApiError, tolerating
+from towline.kube.errors import tolerating
 from towline.protocol import marks
 from towline.protocol.controller import ANYWHERE, API_VERSION
 from towline.protocol.keys import ObjectKey
@@ -12,13 +12,13 @@ from towline.protocol.messages import Outcome, Readiness, Verdict
 from towline.protocol.objects import Meta, ObservedChild, as_child, as_parent
 from towline.status import entries
 from towline_services.applier import prune
-from towline_services.applier.apply import each
+from towline_services.applier.apply import delete_child, each
 from towline_services.applier.attempt import Attempt, StaleSnapshot
 from towline_services.applier.report import ReportBuilder
 from towline_services.applier.writer import Writer
 
-_LOOK_AGAIN_SECONDS = 5
-"""A far child that has lost its label ends with no event."""
+_RECHECK_SECONDS = 5
+"""No watch reports the end of a child that has lost its label."""
 
 
 async def finalize(attempt: Attempt, report: ReportBuilder) -> None:
@@ -35,10 +35,10 @@ async def finalize(attempt: Attempt, report: ReportBuilder) -> None:
     orphaning = await _is_orphaning(attempt, meta)
     if not orphaning:
         ordered = plan.after.keys() | {slot for slots in plan.after.values() for slot in slots}
-        near = {c.identity: c for c in plan.live if c.referenced and c.slot in ordered}
-        children = near | await _far_children(attempt)
-        if doomed := [c for c in children.values() if c.owner == meta.uid and not c.keep]:
-            await _delete(attempt, report, doomed)
+        referenced = {c.identity: c for c in plan.live if c.referenced and c.slot in ordered}
+        children = referenced | await _unreferenced_children(attempt)
+        if left := [c for c in children.values() if prune.is_deletable(meta.uid, c)]:
+            await _delete(attempt, report, left)
             return
     remaining = [name for name in meta.finalizers if name != attempt.finalizer]
     await attempt.patch_parent({"metadata": {"finalizers": remaining}}, counts=False)
@@ -54,14 +54,14 @@ async def _is_orphaning(attempt: Attempt, parent: Meta) -> bool:
     """The parent was read first. The collector strips references before it lifts its finalizer."""
     if "orphan" in parent.finalizers:
         return True
-    if not await _far_places(attempt):
+    if not await _unreferenced_places(attempt):
         return False
     kind = await attempt.client.resolve(API_VERSION, "Anchor")
     anchor = await attempt.client.get(kind, parent.namespace, parent.uid)
     return anchor is not None and not anchor.meta.owner_references
 
 
-async def _far_places(attempt: Attempt) -> list[tuple[str, str, str]]:
+async def _unreferenced_places(attempt: Attempt) -> list[tuple[str, str, str]]:
     """Each apiVersion, kind and namespace in which a child could be with no owner reference."""
     if not attempt.parent.namespace:
         return []
@@ -77,52 +77,44 @@ async def _far_places(attempt: Attempt) -> list[tuple[str, str, str]]:
     for child in entries.remembered(attempt.plan).values():
         place = (child.api_version, child.identity.kind, child.identity.namespace)
         declared = any(k.key == child.identity.kind_key for k in attempt.controller.child_kinds)
-        if declared and not attempt.owner.can_reference(child.identity) and place not in places:
+        if declared and attempt.owner.lacks_owner_reference(child.identity) and place not in places:
             places.append(place)
     return places
 
 
-async def _far_children(attempt: Attempt) -> dict[ObjectKey, ObservedChild]:
+async def _unreferenced_children(attempt: Attempt) -> dict[ObjectKey, ObservedChild]:
     """From the API server, not the cache: once the parent is released, nothing looks again."""
     client, found = attempt.client, {}
+    unreferenced = attempt.owner.lacks_owner_reference
     label = f"{marks.PARENT_UID}={attempt.parent.uid}"
-    for api_version, kind_name, namespace in await _far_places(attempt):
+    for api_version, kind_name, namespace in await _unreferenced_places(attempt):
         with tolerating(404):
             kind = await client.resolve(api_version, kind_name)
             async for stored in client.objects(kind, namespace, labels=label):
                 found[stored.identity] = as_child(stored)
     kinds = {kind.key for kind in attempt.controller.child_kinds}
     for identity, child in entries.remembered(attempt.plan).items():
-        far = identity.kind_key in kinds and not attempt.owner.can_reference(identity)
-        if far and identity not in found:
+        if identity.kind_key in kinds and unreferenced(identity) and identity not in found:
             with tolerating(404):
                 kind = await client.resolve(child.api_version, identity.kind)
                 if unlabelled := await client.get(kind, *identity[2:]):
                     found[identity] = as_child(unlabelled)
-    return {i: child for i, child in found.items() if not attempt.owner.can_reference(i)}
+    return {i: child for i, child in found.items() if unreferenced(i)}
 
 
-async def _delete(attempt: Attempt, report: ReportBuilder, doomed: list[ObservedChild]) -> None:
-    writer, after = Writer(attempt), attempt.plan.after
-    followers = prune.first_to_go(doomed, after)
-    states = {child.identity: Readiness("Waiting", "it is being deleted") for child in doomed}
+async def _delete(attempt: Attempt, report: ReportBuilder, left: list[ObservedChild]) -> None:
+    writer = Writer(attempt)
+    gate = prune.gate(
+        attempt.parent.uid, left, after=attempt.plan.after, cause=prune.Cause.FINALIZE
+    )
+    states = {child.identity: Readiness("Waiting", "it is being deleted") for child in left}
+    states |= {child.identity: Readiness("Waiting", why) for child, why in gate.deferred}
 
-    async def delete(child: ObservedChild) -> None:
-        if child.slot in followers:
-            why = f"it goes once {followers[child.slot]} has gone"
-            states[child.identity] = Readiness("Waiting", why)
-            return
-        try:
-            # In the foreground, a Deployment lasts until its Pods have stopped.
-            propagation = "Foreground" if child.slot in after else "Background"
-            await writer.delete(child, counts=True, propagation=propagation)
-        except StaleSnapshot:
-            report.worsen(Outcome.STALE)
-        except ApiError as error:
-            states[child.identity] = Readiness("Failed", f"cannot delete it: {error}")
-            report.fail(f'slot "{child.slot}"', f"cannot delete {child.identity}: {error}")
+    async def delete(deletion: prune.Deletion) -> None:
+        if failure := await delete_child(writer, report, deletion):
+            states[deletion.child.identity] = failure
 
-    await each((child for child in doomed if not child.terminating), delete)
-    report.entries = entries.list_entries([], {}, doomed, states)
+    await each(gate.deletions, delete)
+    report.entries = entries.list_entries([], {}, left, states)
     report.worsen(Outcome.WAITING)
-    report.requeue(_LOOK_AGAIN_SECONDS)
+    report.requeue(_RECHECK_SECONDS)

@@ -10,7 +10,7 @@ from towline.protocol.controller import KindRef
 from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import DesiredChild, SlotResult
 from towline.protocol.names import token
-from towline.protocol.objects import ObservedChild, Parent, RawObject, owner_of
+from towline.protocol.objects import Parent, RawObject, owner_of
 
 Json = dict[str, Any]
 
@@ -18,7 +18,7 @@ _decode = msgspec.json.Decoder(Json).decode
 
 
 class Ownership(enum.Enum):
-    """Of an object that has a wanted child's name, but was not in the snapshot."""
+    """Of an object that has a desired child's name, but was not in the snapshot."""
 
     UNSEEN = enum.auto()
     """Ours, and the cache will soon have it."""
@@ -35,9 +35,16 @@ class Owner:
         self._kind = kind
         self._parent = parent
 
-    def can_reference(self, child: ObjectKey) -> bool:
-        """The garbage collector deletes a child whose owner is in another namespace."""
-        return not self._parent.namespace or child.namespace == self._parent.namespace
+    @property
+    def uid(self) -> str:
+        return self._parent.uid
+
+    def lacks_owner_reference(self, child: ObjectKey, *, keep: bool = False) -> bool:
+        """Whether a child must go with the parent, though the garbage collector can't see to it.
+
+        An owner reference can't leave a namespaced parent's namespace.
+        """
+        return not keep and self._parent.namespace not in ("", child.namespace)
 
     def reference(self) -> Json:
         return {
@@ -57,27 +64,26 @@ class Owner:
             },
         }
 
-    def mark(self, slot: SlotResult, wanted: DesiredChild) -> Json:
-        manifest = _decode(wanted.manifest)
+    def mark(self, slot: SlotResult, desired: DesiredChild) -> Json:
+        manifest = _decode(desired.manifest)
         metadata = manifest["metadata"]
-        for section, entries in self.minimal_metadata(wanted.identity).items():
+        for section, entries in self.minimal_metadata(desired.identity).items():
             metadata.setdefault(section, {}).update(entries)
         notes = metadata["annotations"]
-        notes[marks.SLOT], notes[marks.HASH] = slot.name, wanted.hash
+        notes[marks.SLOT], notes[marks.HASH] = slot.name, desired.hash
         if slot.strategy == "replace":
             notes[marks.STRATEGY] = slot.strategy
         if slot.keep:
             notes[marks.KEEP] = "true"
-        elif self.can_reference(wanted.identity):
+        elif not self.lacks_owner_reference(desired.identity):
             reference = self.reference() | {"controller": True, "blockOwnerDeletion": True}
             metadata.setdefault("ownerReferences", []).append(reference)
         return manifest
 
     def offer(self, child: ObjectKey) -> str:
         """The value of the adopt annotation that names this parent."""
-        parent = self._parent
-        near = parent.namespace in ("", child.namespace)
-        return f"{self._kind.kind}/{parent.name if near else parent}"
+        name = self._parent if self.lacks_owner_reference(child) else self._parent.name
+        return f"{self._kind.kind}/{name}"
 
     def is_offered(self, found: RawObject) -> bool:
         names = (self.offer(found.identity), f"{self._kind.kind}/{self._parent}")
@@ -103,23 +109,3 @@ class Owner:
             f"{found.identity} already exists and {whose}; delete it, or to hand it over "
             f"annotate it {marks.ADOPT}={self.offer(found.identity)}"
         )
-
-
-def untouched(seen: ObservedChild, now: ObservedChild) -> bool:
-    """Whether a child that has changed since the snapshot is still the one that it showed.
-
-    Others may have written to it. Towline has not, and its owner is as it was.
-    """
-
-    def marks_of(child: ObservedChild) -> tuple[object, ...]:
-        return (child.uid, child.owner, child.referenced, child.hash, child.written, child.keep)
-
-    return marks_of(seen) == marks_of(now) and not now.terminating
-
-
-def written_at(child: ObservedChild) -> tuple[int, int]:
-    """The parent's generation at Towline's last write to a child, and that write's number."""
-    generation, _, serial = child.written.partition(".")
-    if generation.isdecimal() and serial.isdecimal() and len(child.written) < 40:
-        return int(generation), int(serial)
-    return 0, 0

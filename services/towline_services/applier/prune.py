@@ -1,4 +1,4 @@
-"""The one gate that every prune passes.
+"""The one gate that every delete of a child passes.
 
 A child may be deleted only if all of these hold:
 
@@ -10,64 +10,104 @@ A child may be deleted only if all of these hold:
 - the cache of its kind has synced;
 - nothing that comes `after` it is still to be deleted.
 
-The caller then reads the parent again, and deletes with the child's uid and resourceVersion. So a
-plan that has been overtaken deletes nothing that a newer one wants.
+A parent that is being deleted has no slots left, and a child that is to be recreated is judged
+alone, so for those only the first and the last condition can fail.
+
+Only this module makes a Deletion, and the writer deletes nothing else. It deletes with the child's
+uid and resourceVersion, after the parent has been read again. So a plan that has been overtaken
+deletes nothing that a newer one wants.
 """
 
+import enum
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from towline.protocol.messages import SlotResult, Verdict
 from towline.protocol.objects import ObservedChild
 
+After = Mapping[str, Sequence[str]]
+
+
+class Cause(enum.Enum):
+    PRUNE = enum.auto()
+    RECREATE = enum.auto()
+    FINALIZE = enum.auto()
+    """The parent has just been read, and is being deleted."""
+    LATE_CREATE = enum.auto()
+    """The child was made after its parent's last look for children."""
+
+
+class Deletion(NamedTuple):
+    child: ObservedChild
+    cause: Cause
+    propagation: Literal["Background", "Foreground"]
+    """In the foreground, a Deployment lasts until its Pods have stopped."""
+    awaited: bool
+    """Something waits for this child to be gone, so another reconcile must follow."""
+
 
 class Gate(NamedTuple):
-    delete: list[ObservedChild]
+    deletions: list[Deletion]
     deferred: list[tuple[ObservedChild, str]]
     """Not wanted, but not yet safe to delete, with why."""
+
+    @property
+    def delete(self) -> list[ObservedChild]:
+        return [each.child for each in self.deletions]
 
 
 def gate(
     parent_uid: str,
     live: Iterable[ObservedChild],
-    slots: Sequence[SlotResult],
-    applied: Collection[str],
-    unavailable: Collection[str],
-    after: Mapping[str, Sequence[str]],
+    slots: Sequence[SlotResult] = (),
+    applied: Collection[str] = (),
+    unavailable: Collection[str] = (),
+    after: After | None = None,
+    cause: Cause = Cause.PRUNE,
 ) -> Gate:
     """`applied` names the slots whose every child is in the cluster as rendered."""
     rendered = {child.identity for slot in slots for child in slot.wanted}
     held = {slot.name for slot in slots if slot.verdict is not Verdict.RENDERED}
-    unfinished = [slot.name for slot in slots if slot.name in held or slot.name not in applied]
     unwanted = [
         child
         for child in live
-        if child.owner == parent_uid
-        and not child.keep
+        if is_deletable(parent_uid, child)
         and child.identity not in rendered
         and child.slot not in held
         and child.identity.kind_key not in unavailable
     ]
+    if not unwanted:
+        return Gate([], [])
+    after = after or {}
+    unfinished = [slot.name for slot in slots if slot.name in held or slot.name not in applied]
     names, behind = {slot.name for slot in slots}, set(unfinished)
-    followers = first_to_go(unwanted, after)
-    result = Gate([], [])
+    blockers = _blockers(unwanted, after)
+    passed, deferred = [], []
     for child in unwanted:
         if child.terminating:
             continue
         if child.slot in behind:
-            result.deferred.append((child, "it goes once the rest of its slot is applied"))
+            deferred.append((child, "it goes once the rest of its slot is applied"))
         elif child.slot not in names and unfinished:
-            result.deferred.append((child, f"it goes once {unfinished[0]} is applied"))
-        elif child.slot in followers:
-            result.deferred.append((child, f"it goes once {followers[child.slot]} has gone"))
+            deferred.append((child, f"it goes once {unfinished[0]} is applied"))
+        elif child.slot in blockers:
+            deferred.append((child, f"it goes once {blockers[child.slot]} has gone"))
         else:
-            result.delete.append(child)
-    return result
+            passed.append(child)
+
+    def deletion(child: ObservedChild) -> Deletion:
+        ordered = child.slot in after and (cause is Cause.FINALIZE or bool(deferred))
+        propagation: Literal["Background", "Foreground"] = "Foreground" if ordered else "Background"
+        return Deletion(child, cause, propagation, ordered or cause is not Cause.PRUNE)
+
+    return Gate([deletion(child) for child in passed], deferred)
 
 
-def first_to_go(
-    doomed: Iterable[ObservedChild], after: Mapping[str, Sequence[str]]
-) -> dict[str, str]:
+def is_deletable(parent_uid: str, child: ObservedChild) -> bool:
+    return child.owner == parent_uid and not child.keep
+
+
+def _blockers(unwanted: Iterable[ObservedChild], after: After) -> dict[str, str]:
     """For each slot whose children must stay for now, a slot whose children go before them."""
-    present = sorted({child.slot for child in doomed})
+    present = sorted({child.slot for child in unwanted})
     return {earlier: later for later in present for earlier in after.get(later, ())}

@@ -1,6 +1,7 @@
 """Gathering what happened to a plan into its Report."""
 
 import math
+from typing import NamedTuple
 
 import msgspec
 
@@ -41,6 +42,16 @@ _OF_VERDICT = {
 _EVENT_REASONS = {"delete": "Deleted", "recreate": "Recreated", "adopt": "Adopted"}
 
 
+class Failure(NamedTuple):
+    what: str
+    why: str
+    slot: str = ""
+    """The slot or step that failed, if it was one."""
+
+    def __str__(self) -> str:
+        return f"{self.what}: {self.why}"
+
+
 class ReportBuilder:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
@@ -48,7 +59,7 @@ class ReportBuilder:
         self.outcome = Outcome.SETTLED
         self.problem = attempt.plan.problem
         self.entries: list[Entry] = []
-        self.failures: dict[str, str] = {}
+        self._failures: dict[str, Failure] = {}
         self.waits: list[str] = []
         self.unstable: list[str] = []
         self.blocked: list[ObjectKey] = []
@@ -58,7 +69,7 @@ class ReportBuilder:
         for slot in attempt.plan.slots:
             self.worsen(_OF_VERDICT[slot.verdict])
             if slot.verdict in (Verdict.FAILED, Verdict.REJECTED):
-                self.failures[title(slot)] = slot.message
+                self._failures[title(slot)] = Failure(title(slot), slot.message, slot.name)
             elif slot.verdict is Verdict.WAITING and not slot.kind:
                 self.waits.append(f"{slot.name}: {slot.message}")
 
@@ -66,8 +77,15 @@ class ReportBuilder:
         if outcome is not self.outcome:
             self.outcome = max(self.outcome, outcome, key=_SEVERITY.index)
 
-    def fail(self, what: str, why: str, outcome: Outcome = Outcome.FAILED) -> None:
-        self.failures.setdefault(what, why)
+    @property
+    def failures(self) -> list[Failure]:
+        """The first of each slot, masked."""
+        return [
+            each._replace(why=self._clean(each.why)) for each in sorted(self._failures.values())
+        ]
+
+    def fail(self, what: str, why: str, outcome: Outcome = Outcome.FAILED, slot: str = "") -> None:
+        self._failures.setdefault(what, Failure(what, why, slot))
         self.worsen(outcome)
 
     def give_up(self, reason: str, why: str) -> None:
@@ -93,7 +111,7 @@ class ReportBuilder:
             outcome=self.outcome,
             status=plan.status,
             entries=self.entries,
-            failures=[f"{what}: {self._clean(why)}" for what, why in sorted(self.failures.items())],
+            failures=[str(each) for each in self.failures],
             waits=self.waits,
             unstable=self.unstable,
             problem=self.problem,

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from towline.bus import queues
 from towline.bus.subjects import Hop
 from towline.kube.errors import ApiError
-from towline.protocol.messages import Mode, Outcome, Plan, Report
+from towline.protocol.messages import Mode, Outcome, Plan
 from towline.service.consumer import ConsumerService
 from towline.telemetry import scope, tracing
 from towline_services.applier.apply import Apply
@@ -20,7 +20,7 @@ _log = logging.getLogger("towline.applier")
 _NAMED_IN_LOG = 8
 
 
-async def carry_out(attempt: Attempt) -> Report:
+async def carry_out(attempt: Attempt) -> ReportBuilder:
     plan, report = attempt.plan, ReportBuilder(attempt)
     scope.narrow(scrub=report.scrub)
     try:
@@ -42,7 +42,7 @@ async def carry_out(attempt: Attempt) -> Report:
     except ApiError as error:
         report.give_up("ApiError", str(error))
         report.worsen(Outcome.BLOCKED)
-    return report.build()
+    return report
 
 
 class Applier(ConsumerService[Plan]):
@@ -64,11 +64,11 @@ class Applier(ConsumerService[Plan]):
         attempt = Attempt(work, controller, self.clients[ticket.controller], self.tracing, current)
         with self.tracing.span("apply", ticket.controller, work.parent, headers) as span:
             if current():
-                result = await carry_out(attempt)
+                report = await carry_out(attempt)
             else:
                 report = ReportBuilder(attempt)
                 report.worsen(Outcome.STALE)
-                result = report.build()
+            result = report.build()
             if attempt.acts:
                 _log.info("%s", _summary(attempt.acts))
             if result.failures:

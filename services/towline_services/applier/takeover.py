@@ -4,18 +4,47 @@ Adoption takes what people and earlier tools wrote. The replace strategy takes e
 metadata and status.
 """
 
-from typing import Any
+import msgspec
 
 from towline.protocol import marks
+from towline.protocol.messages import SlotResult
+from towline.protocol.objects import ObservedChild, as_child, read_object
+from towline_services.applier.ownership import Json, Owner
 
-Json = dict[str, Any]
-
-_CLUSTERS_OWN = ("kube-controller-manager", "kube-scheduler", "kubelet", "cloud-controller-manager")
+_CONTROL_PLANE = (
+    "kube-controller-manager",
+    "kube-scheduler",
+    "kubelet",
+    "cloud-controller-manager",
+)
 """What these wrote, such as a claim's volumeName, was never part of anyone's manifest."""
 
 
-def take_over(live: Json, parent_uid: str, *, adopt: bool, replace: bool) -> list[Json]:
-    """The object's new `managedFields`."""
+def may_apply(slot: SlotResult, observed: ObservedChild) -> bool:
+    """Whether it is worth reading the child's `managedFields`, which a snapshot leaves out."""
+    return observed.contested or slot.strategy == "replace"
+
+
+def patch(owner: Owner, slot: SlotResult, observed: ObservedChild, whole: bytes) -> Json | None:
+    """The merge patch that takes the fields over, if there are any. `whole` has `managedFields`."""
+    found = read_object(whole, observed.api_version, observed.identity.kind)
+    if not as_child(found).contested and marks.STRATEGY in found.meta.annotations:
+        return None
+    # An offer to another parent is that parent's to take up.
+    adopt, replace = owner.is_offered(found), slot.strategy == "replace"
+    if not (adopt or replace):
+        return None
+    entries = _managed_fields(msgspec.json.decode(whole), owner.uid, adopt=adopt, replace=replace)
+    metadata = {
+        "uid": found.meta.uid,
+        "resourceVersion": found.meta.resource_version,
+        "annotations": {marks.ADOPT: None} if adopt else {},
+        "managedFields": entries,
+    }
+    return {"metadata": metadata}
+
+
+def _managed_fields(live: Json, parent_uid: str, *, adopt: bool, replace: bool) -> list[Json]:
     ours: Json = {}
     others = []
     for entry in live["metadata"].get("managedFields", ()):
@@ -23,7 +52,7 @@ def take_over(live: Json, parent_uid: str, *, adopt: bool, replace: bool) -> lis
         if (entry["manager"], entry["operation"], subresource) == (marks.MANAGER, "Apply", None):
             _merge(ours, fields)
             continue
-        adopted = adopt and not subresource and entry["manager"] not in _CLUSTERS_OWN
+        adopted = adopt and not subresource and entry["manager"] not in _CONTROL_PLANE
         if adopted or (replace and subresource != "status"):
             for key in fields.keys() - {"f:metadata", "f:status"}:
                 _merge(ours, {key: fields.pop(key)})

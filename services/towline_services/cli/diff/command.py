@@ -34,7 +34,7 @@ _CRD = "CustomResourceDefinition"
 async def diff(
     settings: Settings, operators: list[Operator], only: str | None, advance: Advance
 ) -> Diff:
-    os.environ["OTEL_SDK_DISABLED"] = "true"  # a rehearsal must not look like a reconcile
+    os.environ["OTEL_SDK_DISABLED"] = "true"  # a dry run must not look like a reconcile
     found, tracing = Diff(), Tracing("diff")
     programs = targets.programs(operators)
     crds = {
@@ -50,19 +50,19 @@ async def diff(
         served = {each.spec.parent.key for each in listed} | {p.spec.parent.key for p in programs}
         work: list[tuple[Program, Snapshots, RawObject]] = []
         for program in programs:
-            controller = _successor(program, installed.get(program.name), settings, found)
+            controller = _next_controller(program, installed.get(program.name), settings, found)
             snapshots = Snapshots(client, controller, crds, served)
             await snapshots.load(only)
             work += [(program, snapshots, parent) for parent in snapshots.parents]
 
-        async def rehearse(item: tuple[Program, Snapshots, RawObject]) -> None:
+        async def compare(item: tuple[Program, Snapshots, RawObject]) -> None:
             running = installed.get(item[0].name)
             secrets = running is None or any(k.key == "Secret" for k in running.spec.related)
             await DryRun(*item, tracing, altered).run(found, read_secrets=secrets)
             found.parents += 1
             advance(found.parents, len(work))
 
-        await each(work, rehearse)
+        await each(work, compare)
     found.changes.sort(key=lambda c: (c.parent, c.slot, c.kind, c.namespace, c.name))
     for remarks in (found.failures, found.unknown, found.notes):
         remarks[:] = [Remark(*pair) for pair in sorted({(r.parent, r.message) for r in remarks})]
@@ -97,7 +97,7 @@ def _brief(path: str) -> str:
     return path.replace(".schema.openAPIV3Schema", "").replace(".properties.", ".")
 
 
-def _successor(
+def _next_controller(
     program: Program, running: ControllerResource | None, settings: Settings, found: Diff
 ) -> ControllerResource:
     """The Controller as it will be. It inherits the kinds that may still have children."""

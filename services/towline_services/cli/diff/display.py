@@ -1,4 +1,4 @@
-"""A forecast as text. Like changes are shown once, and deletions last, where the eye lands."""
+"""A diff as text. Like changes are shown once, and deletions last, where the eye lands."""
 
 import contextlib
 import difflib
@@ -23,7 +23,7 @@ _VERBS = {
     "delete": ("- DELETE", "bold red"),
 }
 _NAMES = 3
-_DOOMED_NAMES = 20
+_DELETED_NAMES = 20
 _FIELDS = 25
 _VARIANTS = 3
 _VALUE_WIDTH = 100
@@ -72,9 +72,9 @@ def _group(changes: Sequence[ObjectDiff], everything: bool) -> Iterator[Text]:
     origin = f'  (slot "{first.slot}" of {of})' if first.slot else ""
     yield line(f"{verb} {what}", style) + line(origin, "dim")
     if len(names) > 1 and first.verb in ("delete", "recreate"):
-        yield from (line(f"    {name}", "red") for name in names[:_DOOMED_NAMES])
-        if len(names) > _DOOMED_NAMES:
-            yield line(f"    and {len(names) - _DOOMED_NAMES:,} more; --all lists them", "red")
+        yield from (line(f"    {name}", "red") for name in names[:_DELETED_NAMES])
+        if len(names) > _DELETED_NAMES:
+            yield line(f"    and {len(names) - _DELETED_NAMES:,} more; --all lists them", "red")
     elif len(names) > 1:
         yield line(f"    {_some(names)}", "dim")
     by_path: dict[str, Counter[Field]] = {}

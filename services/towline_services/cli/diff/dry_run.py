@@ -2,7 +2,7 @@
 
 One reconcile is not the whole story: a slot may read a child that another slot has just changed.
 So each round's answers stand in for the live children in the next. A child that was just written
-is taken to become ready, so that the slots that come `after` it are rehearsed too.
+is taken to become ready, so that the slots that come `after` it are tried too.
 """
 
 import asyncio
@@ -12,28 +12,39 @@ from typing import Any
 import msgspec
 
 from towline.documents.compare import merged
+from towline.engine.errors import KindUnavailable, StepNotRun
 from towline.engine.program import Program, evaluate
 from towline.engine.render import Render
 from towline.protocol.fields import project
 from towline.protocol.keys import ObjectKey, kind_key
-from towline.protocol.messages import Change, Mode, Outcome, Plan, Report, Verdict
+from towline.protocol.messages import Change, Mode, Outcome, Plan, SlotResult, Verdict
 from towline.protocol.objects import ObservedChild, RawObject, as_child, read_object
 from towline.protocol.readiness import condition
 from towline.protocol.secrets import Scrubber
+from towline.status import entries
 from towline.telemetry.tracing import Tracing
 from towline_services.applier.attempt import Act, Attempt
+from towline_services.applier.report import ReportBuilder
 from towline_services.applier.service import carry_out
 from towline_services.cli.diff.result import Diff, ObjectDiff, Remark, changed_fields
 from towline_services.cli.diff.snapshots import Snapshots
 
 _MAX_ROUNDS = 12
-_NOT_RUN = "it has not been run"
 
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-class _Hopeful(Render):
+class _OptimisticRender(Render):
+    """It takes the slots in `written` to be ready, and keeps what held each of the others."""
+
     written: Collection[str] = ()
+    held_by: dict[str, BaseException]
+
+    def hold(
+        self, slot: str, error: BaseException, api_version: str = "", kind: str = ""
+    ) -> SlotResult:
+        self.held_by[slot] = error
+        return super().hold(slot, error, api_version, kind)
 
     def unready(self, slot: str) -> str:
         why = super().unready(slot)
@@ -61,6 +72,7 @@ class DryRun:
         self._live = dict(self._before)
         self._acts: dict[ObjectKey, Act] = {}
         self._manifests: dict[ObjectKey, bytes] = {}
+        self._held_by: dict[str, BaseException] = {}
         self._scrub = Scrubber()
 
     async def run(self, into: Diff, *, read_secrets: bool) -> None:
@@ -74,7 +86,7 @@ class DryRun:
                 plan, self._snapshots.controller, self._snapshots.client, self._tracing
             )
             report = await carry_out(attempt)
-            fresh = [act for act in attempt.acts if self._absorb(act, plan)]
+            fresh = [act for act in attempt.acts if self._simulate(act, plan)]
             if not any(act.slot in plan.read or act.verb in ("adopt", "relabel") for act in fresh):
                 break
         else:
@@ -86,7 +98,7 @@ class DryRun:
                     older.values.update(await self._snapshots.secrets(namespace))
             into.changes.append(self._change(act, older))
         into.changes += self._parent_change(plan, attempt)
-        self._remark(into, plan, report)
+        self._add_remarks(into, plan, report)
 
     async def _plan(self) -> Plan:
         snapshot = self._snapshots.change(self._parent, self._live.values())
@@ -95,25 +107,29 @@ class DryRun:
             snapshot.related = [await self._snapshots.find(need) for need in answer.memo.needs]
         self._scrub.values.update(answer.secrets)
         # A step is taken to succeed. Left waiting, it would hold back the pruning of old slots.
-        answer.slots = [slot for slot in answer.slots if slot.kind or slot.message != _NOT_RUN]
+        answer.slots = [s for s in answer.slots if not self._is_held_by(s, StepNotRun)]
         return answer
 
     def _render(self, snapshot: Change) -> Any:
-        render = _Hopeful(snapshot, self._program.spec, steps=False)
+        render = _OptimisticRender(snapshot, self._program.spec, steps=False)
         render.written = {act.slot for act in self._acts.values()}
+        render.held_by = self._held_by = {}
         return evaluate(self._program, render)
 
-    def _absorb(self, act: Act, plan: Plan) -> bool:
+    def _is_held_by(self, slot: SlotResult, cause: type[BaseException]) -> bool:
+        return isinstance(self._held_by.get(slot.name), cause)
+
+    def _simulate(self, act: Act, plan: Plan) -> bool:
         """Take a write as made. False if an earlier round has already made it."""
         identity, earlier = act.identity, self._acts.get(act.identity)
         if act.after is None:
             self._live.pop(identity, None)
             self._acts[identity] = act
             return earlier is None
-        wanted = next(w for slot in plan.slots for w in slot.wanted if w.identity == identity)
+        desired = next(d for slot in plan.slots for d in slot.wanted if d.identity == identity)
         old = self._live.get(identity)
         live = self._live[identity] = as_child(
-            read_object(act.after, wanted.api_version, identity.kind)
+            read_object(act.after, desired.api_version, identity.kind)
         )
         live.contested = False
         if act.verb == "recreate" and old is not None:  # no dry run can answer for the new one
@@ -122,7 +138,7 @@ class DryRun:
                 old.resource_version,
                 old.applied,
             )
-        self._manifests[identity] = wanted.manifest
+        self._manifests[identity] = desired.manifest
         if earlier is not None:
             verb = act.verb if act.verb == "recreate" else earlier.verb
             act = act._replace(verb=verb, before=earlier.before)
@@ -149,38 +165,38 @@ class DryRun:
             [ObjectDiff("update", *self._parent.identity[1:], fields, self._name)] if fields else []
         )
 
-    def _remark(self, into: Diff, plan: Plan, report: Report) -> None:
+    def _add_remarks(self, into: Diff, plan: Plan, report: ReportBuilder) -> None:
         def say(where: list[Remark], message: str) -> None:
             where.append(Remark(self._name, self._scrub(message)))
 
-        status = _decode(plan.status.current)
-        resources = status.get("resources") or ()
-        now = [condition(status, "Synced"), *(e for e in resources if isinstance(e, dict))]
-        known = "\n".join(str(each.get("message", "")) for each in now)
+        current = {(e.slot, e.state, e.message) for e in entries.current(plan)}
+        # A step has no entry: its failure is stored only as a part of this text.
+        synced = condition(_decode(plan.status.current), "Synced").get("message", "")
         new_kinds = {
-            f'slot "{slot.name}"': slot.kind
+            slot.name: slot.kind
             for slot in plan.slots
             if kind_key(slot.api_version, slot.kind) in self._altered
-            and (slot.verdict is Verdict.RENDERED or slot.message in plan.unavailable.values())
+            and (slot.verdict is Verdict.RENDERED or self._is_held_by(slot, KindUnavailable))
         }
         if plan.mode is Mode.PAUSED:
             say(into.notes, "left out: it is paused")
         if report.outcome is Outcome.STALE:
             say(into.unknown, "it changed while it was being compared; run the diff again")
-        for failure in [report.problem.message] if report.problem else report.failures:
-            what, _, why = failure.partition(": ")
-            if what in new_kinds:
-                say(
-                    into.unknown,
-                    f"{what} can't be tried before the new {new_kinds[what]} CRD is in",
-                )
-            elif (why or what) in known:
+        built = report.build()
+        if built.problem and built.problem.message == synced:
+            say(into.notes, f"fails now, and would still: {synced}")
+        elif built.problem:
+            say(into.failures, built.problem.message)
+        for failure in () if built.problem else report.failures:
+            if kind := new_kinds.get(failure.slot):
+                say(into.unknown, f"{failure.what} can't be tried before the new {kind} CRD is in")
+            elif (failure.slot, "Failed", failure.why) in current or str(failure) in synced:
                 say(into.notes, f"fails now, and would still: {failure}")
             else:
-                say(into.failures, failure)
-        for entry in report.entries:
+                say(into.failures, str(failure))
+        for entry in built.entries:
             waits = entry.state == "Waiting" and not self._is_written(entry.kind, entry.name)
-            if waits and entry.message not in known:
+            if waits and (entry.slot, entry.state, entry.message) not in current:
                 say(into.unknown, f'slot "{entry.slot}" would wait: {entry.message}')
         for act in self._acts.values():
             if act.identity.kind_key in plan.nested and act.verb != "delete":
