@@ -27,7 +27,7 @@ spec:
               valueFrom:
                 fieldRef: {fieldPath: metadata.namespace}
             - name: TOWLINE_HTTP_HOST
-              value: 0.0.0.0
+              value: "*"  # IPv4 and IPv6
             - name: TOWLINE_HTTP_PORT
               value: "8080"
           ports:

@@ -109,7 +109,7 @@ class Pods(Processes):
         ours = free_port()
         places[f"--http_port={theirs}"] = f"--http_port={ours}"
         if env.get("TOWLINE_HTTP_PORT") == str(theirs):
-            env["TOWLINE_HTTP_PORT"] = str(ours)
+            env |= {"TOWLINE_HTTP_PORT": str(ours), "TOWLINE_HTTP_HOST": "127.0.0.1"}
 
         if pod.get("automountServiceAccountToken", True):
             token = self.token(pod["serviceAccountName"])

@@ -4,7 +4,7 @@ import pytest
 
 from towline import DefinitionError
 from towline.oam import oam_operator
-from towline.testing import render
+from towline.testing import InvalidObject, render
 
 OAM = "core.oam.dev/v1alpha2"
 FOO = {"apiVersion": "example.com/v1", "kind": "Foo"}
@@ -237,3 +237,10 @@ def test_what_a_workload_can_not_have_is_refused_by_name():
 def test_kinds_must_be_a_list_of_pairs():
     with pytest.raises(DefinitionError, match="write a list of them"):
         oam_operator(("example.com/v1", "Foo"))
+
+
+@pytest.mark.parametrize("version", ["v1beta1", "v1alpha2"])
+def test_a_kubevela_application_is_told_which_oam_this_is(version):
+    vela = {"apiVersion": f"core.oam.dev/{version}", "kind": "Application"}
+    with pytest.raises(InvalidObject, match=r"is KubeVela's, .* means core.oam.dev/v1alpha2"):
+        render("towline.oam", vela | {"metadata": {"name": "shop"}, "spec": {"components": []}})

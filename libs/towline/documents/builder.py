@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from towline.documents import scalars
+from towline.documents import causes, scalars
 from towline.documents.errors import DocumentError
 from towline.documents.limits import MAX_BYTES, MAX_DEPTH, MAX_VALUES
 
@@ -40,12 +40,12 @@ def yaml_values(text: str, name: str) -> list[tuple[int, Any]]:
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> DocumentError:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
+    first = error.context_mark.line + 1 if error.context_mark else line
+    if found := causes.syntax_cause(text.split("\n"), first, line):
+        return DocumentError(name, *found)
     problem = f"not valid YAML: {error.problem}"
     if error.context and error.context_mark:
-        problem += f" ({error.context}, from line {error.context_mark.line + 1})"
-    content = "".join(text.split("\n")[line - 1 : line])
-    if "\t" in content[: len(content) - len(content.lstrip())]:
-        problem += "; indent with spaces, not tabs"
+        problem += f" ({error.context}, from line {first})"
     return DocumentError(name, line, problem)
 
 
@@ -63,6 +63,7 @@ class _Builder:
     def __init__(self, text: str, name: str) -> None:
         self._events: Iterator[Any] = yaml.parse(text, _Loader)
         self._name = name
+        self._lines = [] if text.isascii() else text.split("\n")
         self._anchors: dict[str, _Anchor] = {}
         self._values = self._characters = self._deepest = 0
 
@@ -109,6 +110,8 @@ class _Builder:
     def _node(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.ScalarEvent):
             self._charge(event, 1, len(event.value), depth)
+            if not (event.style or event.value.isascii()):
+                self._refuse_odd_spaces(event)
             try:
                 if event.tag:
                     return scalars.tagged(event.tag, event.value)
@@ -121,6 +124,12 @@ class _Builder:
         if isinstance(event, yaml.MappingStartEvent):
             return self._mapping(depth + 1)
         return [self._value(item, depth + 1) for item in self._until(yaml.SequenceEndEvent)]
+
+    def _refuse_odd_spaces(self, event: Any) -> None:
+        """To YAML they are text, so what was meant as a key or an item would become a string."""
+        for index in range(event.start_mark.line, event.end_mark.line + 1):
+            if cause := causes.odd_space("".join(self._lines[index : index + 1])):
+                raise DocumentError(self._name, index + 1, cause)
 
     def _until(self, end: type) -> Iterator[Any]:
         while not isinstance(event := next(self._events), end):

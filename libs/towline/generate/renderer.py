@@ -150,7 +150,7 @@ def _container(target: str, namespace: str, image: str, revision: str) -> Json:
         "env": [
             {"name": "TOWLINE_NAMESPACE", "value": namespace},
             {"name": "TOWLINE_REVISION", "value": revision},
-            {"name": "TOWLINE_HTTP_HOST", "value": "0.0.0.0"},
+            {"name": "TOWLINE_HTTP_HOST", "value": "*"},
             {"name": "TOWLINE_HTTP_PORT", "value": str(_PORT)},
             {"name": "NATS_USER", "value": "renderer"},
             {"name": "NATS_PASSWORD", "valueFrom": password},

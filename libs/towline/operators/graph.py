@@ -1,6 +1,5 @@
 """Reading the functions' signatures into a graph. Every mistake in one is an error at load."""
 
-import builtins
 import difflib
 import graphlib
 import inspect
@@ -12,6 +11,7 @@ from typing import Any
 from towline.authoring.context import Context
 from towline.authoring.model import DefinitionError
 from towline.authoring.selector import Selector
+from towline.operators import annotations
 from towline.operators.nodes import Function, Node, Parameter, Role, Source
 
 _NAMED = (Role.SLOT, Role.RELATED, Role.STEP)
@@ -44,27 +44,18 @@ def needs(node: Node) -> list[str]:
 
 def _hints(node: Node) -> dict[str, Any]:
     """Each annotation is read alone: one that names a local class must not hide the others."""
-    function = inspect.unwrap(node.function)
+    if not inspect.isroutine(inspect.unwrap(node.function)):
+        return {}  # a partial, whose bound keywords are no inputs
+    signature = annotations.signature(node.function)
+    written = {name: each.annotation for name, each in signature.parameters.items()}
     hints = {}
-    for name, annotation in getattr(function, "__annotations__", {}).items():
-        holder = types.SimpleNamespace(__annotations__={name: annotation})
+    for name, annotation in (written | {"return": signature.return_annotation}).items():
         try:
-            hints[name] = typing.get_type_hints(holder, _Names(function), _Names(function))[name]
+            if annotation is not signature.empty:
+                hints[name] = annotations.evaluate(annotation, node.function)
         except (TypeError, SyntaxError, AttributeError) as error:
             raise DefinitionError(f'{node}: the annotation of "{name}" is wrong: {error}') from None
     return hints
-
-
-class _Names(dict[str, Any]):
-    """A function's globals, in which a name that exists only for type checkers is an object."""
-
-    def __init__(self, function: Function) -> None:
-        super().__init__({"Context": Context, "Selector": Selector})
-        self.update(vars(builtins))
-        self.update(getattr(function, "__globals__", {}))
-
-    def __missing__(self, name: str) -> Any:
-        return object
 
 
 def _shape(annotation: Any) -> tuple[bool, bool]:
@@ -96,7 +87,7 @@ def _check_colour(node: Node) -> None:
 def _parameters(
     node: Node, hints: dict[str, Any], named: dict[str, Node], lifespans: Collection[str]
 ) -> list[Parameter]:
-    declared = list(inspect.signature(node.function).parameters.values())
+    declared = list(annotations.signature(node.function).parameters.values())
     leading = ["the parent", "the child"] if node.role is Role.TRAIT else ["the parent"]
     for position, each in enumerate(declared):
         first = (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)

@@ -8,6 +8,7 @@ from towline.authoring.model import DefinitionError
 from towline.authoring.resource import Resource, resource_info
 from towline.authoring.selector import Selector
 from towline.engine.program import Program
+from towline.operators.annotations import signature
 from towline.operators.controller import Controller, kind_ref
 from towline.operators.nodes import Function
 from towline.operators.program import FunctionProgram
@@ -110,7 +111,7 @@ class Operator:
         that has any, since each of those has an event loop of its own.
         """
         yields = inspect.isasyncgenfunction(hook)
-        if inspect.signature(hook).parameters or not bool(yields):
+        if signature(hook).parameters or not bool(yields):
             raise DefinitionError(
                 f'lifespan "{hook.__name__}" must be an async def with no parameters that yields'
             )

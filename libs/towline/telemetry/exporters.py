@@ -2,54 +2,68 @@
 
 import os
 from collections.abc import Callable, Mapping
+from importlib.metadata import entry_points
 from typing import Any
 
-from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan, TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter, SpanExporter
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.trace import Status
 
 from towline.protocol.errors import TowlineError
 from towline.protocol.limits import MAX_MESSAGE
 from towline.telemetry import scope
 
+_OTLP = {
+    "http/protobuf": "otlp_proto_http",
+    "grpc": "otlp_proto_grpc",
+    "http/json": "otlp_json_http",
+}
+_OPTIONAL = {
+    "otlp_proto_grpc": "opentelemetry-exporter-otlp-proto-grpc",
+    "otlp_json_http": "opentelemetry-exporter-otlp-json-http",
+}
+
 
 def make_provider(service: str, exporters: list[str], *, scrubbed: bool) -> TracerProvider:
-    resource = Resource.create({"service.name": service})
+    """`service` names the spans' source, unless a standard variable does."""
+    named = OTELResourceDetector().detect().attributes.get("service.name")
+    resource = Resource.create({"service.name": named or service, "towline.service": service})
     provider = TracerProvider(resource=resource, shutdown_on_exit=False)
     processor = _Scrubbing if scrubbed else BatchSpanProcessor
-    for name in exporters:
+    for name in dict.fromkeys(map(_entry_point_name, exporters)):
         provider.add_span_processor(processor(_exporter(name)))
     return provider
 
 
+def _entry_point_name(name: str) -> str:
+    """The specification's two names stand for several exporters. The rest are the SDK's own."""
+    if name != "otlp":
+        return "zipkin_json" if name == "zipkin" else name
+    for variable in ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL"):
+        if protocol := os.environ.get(variable, "").strip().lower():
+            if protocol not in _OTLP:
+                raise TowlineError(f'{variable} is "{protocol}"; use one of {", ".join(_OTLP)}')
+            return _OTLP[protocol]
+    return _OTLP["http/protobuf"]
+
+
 def _exporter(name: str) -> SpanExporter:
-    protocol = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or os.environ.get(
-        "OTEL_EXPORTER_OTLP_PROTOCOL"
-    )
-    if name == "otlp" and protocol == "grpc":
-        from importlib import import_module
-
-        try:
-            grpc = import_module("opentelemetry.exporter.otlp.proto.grpc.trace_exporter")
-        except ImportError:
-            raise TowlineError(
-                "OTLP over gRPC needs `pip install towline[grpc]`; "
-                "or set OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf"
-            ) from None
-        exporter: SpanExporter = grpc.OTLPSpanExporter()
-        return exporter
-    if name == "otlp":
-        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-
-        return OTLPSpanExporter()
-    if name == "zipkin":
-        from opentelemetry.exporter.zipkin.json import ZipkinExporter
-
-        return ZipkinExporter(max_tag_value_length=MAX_MESSAGE)
-    if name == "console":
-        return ConsoleSpanExporter()
-    raise TowlineError(f'OTEL_TRACES_EXPORTER has "{name}"; use otlp, zipkin, console or none')
+    installed = entry_points(group="opentelemetry_traces_exporter")
+    if name in _OPTIONAL and name not in installed.names:
+        raise TowlineError(
+            f"the exporter {name} needs `pip install {_OPTIONAL[name]}`; "
+            "or send OTLP with OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf"
+        )
+    if name not in installed.names:
+        known = ", ".join(sorted({"otlp", "zipkin", "none", *installed.names}))
+        raise TowlineError(f'OTEL_TRACES_EXPORTER has "{name}"; install it, or use one of {known}')
+    options = {"max_tag_value_length": MAX_MESSAGE} if name.startswith("zipkin_") else {}
+    try:
+        exporter: SpanExporter = installed[name].load()(**options)
+    except Exception as error:  # it is anyone's code, and reads settings of its own
+        raise TowlineError(f"cannot start the exporter {name}: {error}") from None
+    return exporter
 
 
 class _Scrubbing(BatchSpanProcessor):

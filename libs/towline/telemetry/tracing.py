@@ -29,7 +29,7 @@ def exporter_names(environ: Mapping[str, str] = os.environ) -> list[str]:
     if environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
         return []
     if chosen := environ.get("OTEL_TRACES_EXPORTER", "").strip().lower():
-        return [name for name in map(str.strip, chosen.split(",")) if name != "none"]
+        return [name for name in map(str.strip, chosen.split(",")) if name not in ("", "none")]
     endpoints = {
         "otlp": ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"),
         "zipkin": ("OTEL_EXPORTER_ZIPKIN_ENDPOINT",),

@@ -103,6 +103,11 @@ class Kinds:
             return
         for parent in self.parents.values():
             same_group = group_of(version) == group_of(parent.api_version) != ""
+            if same_group and (group_of(version), kind) == ("core.oam.dev", "Application"):
+                raise InvalidObject(
+                    f"{document.source}: this Application is KubeVela's, and OAM in Towline means "
+                    "core.oam.dev/v1alpha2: Components and an ApplicationConfiguration"
+                )
             if kind == parent.kind or (same_group and closest(kind, [parent.kind])):
                 raise InvalidObject(
                     f"{document.source}: there is no {kind} in {version}; "

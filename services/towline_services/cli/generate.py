@@ -16,7 +16,7 @@ def crds(target: str) -> None:
     from towline.generate.install import operator_crds
     from towline.generate.yaml_stream import dump_documents
 
-    click.echo(dump_documents(operator_crds(targets.load(target))), nl=False)
+    click.echo(dump_documents(operator_crds(targets.load(target))).encode(), nl=False)
 
 
 @click.command()
@@ -84,7 +84,7 @@ def manifests(
     )
     for note in notes:
         click.echo(f"towline: {note}", err=True)
-    click.echo(dump_documents(documents), nl=False)
+    click.echo(dump_documents(documents).encode(), nl=False)
 
 
 COMMANDS = [crds, manifests]

@@ -87,7 +87,13 @@ SERVING = [
         "Serve /healthz, /readyz and /metrics on this port.",
         type=click.IntRange(1, 65535),
     ),
-    _option("--http-host", "http_host", "TOWLINE_HTTP_HOST", "The address to serve them on."),
+    _option(
+        "--http-host",
+        "http_host",
+        "TOWLINE_HTTP_HOST",
+        "The address to serve them on; * for every IPv4 and IPv6 one.",
+        callback=lambda _, __, host: "" if host == "*" else host,
+    ),
     _option(
         "--drain-seconds",
         "drain_seconds",
