@@ -24,6 +24,34 @@ coverage: $(READY)  ## Branch coverage of the pure decisions, from unit tests al
 test-packaging: $(READY)  ## Install the wheel and the git URL elsewhere, and run an operator with each
 	$(BIN)/pytest --packaging tests/cluster/test_packaging.py $(ARGS)
 
+.PHONY: test-kubernetes-oldest test-nats-newest test-python-newest test-dependencies-lowest
+FETCH := $(BIN)/python -m tests.support.versions
+UNIT_AND_ONE_OPERATOR := tests/unit tests/cluster/test_web_app.py
+
+test-kubernetes-oldest: $(READY)  ## The guarantees and deploy/, on the oldest Kubernetes in the docs
+	folder=$$($(FETCH) oldest-kubernetes) && PATH="$$folder:$$PATH" \
+		$(BIN)/pytest -n $(JOBS) --dist loadfile -k "guarantee or test_deploy" tests/cluster $(ARGS)
+
+test-nats-newest: $(READY)  ## The bus and its faults, on the NATS of Debian testing
+	folder=$$($(FETCH) newest-nats) && PATH="$$folder:$$PATH" \
+		$(BIN)/pytest -n $(JOBS) --dist loadfile $(ARGS) \
+		$(patsubst %,tests/cluster/test_%.py,nats bus_faults replicas deploy)
+
+test-python-newest: $(READY)  ## The unit tests and one operator, on Python 3.14
+	folder=$$($(FETCH) newest-python) && $(BIN)/uv venv -q --clear -p "$$folder/python" .venv/newest
+	$(BIN)/uv pip install -q -p .venv/newest -r requirements-dev.txt -e .
+	.venv/newest/bin/pytest $(UNIT_AND_ONE_OPERATOR) $(ARGS)
+
+LOWEST := $(BIN)/uv pip install -q -p .venv/lowest --resolution lowest-direct -r pyproject.toml -e .
+# The extras raise some of the base's floors, so the base is tested alone first.
+test-dependencies-lowest: $(READY)  ## The same, on the lowest versions that pyproject.toml admits
+	$(BIN)/uv venv -q --clear -p $(BIN)/python .venv/lowest
+	$(LOWEST)
+	$(BIN)/uv pip install -q -p .venv/lowest hypothesis pytest pytest-timeout
+	.venv/lowest/bin/pytest $(UNIT_AND_ONE_OPERATOR) -k "not crossplane" $(ARGS)
+	$(LOWEST) --all-extras
+	.venv/lowest/bin/pytest tests/unit -k crossplane $(ARGS)
+
 crds: $(READY)  ## Generate deploy/base/crds.yaml again
 	$(BIN)/python -m towline.generate > deploy/base/crds.yaml
 
