@@ -21,7 +21,8 @@ def published(install_for_module, admin, tmp_path_factory):
     admin.define(NOP, "nopresources", "Cluster")
     admin.define("iam.aws.crossplane.io/v1beta1/Role", "roles", "Cluster")
     admin.define("kubernetes.crossplane.io/v1alpha1/Object", "objects", "Cluster")
-    target = shutil.copytree(DATA, tmp_path_factory.mktemp("x") / "published")
+    target = tmp_path_factory.mktemp("x") / "published"
+    shutil.copytree(DATA, target, ignore=shutil.ignore_patterns("functions", "pythonic"))
     return install_for_module(str(target), ("run",), wait=False)
 
 

@@ -1,6 +1,6 @@
 """Crossplane's XRDs and Compositions, compiled to ordinary controllers.
 
-`loading` reads the documents into `definition` and `composition`, and finds their mistakes.
-`composing` runs a Composition over one composite, by `patches`, `transforms` and `environment`.
+`loader` reads the documents into `definition` and `composition`, and finds their mistakes.
+A Composition is a `pipeline` of steps: those that are `builtin`, and calls of `functions`.
 `composite` and `claim` are the Programs, and `crds` makes their CRDs.
 """

@@ -10,12 +10,6 @@ from towline.engine.fieldpath import Path, get
 from towline.protocol.controller import KindRef
 from towline.protocol.names import token
 
-COMPOSITE = "crossplane.io/composite"
-CLAIM_NAME = "crossplane.io/claim-name"
-CLAIM_NAMESPACE = "crossplane.io/claim-namespace"
-RESOURCE_NAME = "crossplane.io/composition-resource-name"
-PAUSED = "crossplane.io/paused"
-
 
 @dataclass(frozen=True)
 class Catalog:

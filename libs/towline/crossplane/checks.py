@@ -6,8 +6,28 @@ from typing import Literal
 from towline.crossplane import golang
 from towline.crossplane.decode import Json, Part, need
 from towline.engine import fieldpath
+from towline.protocol import readiness as kstatus
+from towline.protocol.keys import group_of
 from towline.protocol.messages import Readiness
 from towline.protocol.readiness import READY, condition
+
+_KUBERNETES_GROUPS = frozenset(
+    {"", "apps", "autoscaling", "batch", "policy"}
+    | {
+        f"{name}.k8s.io"
+        for name in (
+            "admissionregistration",
+            "apiextensions",
+            "coordination",
+            "discovery",
+            "networking",
+            "node",
+            "rbac.authorization",
+            "scheduling",
+            "storage",
+        )
+    }
+)
 
 
 class MatchCondition(Part):
@@ -59,6 +79,20 @@ def readiness(checks: Sequence[Check], live: Json) -> Readiness:
         if why := check.objection(live):
             return Readiness("Progressing", why)
     return READY
+
+
+def automatic(live: Json) -> Readiness:
+    """Auto-ready: Kubernetes' own kinds have their rules, and any other must say that it is."""
+    if (general := kstatus.readiness(live)) != READY:
+        return general
+    if group_of(live["apiVersion"]) in _KUBERNETES_GROUPS:
+        if live["kind"] == "Ingress" and not fieldpath.get(live, "status.loadBalancer.ingress"):
+            return Readiness("Progressing", "it has no address yet")
+        return READY
+    seen = condition(fieldpath.get(live, "status", {}), "Ready").get("observedGeneration")
+    if isinstance(seen, int) and 0 < seen < live["metadata"].get("generation", 0):
+        return Readiness("Progressing", "its condition Ready is from before the latest change")
+    return readiness([], live)
 
 
 def _condition_objection(live: Json, wanted: MatchCondition) -> str:

@@ -5,15 +5,11 @@ from collections.abc import Collection
 
 from towline.authoring.signals import Fail, Wait
 from towline.crossplane import connection
-from towline.crossplane.catalog import (
-    CLAIM_NAME,
-    CLAIM_NAMESPACE,
-    COMPOSITE,
-    Catalog,
-    controller_name,
-)
+from towline.crossplane.catalog import Catalog, controller_name
 from towline.crossplane.decode import Json
-from towline.crossplane.parents import SECRET, differences, is_paused, own_status, seen
+from towline.crossplane.marks import CLAIM_NAME, CLAIM_NAMESPACE, COMPOSITE
+from towline.crossplane.parents import SECRET, differences, is_paused, seen
+from towline.crossplane.status import report_to_claim
 from towline.engine.errors import Explained
 from towline.engine.fieldpath import get, write
 from towline.engine.inherited import generated_name, label_value
@@ -31,7 +27,7 @@ class ClaimProgram(Program):
     def __init__(self, catalog: Catalog, kind: KindRef) -> None:
         self.name = controller_name(kind)
         self._catalog = catalog
-        self._publishes = any(each.details for each in catalog.compositions.values())
+        self._publishes = any(each.publishes(legacy=True) for each in catalog.compositions.values())
         secrets = [SECRET] * self._publishes
         self._spec = ControllerSpec(
             operator=catalog.name,
@@ -63,7 +59,7 @@ class ClaimProgram(Program):
         if self._publishes:
             self._copy_secret(render, claim, live)
         if live is not None:
-            render.set_status(own_status(live))
+            report_to_claim(render, live)
 
         bound, name = copy.deepcopy(claim), composite["metadata"]["name"]
         reference = {"apiVersion": kind.api_version, "kind": kind.kind, "name": name}
@@ -94,7 +90,7 @@ class ClaimProgram(Program):
             spec["compositionRef"] = {"name": definition.spec.enforced_composition_ref.name}
         chosen = self._catalog.compositions.get(get(live, "spec.compositionRef.name"))
         asks = get(claim, ("spec", _SECRET_REFERENCE))
-        if asks and chosen is not None and chosen.details and not chosen.secrets_namespace:
+        if asks and chosen and chosen.publishes(legacy=True) and not chosen.secrets_namespace:
             uid = get(live, "metadata.uid")
             spec[_SECRET_REFERENCE] = {"name": uid, "namespace": parent.namespace}
         metadata = {

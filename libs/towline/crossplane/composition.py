@@ -1,10 +1,11 @@
-"""Reading a Composition. Both forms become one list of stages, which a render runs in order."""
+"""Reading a Composition. Both forms become one list of steps, which a render runs in order."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from towline.crossplane import connection
+from towline.crossplane.builtin import AutoReady, EnvironmentConfigs, PatchAndTransform, Template
 from towline.crossplane.checks import Check
 from towline.crossplane.connection import Detail
 from towline.crossplane.decode import (
@@ -19,27 +20,25 @@ from towline.crossplane.decode import (
     within,
 )
 from towline.crossplane.environment import Sources
+from towline.crossplane.functions.call import Call
+from towline.crossplane.functions.inline import Input
+from towline.crossplane.functions.requirements import (
+    Credential,
+    Declared,
+    Fetcher,
+    StepRequirements,
+)
+from towline.crossplane.functions.runners import Runners, input_kind
+from towline.crossplane.kinds import KindList, read_kinds
+from towline.crossplane.marks import KINDS
 from towline.crossplane.patches import IN_ENVIRONMENT, IN_SECRET_REFERENCE, Patch, read_patches
+from towline.crossplane.pipeline import Step
 from towline.engine.fieldpath import get
 from towline.operators.controller import kind_ref
 from towline.protocol.controller import KindRef
-from towline.protocol.keys import group_of
 
-
-@dataclass(frozen=True)
-class Template:
-    name: str
-    kind: KindRef
-    base: Json | None
-    """None if it goes on from the template of this name in an earlier step."""
-    patches: list[Patch]
-    checks: list[Check]
-    details: list[Detail]
-
-
-@dataclass(frozen=True)
-class EnvironmentPatches:
-    patches: list[Patch]
+_PATCH_AND_TRANSFORM = (("pt.fn.crossplane.io", "Resources"), ("pt.crossplane.io", "Resources"))
+_ENVIRONMENT_CONFIGS = ("environmentconfigs.fn.crossplane.io", "Input")
 
 
 @dataclass
@@ -48,16 +47,21 @@ class Composition:
     source: str
     labels: dict[str, str]
     composite: KindRef
-    is_pipeline: bool
+    kinds: KindList
     secrets_namespace: str | None
-    stages: list[Sources | EnvironmentPatches | Template] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
     secret_reference: tuple[Json, list[Patch]] = field(default_factory=lambda: ({}, []))
     """Where a pipeline step says that the connection Secret goes, and the patches to that."""
     notes: list[str] = field(default_factory=list)
 
     @property
     def templates(self) -> list[Template]:
-        return [stage for stage in self.stages if isinstance(stage, Template)]
+        patching = (step for step in self.steps if isinstance(step, PatchAndTransform))
+        return [template for step in patching for template in step.templates]
+
+    @property
+    def calls(self) -> list[Call]:
+        return [step for step in self.steps if isinstance(step, Call)]
 
     @property
     def details(self) -> list[Detail]:
@@ -65,7 +69,12 @@ class Composition:
 
     @property
     def reads_environment_configs(self) -> bool:
-        return any(isinstance(s, Sources) and s.environment_configs for s in self.stages)
+        filling = (step for step in self.steps if isinstance(step, EnvironmentConfigs))
+        return any(step.sources.environment_configs for step in filling)
+
+    def publishes(self, *, legacy: bool) -> bool:
+        """Whether it may have connection details. As in Crossplane, a function's need a v1 XRD."""
+        return bool(self.details or (legacy and self.calls))
 
 
 class _TypeReference(Part):
@@ -74,6 +83,8 @@ class _TypeReference(Part):
 
 
 class _Template(Part):
+    unsupported = ("condition",)
+
     name: str | None = None
     base: Json | None = None
     patches: list[Any] = []
@@ -100,20 +111,16 @@ class _SecretReference(Part):
     patches: list[Any] = []
 
 
-class _Input(Part):
-    api_version: str
-    kind: str
-    metadata: Json = {}
+class _ResourcesInput(Input):
+    unsupported = ("condition",)
 
-
-class _ResourcesInput(_Input):
     resources: list[Any] = []
     patch_sets: list[_PatchSet] = []
     environment: _StepEnvironment | None = None
     write_connection_secret_to_ref: _SecretReference | None = None
 
 
-class _EnvironmentInput(_Input):
+class _EnvironmentInput(Input):
     spec: Sources | None = None
 
 
@@ -121,6 +128,8 @@ class _Step(Part):
     step: str
     function_ref: Reference
     input: Json | None = None
+    credentials: list[Credential] = []
+    requirements: StepRequirements | None = None
 
 
 class _Spec(Part):
@@ -134,7 +143,10 @@ class _Spec(Part):
     publish_connection_details_with_store_config_ref: Reference | None = None
 
 
-def read_composition(document: Json, source: str) -> Composition:
+def read_composition(
+    document: Json, source: str, runners: Runners, crds: Mapping[str, Json]
+) -> Composition:
+    """`crds` are those of the target's XRDs, by the key of their kind."""
     name = name_of(document)
     with within(f'Composition "{name}"'):
         with within("spec"):
@@ -145,7 +157,10 @@ def read_composition(document: Json, source: str) -> Composition:
             composite = kind_ref(spec.composite_type_ref.api_version, spec.composite_type_ref.kind)
         is_pipeline = spec.mode == "Pipeline" or (spec.mode is None and bool(spec.pipeline))
         namespace = spec.write_connection_secrets_to_namespace
-        composition = Composition(name, source, labels, composite, is_pipeline, namespace)
+        with within("metadata.annotations"):
+            annotations = read(get(document, "metadata.annotations", {}), Json)
+        kinds = read_kinds(name, annotations)
+        composition = Composition(name, source, labels, composite, kinds, namespace)
         if spec.pipeline and not is_pipeline:
             raise Mistake("it has a pipeline, which the mode Resources would not run")
         if is_pipeline and (spec.resources or spec.patch_sets):
@@ -158,47 +173,54 @@ def read_composition(document: Json, source: str) -> Composition:
                 "that asks for an external secret store is refused"
             )
         if spec.environment is not None:
-            composition.stages += [spec.environment, _environment_patches(spec.environment.patches)]
-        composition.stages += _templates(spec.resources, spec.patch_sets, [])
+            composition.steps.append(EnvironmentConfigs("environment", spec.environment))
+        if spec.environment is not None or spec.resources:
+            patches = _environment_patches(spec.environment)
+            templates = list(_templates(spec.resources, spec.patch_sets, composition))
+            composition.steps.append(
+                PatchAndTransform("resources", patches, templates, forgets=is_pipeline)
+            )
         for number, step in enumerate(spec.pipeline, 1):
             with within(_place("step", get(step, "step"), number)):
-                _add_step(composition, step)
+                fetcher = Fetcher(kinds, crds)
+                composition.steps.append(_step(composition, read(step, _Step), runners, fetcher))
+        if composition.calls and not kinds.listed:
+            composition.notes.append(
+                f"to be served it needs the annotation {KINDS}, which `towline render` prints"
+            )
     return composition
 
 
-def _add_step(composition: Composition, written: Any) -> None:
-    function, given = get(written, "functionRef.name"), get(written, "input")
-    kind = (group_of(str(get(written, "input.apiVersion", ""))), get(written, "input.kind"))
-    if kind == ("pt.fn.crossplane.io", "Resources"):
-        resources = read(given, _ResourcesInput)
-        if resources.environment is not None:
-            composition.stages.append(_environment_patches(resources.environment.patches))
-        earlier = composition.templates
-        composition.stages += _templates(resources.resources, resources.patch_sets, earlier)
-        if (where := resources.write_connection_secret_to_ref) is not None:
-            with within("writeConnectionSecretToRef"):
-                patches = read_patches(where.patches, IN_SECRET_REFERENCE)
-            start = {"name": where.name, "namespace": where.namespace}
-            composition.secret_reference = (start, patches)
-    elif kind == ("environmentconfigs.fn.crossplane.io", "Input"):
-        composition.stages.append(read(given, _EnvironmentInput).spec or Sources())
-    elif function is not None and (given is not None or "auto-ready" not in str(function)):
-        raise Mistake(
-            f'the function "{function}" is not supported'
-            + (f" with the input {'/'.join(map(str, kind))}" if given else " with no input")
-            + "; Towline runs the inputs of function-patch-and-transform and "
-            "function-environment-configs, and function-auto-ready"
-        )
-    read(written, _Step)
+def _step(composition: Composition, step: _Step, runners: Runners, fetcher: Fetcher) -> Step:
+    function, given = step.function_ref.name, step.input
+    if function not in runners.addresses:
+        if input_kind(given) in _PATCH_AND_TRANSFORM:
+            return _patch_and_transform(composition, step.step, read(given, _ResourcesInput))
+        if input_kind(given) == _ENVIRONMENT_CONFIGS:
+            return EnvironmentConfigs(step.step, read(given, _EnvironmentInput).spec or Sources())
+        if given is None and "auto-ready" in function:
+            return AutoReady(step.step)
+    declared = Declared(step.credentials, step.requirements or StepRequirements())
+    return Call(step.step, runners.choose(function, given), given, declared, fetcher)
 
 
-def _environment_patches(items: list[Any]) -> EnvironmentPatches:
+def _patch_and_transform(composition: Composition, name: str, given: _ResourcesInput) -> Step:
+    environment = _environment_patches(given.environment)
+    templates = list(_templates(given.resources, given.patch_sets, composition))
+    if (where := given.write_connection_secret_to_ref) is not None:
+        with within("writeConnectionSecretToRef"):
+            patches = read_patches(where.patches, IN_SECRET_REFERENCE)
+        composition.secret_reference = ({"name": where.name, "namespace": where.namespace}, patches)
+    return PatchAndTransform(name, environment, templates, forgets=True)
+
+
+def _environment_patches(written: _Environment | _StepEnvironment | None) -> list[Patch]:
     with within("environment"):
-        return EnvironmentPatches(read_patches(items, IN_ENVIRONMENT))
+        return read_patches(written.patches if written else [], IN_ENVIRONMENT)
 
 
 def _templates(
-    items: list[Any], patch_sets: list[_PatchSet], earlier: list[Template]
+    items: list[Any], patch_sets: list[_PatchSet], composition: Composition
 ) -> Iterator[Template]:
     sets: dict[str, list[Patch]] = {}
     for each in patch_sets:
@@ -206,6 +228,7 @@ def _templates(
             if each.name in sets:
                 raise Mistake("another patch set has this name")
             sets[each.name] = read_patches(each.patches, prefix=f"{place}: ")
+    earlier = composition.templates
     kinds = {template.name: template.kind for template in earlier}
     names = {connection.SLOT}
     for number, item in enumerate(items, 1):
@@ -215,9 +238,11 @@ def _templates(
             if name in names:
                 raise Mistake(f'the name "{name}" is taken')
             names.add(name)
+            if written.base is None and name not in kinds and not composition.calls:
+                raise Mistake("it needs a base")
             yield Template(
                 name,
-                need(kinds.get(name), "a base") if written.base is None else _kind(written.base),
+                kinds.get(name) if written.base is None else _kind(written.base),
                 written.base,
                 read_patches(written.patches, sets=sets),
                 read_each(written.readiness_checks, Check, "readiness check"),

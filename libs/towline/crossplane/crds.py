@@ -7,11 +7,17 @@ import msgspec
 
 from towline.crossplane.decode import Json
 from towline.crossplane.definition import Definition, Names, Version
+from towline.crossplane.parents import CLAIM_CONDITIONS, CLAIM_EVENTS
 from towline.engine.fieldpath import get
 from towline.generate.crd import with_towline_status
 
 _PRESERVE = "x-kubernetes-preserve-unknown-fields"
 _STRING = {"type": "string"}
+_EVENT = {"type": "object", "properties": dict.fromkeys(("type", "reason", "message"), _STRING)}
+_FOR_CLAIM = {
+    CLAIM_CONDITIONS: {"type": "array", "items": _STRING},
+    CLAIM_EVENTS: {"type": "array", "items": _EVENT},
+}
 
 
 def crds(definition: Definition) -> list[Json]:
@@ -22,7 +28,7 @@ def crds(definition: Definition) -> list[Json]:
 
 
 def composite_schema(definition: Definition) -> Json:
-    return _schema(definition.version, _machinery(definition, claim=False))
+    return _schema(definition.version, _machinery(definition, claim=False), {})
 
 
 def pruned(value: Any, schema: Json) -> Any:
@@ -54,6 +60,8 @@ def _crd(definition: Definition, names: Names, *, claim: bool) -> Json:
     column = {"name": "Composition", "jsonPath": f"{under}.compositionRef.name"}
     if claim:
         column = {"name": "Connection-Secret", "jsonPath": ".spec.writeConnectionSecretToRef.name"}
+    for_claim = _FOR_CLAIM if spec.claim_names and not claim else {}
+    versions = [_version(each, machinery, for_claim, column | _STRING) for each in spec.versions]
     crd: Json = {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -62,14 +70,14 @@ def _crd(definition: Definition, names: Names, *, claim: bool) -> Json:
             "group": spec.group,
             "names": msgspec.to_builtins(names) | {"categories": list(categories)},
             "scope": "Namespaced" if claim or definition.namespaced else "Cluster",
-            "versions": [_version(each, machinery, column | _STRING) for each in spec.versions],
+            "versions": versions,
             **_filled({"conversion": spec.conversion}),
         },
     }
     return with_towline_status(crd)
 
 
-def _version(version: Version, machinery: Json, column: Json) -> Json:
+def _version(version: Version, machinery: Json, for_claim: Json, column: Json) -> Json:
     own = version.additional_printer_columns
     taken = any(each["name"].lower() == column["name"].lower() for each in own)
     optional = {
@@ -81,13 +89,13 @@ def _version(version: Version, machinery: Json, column: Json) -> Json:
         "name": version.name,
         "served": version.served,
         "storage": version.referenceable,
-        "schema": {"openAPIV3Schema": _schema(version, machinery)},
+        "schema": {"openAPIV3Schema": _schema(version, machinery, for_claim)},
         "additionalPrinterColumns": own if taken else [*own, column],
         **_filled(optional),
     }
 
 
-def _schema(version: Version, machinery: Json) -> Json:
+def _schema(version: Version, machinery: Json, for_claim: Json) -> Json:
     root = copy.deepcopy(version.root)
     spec, status = (get(root, ("properties", name), {}) for name in ("spec", "status"))
     for section in (spec, status):
@@ -95,6 +103,7 @@ def _schema(version: Version, machinery: Json) -> Json:
             section[_PRESERVE] = True
         section.update(type="object", properties=section.get("properties") or {})
     spec["properties"] = spec["properties"] | machinery
+    status["properties"] = status["properties"] | for_claim
     # The name becomes the value of a label.
     name = {"maxLength": 63} | get(root, "properties.metadata.properties.name", {}) | _STRING
     properties = {

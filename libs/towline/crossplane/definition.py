@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+import msgspec
+
 from towline.crossplane.decode import Json, Mistake, Part, Reference, name_of, need, read, within
 from towline.engine.fieldpath import get
 from towline.operators.controller import kind_ref
@@ -27,7 +29,7 @@ class Names(Part, omit_defaults=True):
             raise Mistake(f'the plural "{self.plural}" may have only lower-case letters, digits, -')
 
 
-class _Section(Part, forbid_unknown_fields=False):
+class _Section(msgspec.Struct):
     """As much of a schema as Towline adds to. The API server checks the rest."""
 
     properties: dict[str, Json] = {}
@@ -68,6 +70,8 @@ class _Metadata(Part):
 
 
 class Spec(Part):
+    unsupported = ("defaultCompositionRevisionSelector",)
+
     group: str
     names: Names
     versions: list[Version]

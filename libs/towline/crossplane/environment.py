@@ -111,6 +111,8 @@ class Policy(Part):
 
 
 class Sources(Part):
+    unsupported = ("dataOverrides",)
+
     default_data: Json = {}
     environment_configs: list[Source] = []
     policy: Policy | None = None

@@ -12,8 +12,9 @@ from towline.crossplane.claim import ClaimProgram
 from towline.crossplane.composite import CompositeProgram
 from towline.crossplane.composition import Composition, read_composition
 from towline.crossplane.crds import crds
-from towline.crossplane.decode import Mistake, within
+from towline.crossplane.decode import Mistake, warning, within
 from towline.crossplane.definition import Definition, read_definition
+from towline.crossplane.functions.runners import Runners
 from towline.documents import Document
 from towline.engine.fieldpath import get
 from towline.engine.program import Program
@@ -26,23 +27,34 @@ _DEFINITION, _COMPOSITION = "CompositeResourceDefinition", "Composition"
 Note = Callable[[str], None]
 
 
-def load_documents(documents: Iterable[Document], note: Note) -> list[Operator]:
+def load_documents(
+    documents: Iterable[Document], note: Note, runners: Runners | None = None
+) -> list[Operator]:
     """Raises TowlineError for a mistake. `note` is told of whatever is passed over."""
+    runners = runners or Runners()
     definitions: list[Definition] = []
-    compositions: list[Composition] = []
+    written: list[Document] = []
     for document in documents:
         data, source = document.data, document.source
         kind, group = get(data, "kind"), group_of(str(get(data, "apiVersion", "")))
-        with within(source):
+        with warning(note), within(source):
             if (group, kind) == (_GROUP, _DEFINITION):
                 definitions.append(read_definition(data, source))
             elif (group, kind) == (_GROUP, _COMPOSITION):
-                compositions.append(read_composition(data, source))
+                written.append(document)
+            elif (group, kind) == ("pkg.crossplane.io", "Function"):
+                runners.add(data)
             elif kind in (_DEFINITION, _COMPOSITION) and ("crossplane" in group or not group):
                 raise Mistake(f"a {kind} needs an apiVersion in {_GROUP}")
             else:
                 what = f'{kind} "{get(data, "metadata.name", "")}"' if kind else "a document"
                 note(f"{source}: passing over {what}, which is no XRD or Composition")
+    made = (crd for definition in definitions for crd in crds(definition))
+    by_key = {f"{crd['spec']['names']['kind']}.{crd['spec']['group']}": crd for crd in made}
+    compositions = []
+    for document in written:
+        with warning(note), within(document.source):
+            compositions.append(read_composition(document.data, document.source, runners, by_key))
     _refuse_twins(definitions, compositions)
     catalogs = _catalogs(definitions, compositions, note)
     _refuse_endless_nesting(catalogs)
@@ -115,8 +127,8 @@ def _refuse_endless_nesting(catalogs: list[Catalog]) -> None:
 
 
 def _always_made(composition: Composition) -> set[str]:
-    templates = composition.templates
-    return {t.kind.key for t in templates if not any(patch.required for patch in t.patches)}
+    templates = [] if composition.calls else composition.templates
+    return {t.kind.key for t in templates if t.kind and not any(p.required for p in t.patches)}
 
 
 def _operator(catalog: Catalog) -> Operator:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from towline.crossplane.catalog import PAUSED
 from towline.crossplane.decode import Json
+from towline.crossplane.marks import PAUSED
 from towline.engine.fieldpath import get
 from towline.engine.inherited import inheritable
 from towline.engine.render import Render
@@ -11,12 +11,16 @@ from towline.protocol.controller import KindRef
 
 SECRET = KindRef(api_version="v1", kind="Secret")
 
-_TOWLINES_STATUS = ("conditions", "observedGeneration", "resources")
+CLAIM_CONDITIONS, CLAIM_EVENTS = "claimConditionTypes", "claimEvents"
+"""The fields of a composite's status that hold what its functions have said to its claim."""
+
+_TOWLINES_STATUS = ("conditions", "observedGeneration", "resources", CLAIM_CONDITIONS, CLAIM_EVENTS)
 
 
 def seen(live: Json) -> Json:
     """An object as patches see it: without Towline's marks, so that none is copied to another."""
     metadata = live["metadata"]
+    metadata.pop("managedFields", None)
     for section in ("labels", "annotations"):
         if entries := inheritable(metadata.pop(section, None)):
             metadata[section] = entries

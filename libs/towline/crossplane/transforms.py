@@ -106,6 +106,8 @@ class Math(Part):
 
 
 class Regexp(Part):
+    unsupported = ("replace",)
+
     match: str
     group: int = 0
 

@@ -26,10 +26,10 @@ class _Anchor:
     height: int
 
 
-def yaml_values(text: str, name: str) -> list[tuple[int, Any]]:
-    """Each document's first line and value."""
+def yaml_values(text: str, name: str, *, generated: bool = False) -> list[tuple[int, Any]]:
+    """Each document's first line and value. In `generated` text, a repeated key's last wins."""
     try:
-        built = list(_Builder(text, name).documents())
+        built = list(_Builder(text, name, generated).documents())
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, name) from None
     except yaml.reader.ReaderError as error:
@@ -60,10 +60,11 @@ def _line(event: Any) -> int:
 
 
 class _Builder:
-    def __init__(self, text: str, name: str) -> None:
+    def __init__(self, text: str, name: str, generated: bool) -> None:
         self._events: Iterator[Any] = yaml.parse(text, _Loader)
         self._name = name
-        self._lines = [] if text.isascii() else text.split("\n")
+        self._generated = generated
+        self._lines = [] if generated or text.isascii() else text.split("\n")
         self._anchors: dict[str, _Anchor] = {}
         self._values = self._characters = self._deepest = 0
 
@@ -148,7 +149,7 @@ class _Builder:
                         raise self._error(event, "<< takes a mapping or a list of mappings")
                     result.update(source)
                 continue
-            if key in lines:
+            if key in lines and not self._generated:
                 raise self._error(event, f"the key {key[:80]!r} is already on line {lines[key]}")
             lines[key] = _line(event)
             result[key] = value

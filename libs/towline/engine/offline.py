@@ -26,6 +26,7 @@ _MAX_ASSUMING_ROUNDS = 100
 
 
 class _Assuming(Render):
+    offline = True
     assumed: Collection[ObjectKey] = ()
 
     def _readiness(self, live: ObservedChild, check: ReadyCheck | None) -> Readiness:
@@ -55,7 +56,8 @@ def plan_offline(
     spec = program.spec
     kinds = {kind.key for kind in spec.children}
     ours = (each for each in objects if not _belongs_to_another(each, stored))
-    children = {o.identity: as_child(o) for o in ours if o.identity.kind_key in kinds}
+    listed = (o for o in ours if program.has_open_kinds or o.identity.kind_key in kinds)
+    children = {o.identity: as_child(o) for o in listed}
     if spec.finalizer:
         stored.meta.finalizers.append(marks.finalizer(program.name))
     presumed = program.presumed_cluster_scoped(stored.meta.namespace)

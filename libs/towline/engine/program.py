@@ -25,6 +25,11 @@ class Program(ABC):
         return False
 
     @property
+    def has_open_kinds(self) -> bool:
+        """Whether a render with no cluster may use kinds that `spec` does not list."""
+        return False
+
+    @property
     @abstractmethod
     def spec(self) -> ControllerSpec: ...
 

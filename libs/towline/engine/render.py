@@ -42,6 +42,9 @@ _TOWLINES_CONDITIONS = ("Ready", "Synced", "Stable", "Paused")
 class Render(Snapshot):
     """A Snapshot to read from, and an Output to write to."""
 
+    offline = False
+    """There is no cluster, and so no Controller to bound it."""
+
     def __init__(
         self,
         change: Change,

@@ -8,7 +8,7 @@ import msgspec
 from towline.authoring.selector import Selector
 from towline.authoring.signals import Wait
 from towline.engine.errors import Explained
-from towline.protocol.controller import ControllerSpec
+from towline.protocol.controller import ANYWHERE, ControllerSpec
 from towline.protocol.keys import ObjectKey, kind_key
 from towline.protocol.limits import MAX_RELATED
 from towline.protocol.messages import Change, RelatedQuery
@@ -121,7 +121,7 @@ class Snapshot:
             namespace = namespace or which.namespace
         elif not is_path_segment(which):
             raise Explained(f"{which!r} is not a valid name for a {kind}")
-        if self.is_cluster_scoped(api_version, kind):
+        if self.is_cluster_scoped(api_version, kind) or (namespace == ANYWHERE and not by_name):
             namespace = ""
         elif not (namespace := namespace or self.home) and by_name:
             raise Explained(f'the parent has no namespace, so say "namespace/{which}"')

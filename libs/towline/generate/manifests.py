@@ -12,6 +12,7 @@ from towline.generate import install, rbac, renderer
 from towline.generate.install import Json
 from towline.generate.kinds import Kinds
 from towline.generate.renderer import Source
+from towline.generate.sidecars import Functions
 from towline.operators.operator import Operator, contents
 from towline.protocol.errors import TowlineError
 from towline.protocol.names import digest
@@ -45,11 +46,13 @@ def manifests(
     declared: Sequence[str] = (),
     retired: Sequence[str] = (),
     escalate: bool = False,
+    functions: Functions | None = None,
 ) -> Manifests:
-    revision = _revision(image, code, revision)
+    functions = functions or Functions()
+    revision = _revision(image, code, functions, revision)
     definitions = [*install.towline_crds(), *install.operator_crds(operators)]
     kinds = Kinds(definitions, declared)
-    roles, notes = [], []
+    roles, notes = [], functions.notes
     for operator in sorted(operators, key=lambda each: each.name):
         granted: set[rbac.Grant] = set()
         for program in contents(operator).programs:
@@ -72,19 +75,26 @@ def manifests(
     home["metadata"]["labels"] = dict(_POD_SECURITY)
     name = min(operator.name for operator in operators)
     workload = renderer.workload(
-        name, code, namespace=namespace, image=image, revision=revision, replicas=replicas
+        name,
+        code,
+        functions,
+        namespace=namespace,
+        image=image,
+        revision=revision,
+        replicas=replicas,
     )
     controllers = install.controllers(operators, namespace, revision)
     controllers.sort(key=lambda each: each["metadata"]["name"])
     return Manifests([home, *definitions, *roles, *workload, *controllers], sorted(notes))
 
 
-def _revision(image: str, code: Source, chosen: str | None) -> str:
+def _revision(image: str, code: Source, functions: Functions, chosen: str | None) -> str:
     """The image's tag, for people, and a digest of all that decides what is rendered."""
     if not (parts := _IMAGE.fullmatch(image)):
         raise TowlineError(f'"{image}" is not an image; write it as example/shop:1.4.0')
     if chosen is None:
-        return f"{(parts['tag'] or 'image')[:40]}-{digest(image, *code)[:8]}"
+        served = [*functions.packages.items(), *sorted(functions.addresses.items())]
+        return f"{(parts['tag'] or 'image')[:40]}-{digest(image, *code, *served)[:8]}"
     if not _REVISION.fullmatch(chosen):
         raise TowlineError(f'"{chosen}" can\'t be a revision: use letters, digits and - _ . +')
     return chosen

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import yaml
 
 from towline.generate.install import OPERATOR, Json
+from towline.generate.sidecars import Functions
 from towline.protocol.errors import TowlineError
 from towline.protocol.names import token
 
@@ -68,7 +69,14 @@ def _holds_a_secret(text: str) -> bool:
 
 
 def workload(
-    operator: str, code: Source, *, namespace: str, image: str, revision: str, replicas: int
+    operator: str,
+    code: Source,
+    functions: Functions,
+    *,
+    namespace: str,
+    image: str,
+    revision: str,
+    replicas: int,
 ) -> list[Json]:
     name = token(f"towline-renderer-{operator}")
     selector = {"app.kubernetes.io/name": "towline-renderer", OPERATOR: operator}
@@ -81,8 +89,9 @@ def workload(
         metadata = {"name": name, "namespace": namespace, "labels": labels}
         return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
 
-    container = _container(code.target, namespace, image, revision)
+    container = _container(code.target, namespace, image, revision, functions.port(_PORT))
     pod = _pod(name, container, selector)
+    functions.add_to(pod)
     documents = [document("v1", "ServiceAccount", automountServiceAccountToken=False)]
     if code.files:
         # File by file: a whole ConfigMap's folder holds each file twice, and changes under a Pod.
@@ -136,7 +145,7 @@ def _pod(account: str, container: Json, selector: dict[str, str]) -> Json:
     }
 
 
-def _container(target: str, namespace: str, image: str, revision: str) -> Json:
+def _container(target: str, namespace: str, image: str, revision: str, port: int) -> Json:
     def probe(path: str, **timing: int) -> Json:
         return {"httpGet": {"path": path, "port": "http"}, "timeoutSeconds": 5, **timing}
 
@@ -151,11 +160,11 @@ def _container(target: str, namespace: str, image: str, revision: str) -> Json:
             {"name": "TOWLINE_NAMESPACE", "value": namespace},
             {"name": "TOWLINE_REVISION", "value": revision},
             {"name": "TOWLINE_HTTP_HOST", "value": "*"},
-            {"name": "TOWLINE_HTTP_PORT", "value": str(_PORT)},
+            {"name": "TOWLINE_HTTP_PORT", "value": str(port)},
             {"name": "NATS_USER", "value": "renderer"},
             {"name": "NATS_PASSWORD", "valueFrom": password},
         ],
-        "ports": [{"name": "http", "containerPort": _PORT}],
+        "ports": [{"name": "http", "containerPort": port}],
         "startupProbe": probe("/healthz", periodSeconds=2, failureThreshold=60),
         "livenessProbe": probe("/healthz", failureThreshold=6),
         "readinessProbe": probe("/readyz", periodSeconds=5),

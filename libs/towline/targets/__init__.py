@@ -1,10 +1,12 @@
 """From the TARGET on a command line to the operators in it."""
 
 import logging
+import os
 from pathlib import Path
 
 from towline.authoring.model import DefinitionError
 from towline.engine.program import Program
+from towline.generate.sidecars import FUNCTION_TLS, FUNCTIONS, Functions
 from towline.operators.operator import Operator, contents
 from towline.protocol.errors import TowlineError
 from towline.targets.python import load_python
@@ -14,10 +16,26 @@ _DATA = (".yaml", ".yml", ".json")
 _log = logging.getLogger("towline.targets")
 
 
-def load(target: str) -> list[Operator]:
-    """Raises TowlineError, with the cause and where it is, for a target that can't be used."""
+def load(target: str, *, to_run: bool = True) -> list[Operator]:
+    """Raises TowlineError, with the cause and where it is, for a target that can't be used.
+
+    Unless it is `to_run`, it need not be possible to call its Crossplane functions from here.
+    """
+    return _load(target, to_run, Functions())
+
+
+def load_to_ship(target: str) -> tuple[list[Operator], Functions]:
+    """With what its renderer needs for its Crossplane functions."""
+    functions = Functions()
+    return _load(target, False, functions), functions
+
+
+def _load(target: str, to_run: bool, functions: Functions) -> list[Operator]:
     try:
-        operators = _load_crossplane(target) if _is_data(target) else load_python(target)
+        if _is_data(target):
+            operators = _load_crossplane(target, to_run, functions)
+        else:
+            operators = load_python(target)
         for program in programs(operators):
             program.check()
     except DefinitionError as error:
@@ -60,7 +78,8 @@ def _is_data(target: str) -> bool:
     return not is_module
 
 
-def _load_crossplane(target: str) -> list[Operator]:
+def _load_crossplane(target: str, to_run: bool, functions: Functions) -> list[Operator]:
+    from towline.crossplane.functions.runners import Runners, read_addresses
     from towline.crossplane.loader import load_documents
     from towline.documents import read_documents
 
@@ -68,7 +87,10 @@ def _load_crossplane(target: str) -> list[Operator]:
         raise TowlineError(f"there is no file at {target}")
     documents = [document for path in data_files(target) for document in read_documents(path)]
     notes: list[str] = []
-    if not (operators := load_documents(documents, notes.append)):
+    addresses = read_addresses(os.environ.get(FUNCTIONS, "").split(","))
+    certificates = Path(folder) if (folder := os.environ.get(FUNCTION_TLS)) else None
+    runners = Runners(addresses, certificates, to_run, functions)
+    if not (operators := load_documents(documents, notes.append, runners)):
         raise TowlineError(
             f"{target} holds no CompositeResourceDefinition or Composition; "
             "for an operator in Python, name its file"

@@ -57,6 +57,7 @@ class Kinds:
         }
         defined = (key for key, crd in self.crds.items() if crd["spec"]["scope"] == "Cluster")
         self.cluster_scoped = {*CLUSTER_SCOPED, *defined}
+        self._open = any(program.has_open_kinds for program in self.programs)
         self.parents = {program.spec.parent.key: program.spec.parent for program in self.programs}
 
     def admit(self, document: Document, namespace: str, *, whole: bool) -> Json:
@@ -69,7 +70,10 @@ class Kinds:
         # A parent is its own home. Any other object is seen from the parent's.
         home = metadata.get("namespace", "") if whole else namespace
         presumed = (key in each.presumed_cluster_scoped(home) for each in self.programs)
-        if key in self.cluster_scoped or (key not in self.crds and any(presumed)):
+        unplaced = not (home or metadata.get("namespace")) and "." in group_of(data["apiVersion"])
+        if key in self.cluster_scoped or (
+            key not in self.crds and (any(presumed) or (unplaced and self._open))
+        ):
             metadata.pop("namespace", None)
         else:
             metadata["namespace"] = metadata.get("namespace") or namespace or "default"
@@ -93,13 +97,16 @@ class Kinds:
         return None
 
     def is_read(self, data: Json) -> bool:
+        return self._open or self._is_listed(data)
+
+    def _is_listed(self, data: Json) -> bool:
         specs = (program.spec for program in self.programs)
         return any(k.key == key_of(data) for spec in specs for k in (*spec.children, *spec.related))
 
     def refuse_near_miss(self, document: Document) -> None:
         """An object that nothing reads, and that is nearly a parent, has been misspelt."""
         version, kind = document.data["apiVersion"], document.data["kind"]
-        if self.is_read(document.data) or key_of(document.data) in self.crds:
+        if self._is_listed(document.data) or key_of(document.data) in self.crds:
             return
         for parent in self.parents.values():
             same_group = group_of(version) == group_of(parent.api_version) != ""

@@ -186,6 +186,8 @@ def _render(
         "reconcile; take the timestamp or random value out, or keep the live one"
         for slot, where in unstable.items()
     ]
+    if program.has_open_kinds:  # a function's results, and the kinds to list
+        warnings += [event.message for event in plan.events if event.warning]
     if plan.mode is Mode.PAUSED:
         warnings.append("the parent is paused, so nothing is rendered")
     parent = merged(parent, msgspec.json.decode(plan.parent_patch or b"{}"))

@@ -16,7 +16,8 @@ def crds(target: str) -> None:
     from towline.generate.install import operator_crds
     from towline.generate.yaml_stream import dump_documents
 
-    click.echo(dump_documents(operator_crds(targets.load(target))).encode(), nl=False)
+    operators = targets.load(target, to_run=False)
+    click.echo(dump_documents(operator_crds(operators)).encode(), nl=False)
 
 
 @click.command()
@@ -74,7 +75,7 @@ def manifests(
     from towline.generate.renderer import Source, source
     from towline.generate.yaml_stream import dump_documents
 
-    operators = targets.load(target)
+    operators, options["functions"] = targets.load_to_ship(target)
     if target_in_image:
         code = Source(target_in_image, {})
     else:

@@ -19,7 +19,7 @@ def install(settings: Settings, target: str, take_over_crds: bool) -> None:
     from towline.kube.cluster import connect
     from towline_services.cli.installation import Installation
 
-    operators = targets.load(target)
+    operators = targets.load(target, to_run=False)
 
     async def run() -> None:
         async with connect(settings, "towline-install") as client:
@@ -45,7 +45,7 @@ def uninstall(settings: Settings, target: str | None, names: tuple[str, ...]) ->
 
     if target is None and not names:
         raise click.UsageError("give a TARGET, or a --controller")
-    programs = targets.programs(targets.load(target)) if target else []
+    programs = targets.programs(targets.load(target, to_run=False)) if target else []
 
     async def run() -> None:
         async with connect(settings, "towline-install") as client:

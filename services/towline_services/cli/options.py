@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -116,6 +117,36 @@ SERVING = [
         type=click.Choice(["json", "text"]),
     ),
 ]
+
+
+def _export(_: click.Context, option: click.Parameter, value: str | tuple[str, ...] | None) -> None:
+    if value:
+        os.environ[str(option.envvar)] = value if isinstance(value, str) else ",".join(value)
+
+
+class _Pairs(click.types.StringParamType):
+    envvar_list_splitter = ","
+
+
+def with_functions(command: Command) -> Command:
+    """These reach `targets.load` by the environment, so also in the processes that `dev` starts."""
+    shared: dict[str, Any] = {"callback": _export, "expose_value": False, "show_envvar": True}
+    command = click.option(
+        "--function-tls",
+        envvar="TOWLINE_FUNCTION_TLS",
+        metavar="FOLDER",
+        help="Call them with mutual TLS: it has tls.crt, tls.key and ca.crt.",
+        **shared,
+    )(command)
+    return click.option(
+        "--function",
+        envvar="TOWLINE_FUNCTIONS",
+        metavar="NAME=HOST:PORT",
+        type=_Pairs(),
+        multiple=True,
+        help="Where a Crossplane function listens. May be repeated.",
+        **shared,
+    )(command)
 
 
 def with_settings(*groups: list[Option]) -> Option:

@@ -1,0 +1,17 @@
+"""The labels and annotations on Crossplane's objects: its own, and those that Towline adds."""
+
+COMPOSITE = "crossplane.io/composite"
+CLAIM_NAME = "crossplane.io/claim-name"
+CLAIM_NAMESPACE = "crossplane.io/claim-namespace"
+RESOURCE_NAME = "crossplane.io/composition-resource-name"
+EXTERNAL_NAME = "crossplane.io/external-name"
+PAUSED = "crossplane.io/paused"
+
+KINDS = "towline.dev/kinds"
+"""On a Composition: the kinds that its functions make or require."""
+READ_KINDS = "towline.dev/read-kinds"
+"""On a Composition: kinds that its functions only require."""
+DEPTH = "towline.dev/depth"
+"""On a composite that a function made: how many composites are above it."""
+TAKEN_OVER = "towline.dev/taken-over"
+"""On a composite: as JSON, the group, kind, namespace and name of each child of Crossplane's."""
