@@ -8,10 +8,11 @@ WORKDIR /src
 COPY pyproject.toml requirements-dev.txt README.md LICENSE ./
 COPY libs libs
 COPY services services
-# The versions are those that the tests run on. A service starts no sandbox, so its installer goes.
+# The versions are those that the tests run on. What only the sandbox and `towline dev` use goes.
 RUN python -m venv --without-pip /opt/towline \
     && pip --python /opt/towline/bin/python install --no-cache-dir --constraint requirements-dev.txt . \
-    && pip --python /opt/towline/bin/python uninstall --yes py-rattler
+    && pip --python /opt/towline/bin/python uninstall --yes \
+        anyio cryptography docker filelock py-rattler python-dotenv testcontainers watchfiles wrapt
 
 FROM ${PYTHON_IMAGE}
 COPY --from=build /opt/towline /opt/towline

@@ -61,14 +61,17 @@ services:
     image: *k3s-image
     command:
       - server
+      - --https-listen-port=${CLUSTER_PORT:-14443}
       - --tls-san=kubernetes
       - --disable=traefik,servicelb,metrics-server
       - --write-kubeconfig=/host/kubeconfig.yaml
       - --write-kubeconfig-mode=644
     privileged: true
+    restart: unless-stopped
     tmpfs: [/run, /var/run]
     volumes: ["./.compose:/host"]
-    ports: ["127.0.0.1:6443:6443"]
+    # The same port inside, since k3s writes it in the kubeconfig. Docker Desktop's own has 6443.
+    ports: ["127.0.0.1:${CLUSTER_PORT:-14443}:${CLUSTER_PORT:-14443}"]
     healthcheck:
       <<: *healthcheck
       test: [CMD, kubectl, --kubeconfig=/host/kubeconfig.yaml, get, --raw=/readyz]
@@ -77,7 +80,7 @@ services:
   kubeconfig:
     image: *k3s-image
     entrypoint: [/bin/sh, -c]
-    command: ["sed s,//127.0.0.1:6443,//kubernetes:6443, /host/kubeconfig.yaml > /kube/config"]
+    command: ["sed s,//127.0.0.1:,//kubernetes:, /host/kubeconfig.yaml > /kube/config"]
     volumes: ["./.compose:/host:ro", "kubeconfig:/kube"]
     depends_on:
       kubernetes: {condition: service_healthy}

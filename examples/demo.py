@@ -45,9 +45,8 @@ class Stage:
     """Towline's processes, kubectl and Jaeger, all pointed at one sandbox."""
 
     def __init__(self, sandbox: Sandbox) -> None:
-        assert sandbox.jaeger is not None
         self.sandbox = sandbox
-        self.jaeger = sandbox.jaeger.url
+        self.jaeger = sandbox.jaeger.url if sandbox.jaeger else ""
         self.kubectl_path = find_binary("kubectl")
         theirs = ("KUBE", "NATS_", "OTEL_", "TOWLINE_")
         self._env = {k: v for k, v in os.environ.items() if not k.startswith(theirs)} | sandbox.env
@@ -233,7 +232,7 @@ def demo() -> None:
             stage.until("the Controller to be Ready", lambda: is_ready(stage.get(*controller)))
             for step in (create, change, drift, delete):
                 step(stage)
-            link = trace(stage)
+            link = trace(stage) if stage.jaeger else "not running"
             if sys.stdin.isatty() and sys.stdout.isatty():
                 stay(stage, link)
 

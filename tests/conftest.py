@@ -1,6 +1,7 @@
 """One real control plane and one real NATS for the whole run, and a namespace for each test."""
 
 import contextlib
+import os
 import secrets
 
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import settings
 from tests.support.audit import Audit
 from tests.support.cluster import Kube
 from tests.support.installation import SERVICES, Installation
-from towline.sandbox import Jaeger, Sandbox
+from towline.sandbox import Sandbox, choice
 
 settings.register_profile("towline", derandomize=True, deadline=None, database=None)
 settings.load_profile("towline")
@@ -19,29 +20,28 @@ def pytest_addoption(parser):
     parser.addoption(
         "--containers",
         action="store_true",
-        help="take the shared cluster, NATS and Jaeger from testcontainers",
+        help="the same as TOWLINE_SANDBOX=containers",
     )
     parser.addoption(
         "--packaging", action="store_true", help="also build and install the distribution"
     )
 
 
+def pytest_configure(config):
+    if config.getoption("containers"):
+        os.environ["TOWLINE_SANDBOX"] = "containers"
+
+
 @pytest.fixture(scope="session")
-def sandbox(pytestconfig):
-    make = Sandbox
-    if pytestconfig.getoption("containers"):
-        from tests.support.containers import ContainerSandbox as make
-    with make(audit=True) as running:
+def sandbox():
+    with Sandbox(audit=True) as running:
         yield running
 
 
 @pytest.fixture(scope="module")
-def jaeger(pytestconfig):
+def jaeger():
     """`install(target, **jaeger.env)` sends spans to it."""
-    make = Jaeger
-    if pytestconfig.getoption("containers"):
-        from tests.support.containers import ContainerJaeger as make
-    with make() as running:
+    with choice.jaeger() or pytest.skip("this machine can't run Jaeger") as running:
         yield running
 
 

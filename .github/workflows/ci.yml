@@ -28,6 +28,37 @@ jobs:
       - run: .ci/run
       - run: make test-packaging
 
+  versions:
+    runs-on: ubuntu-24.04
+    container: python:3.11-trixie  # Debian, for the newest NATS
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        target: [kubernetes-oldest, nats-newest, python-newest, dependencies-lowest]
+    steps:
+      - uses: actions/checkout@v4
+      - run: make test-${{ matrix.target }}
+
+  offline-commands:
+    timeout-minutes: 10
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [windows-latest, macos-latest]
+    runs-on: ${{ matrix.os }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: pip install .
+      - working-directory: examples/01_web_app
+        run: |
+          towline render web_app.py sample.yaml
+          towline crds web_app.py
+          towline manifests web_app.py --image shop:1.0.0
+
   testcontainers:
     runs-on: ubuntu-24.04
     timeout-minutes: 20

@@ -66,6 +66,18 @@ def test_each_service_waits_for_its_dependencies_to_be_healthy_or_done(services)
             assert dependency["condition"] == f"service_{wanted}"
 
 
+def test_whatever_stays_up_is_restarted(services):
+    for name, service in services.items():
+        assert ("healthcheck" in service) == (service.get("restart") == "unless-stopped"), name
+
+
+@pytest.mark.parametrize(("variables", "port"), [({}, 14443), ({"CLUSTER_PORT": 7000}, 7000)])
+def test_the_cluster_avoids_docker_desktops_port_and_can_be_given_another(variables, port):
+    cluster = config(**variables)["kubernetes"]
+    assert [(p["published"], p["target"]) for p in cluster["ports"]] == [(str(port), port)]
+    assert f"--https-listen-port={port}" in cluster["command"]
+
+
 def test_nothing_stops_a_service_from_being_scaled(services):
     for name in SERVICES:
         assert not {"container_name", "ports", "network_mode"} & services[name].keys()
@@ -99,14 +111,14 @@ def test_its_commands_run_the_example_with_three_appliers(services, kube, collec
         "--port=4222": f"--port={client}",
         "8222": monitor,
         "jaeger:4318": f"127.0.0.1:{otlp}",
-        "//kubernetes:6443": cluster.url.removeprefix("https:"),
+        "//kubernetes:": "//localhost:",
         "=/data": f"={tmp_path / 'data'}",
     }
-    # What the kubernetes service would have written. Only its copy leads anywhere.
+    # What the kubernetes service would have written. Its copy names it by another name.
     stand_ins = {"kubeconfig": tmp_path / "kube", str(ROOT / ".compose"): tmp_path / "host"}
     for folder in stand_ins.values():
         folder.mkdir()
-    cluster.write_kubeconfig(tmp_path / "host/kubeconfig.yaml", server="https://127.0.0.1:6443")
+    cluster.write_kubeconfig(tmp_path / "host/kubeconfig.yaml")
 
     def start(name, command=None, port=None):
         service = services[name]
@@ -129,7 +141,7 @@ def test_its_commands_run_the_example_with_three_appliers(services, kube, collec
         nats_health = relocate(services["nats"]["healthcheck"]["test"][-1], addresses)
         processes.wait_for(start("nats"), lambda: http_get(nats_health))
         assert start("kubeconfig").wait() == 0, processes.log
-        assert cluster.url in (tmp_path / "kube/config").read_text()
+        assert f"https://localhost:{cluster.port}" in (tmp_path / "kube/config").read_text()
         assert start("install").wait() == 0, processes.log
         assert not healthy("watcher", free_port())
         replicas = [(name, free_port()) for name in (*SERVICES, "applier", "applier")]

@@ -1,6 +1,7 @@
 """The distribution, installed away from the checkout. It downloads, so `make test` skips it."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -82,3 +83,26 @@ def test_towline_dev_serves_an_operator(home, tmp_path):
         process.terminate()
         assert process.wait() == 0
         assert not Path(found[1]).exists()
+
+
+def test_what_the_dockerfile_installs_serves_an_operator_without_the_sandbox(
+    sandbox, kube, tmp_path
+):
+    commands = re.search(
+        r"^RUN (python -m venv(?:.*\\\n)*.*)", (ROOT / "Dockerfile").read_text(), re.M
+    )
+    script = commands[1].replace("/opt/towline", str(tmp_path / "venv"))
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    run("sh", "-c", script, cwd=ROOT, env=os.environ | {"PATH": path})
+    shutil.copytree(ROOT / "examples/01_web_app", tmp_path / "shop")
+    installed = {each.name for each in tmp_path.glob("venv/lib/*/site-packages/*")}
+    assert "towline" in installed and not {"cryptography", "rattler", "watchfiles"} & installed
+
+    with Processes(tmp_path) as processes:
+        env = sandbox.env | {"TOWLINE_NAMESPACE": kube.namespace, "OTEL_TRACES_EXPORTER": "console"}
+        process = start(processes, tmp_path, "run", "web_app.py", **env)
+        processes.wait_for(process, lambda: "started: " in processes.log)
+        kube.create(WEB_APP, "shop", spec={"image": "nginx"})
+        kube.ready(WEB_APP, "shop")
+        assert start(processes, tmp_path, "dev", "web_app.py").wait() == 2
+        assert "the service image has no sandbox" in processes.log

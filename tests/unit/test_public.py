@@ -46,7 +46,7 @@ SERVING = f"{NATS} --http-port --http-host --drain-seconds --log-level --log-for
 SERVICE = f"{CLUSTER} --api-rate --watch-seconds {SERVING}"
 FLAGS = {
     "new": "--kind --group",
-    "dev": "--apply --no-jaeger",
+    "dev": "--apply --no-jaeger --context",
     "render": "--observed --steps --assume-ready",
     "crds": "",
     "manifests": """--image --target-in-image --revision --replicas --kind --retired

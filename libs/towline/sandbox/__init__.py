@@ -1,4 +1,4 @@
-"""A private, real control plane, NATS and Jaeger on free loopback ports, with no Docker.
+"""A private, real control plane, NATS and Jaeger on free loopback ports.
 
 Every part is a synchronous context manager that leaves nothing behind, however its owner ends.
 None of them reads the user's kubeconfig or changes this process's environment.

@@ -6,6 +6,7 @@ programs are Go binaries, so they don't mind being moved.
 """
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -25,6 +26,7 @@ _one_progress_bar = threading.Lock()
 class CondaPackage:
     name: str
     version: str
+    x86_only: bool = False
 
     def __str__(self) -> str:
         return f"{self.name} {self.version} from conda-forge"
@@ -32,6 +34,12 @@ class CondaPackage:
     @property
     def folder(self) -> str:
         return f"{self.name}-{self.version}"
+
+    @property
+    def obstacle(self) -> str:
+        if self.x86_only and platform.machine() != "x86_64":
+            return f"conda-forge has no {self.name} for {platform.machine()}"
+        return ""
 
     def unpack(self, target: Path, scratch: Path) -> None:
         script = Path(__file__).with_name("conda.py")
@@ -55,6 +63,10 @@ class DebianPackage:
     def folder(self) -> str:
         return self.name
 
+    @property
+    def obstacle(self) -> str:
+        return "" if shutil.which("apt-get") else "this system has no apt-get"
+
     def unpack(self, target: Path, scratch: Path) -> None:
         # Private lists need no root, and work where the system's own are empty or stale.
         (scratch / "lists" / "partial").mkdir(parents=True)
@@ -75,12 +87,12 @@ class DebianPackage:
 
 _KUBERNETES = "1.34.3"
 PACKAGES: dict[str, CondaPackage | DebianPackage] = {
-    "etcd": CondaPackage("etcd", "3.4.16"),
+    "etcd": CondaPackage("etcd", "3.4.16", x86_only=True),
     "kube-apiserver": CondaPackage("kubernetes-server", _KUBERNETES),
     "kube-controller-manager": CondaPackage("kubernetes-server", _KUBERNETES),
     "kubectl": CondaPackage("kubernetes-client", _KUBERNETES),
     "nats-server": DebianPackage("nats-server"),
-    "jaeger-all-in-one": CondaPackage("jaeger", "1.31.0"),
+    "jaeger-all-in-one": CondaPackage("jaeger", "1.31.0", x86_only=True),
     "kustomize": CondaPackage("kustomize", "5.8.1"),
     "docker-compose": CondaPackage("docker-compose", "5.5.1"),
 }
@@ -119,6 +131,8 @@ def fetch(package: CondaPackage | DebianPackage) -> Path:
     """The folder in the cache that holds the package."""
     folder = cache_directory() / package.folder
     if not folder.exists():
+        if package.obstacle:
+            raise SandboxError(package.obstacle)
         _fetch(package, folder)
     return folder
 
@@ -130,7 +144,7 @@ def _fetch(package: CondaPackage | DebianPackage, folder: Path) -> None:
     with _one_progress_bar, FileLock(f"{folder}.lock"):
         if folder.exists():
             return
-        _say(f"Fetching {package} into {folder.parent} (first run only)")
+        say(f"Fetching {package} into {folder.parent} (first run only)")
         scratch = Path(f"{folder}.partial")
         shutil.rmtree(scratch, ignore_errors=True)  # left by a fetch that was killed
         scratch.mkdir()
@@ -139,10 +153,10 @@ def _fetch(package: CondaPackage | DebianPackage, folder: Path) -> None:
             (scratch / "root").rename(folder)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
-        _say(f"Fetched {package.name}")
+        say(f"Fetched {package.name}")
 
 
-def _say(message: str) -> None:
+def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 

@@ -10,6 +10,7 @@ import secrets
 import ssl
 import subprocess
 from pathlib import Path
+from typing import Any
 
 from towline.sandbox.binaries import find_binary
 from towline.sandbox.certificates import Certificates, write_private
@@ -21,7 +22,7 @@ ADMIN = "towline-admin"
 _CONTROLLER_MANAGER = "system:kube-controller-manager"
 _SANDBOX = "system:towline-sandbox"
 
-_AUDIT_POLICY = {
+AUDIT_POLICY: dict[str, Any] = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
     "omitStages": ["RequestReceived"],
@@ -32,7 +33,7 @@ _AUDIT_POLICY = {
 }
 
 # With no nodes, these would evict or collect the Pods. The short names work in every version.
-_CONTROLLERS = "*,-nodelifecycle,-podgc"
+CONTROLLERS = "*,-nodelifecycle,-podgc"
 
 
 class ControlPlane(Part):
@@ -113,9 +114,8 @@ class ControlPlane(Part):
     def _start(self) -> None:
         self._files = self._workspace.folder("control-plane")
         self.certificates = Certificates.create(self._files)
-        rows = (f"{token},{user},{user},system:masters\n" for user, token in self._tokens.items())
-        write_private(self._files / "tokens.csv", "".join(rows))
-        (self._files / "audit-policy.json").write_text(json.dumps(_AUDIT_POLICY))
+        write_private(self._files / "tokens.csv", self._token_file())
+        (self._files / "audit-policy.json").write_text(json.dumps(AUDIT_POLICY))
 
         def start_api_server() -> None:
             self.port = free_port()
@@ -126,6 +126,17 @@ class ControlPlane(Part):
         self.kubeconfig = self.write_kubeconfig(self.directory / "kubeconfig")
         if self._with_controller_manager:
             self._start_controller_manager()
+
+    def _token_file(self) -> str:
+        return "".join(
+            f"{key},{user},{user},system:masters\n" for user, key in self._tokens.items()
+        )
+
+    def _serves(self, path: str) -> bool:
+        connection = http.client.HTTPSConnection(
+            HOST, self.port, timeout=5, context=self.ssl_context()
+        )
+        return answers(connection, path, Authorization=f"Bearer {self.unaudited_token}")
 
     def _spawn(self, name: str, *flags: str) -> Process:
         self._processes[name] = self._workspace.spawn(name, [find_binary(name), *flags])
@@ -180,14 +191,8 @@ class ControlPlane(Part):
                 "--audit-log-mode=blocking",
                 "--audit-log-maxsize=1000000",  # MB: never rotate, as readers keep offsets
             ]
-        context = self.ssl_context()
-
-        def serves(path: str) -> bool:
-            connection = http.client.HTTPSConnection(HOST, self.port, timeout=5, context=context)
-            return answers(connection, path, Authorization=f"Bearer {self.unaudited_token}")
-
         self._spawn("kube-apiserver", *flags).wait_until(
-            lambda: serves("/readyz") and serves("/api/v1/namespaces/default")
+            lambda: self._serves("/readyz") and self._serves("/api/v1/namespaces/default")
         )
 
     def _start_controller_manager(self) -> None:
@@ -197,7 +202,7 @@ class ControlPlane(Part):
         self._spawn(
             "kube-controller-manager",
             f"--kubeconfig={kubeconfig}",
-            f"--controllers={_CONTROLLERS}",
+            f"--controllers={CONTROLLERS}",
             "--leader-elect=false",
             "--secure-port=0",
             "--kube-api-qps=1000",

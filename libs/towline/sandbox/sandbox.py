@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from towline.sandbox import choice
 from towline.sandbox.control_plane import ControlPlane
 from towline.sandbox.jaeger import Jaeger
 from towline.sandbox.nats import NatsServer
@@ -19,6 +20,11 @@ class Sandbox(Part):
         subprocess.run(["towline", "run", "app.py"], env=os.environ | sandbox.env)
     """
 
+    cluster: ControlPlane
+    nats: NatsServer
+    jaeger: Jaeger | None
+    """None also if it was asked for and this machine can't run it."""
+
     def __init__(
         self,
         *,
@@ -27,9 +33,8 @@ class Sandbox(Part):
         jaeger: bool = False,
         audit: bool = False,
     ) -> None:
-        self.cluster = ControlPlane(controller_manager=controller_manager, audit=audit)
-        self.nats = NatsServer()
-        self.jaeger = Jaeger() if jaeger else None
+        self._options = {"controller_manager": controller_manager, "audit": audit}
+        self._with_jaeger = jaeger
         self._with_kubelet = kubelet
         self._kubelet: Kubelet | None = None
 
@@ -44,6 +49,8 @@ class Sandbox(Part):
         return {"KUBECONFIG": str(self.kubeconfig), "NATS_URL": self.nats.url, **tracing}
 
     def _start(self) -> None:
+        self.cluster, self.nats = choice.control_plane_and_nats(**self._options)
+        self.jaeger = choice.jaeger() if self._with_jaeger else None
         self._start_parts(self.cluster, self.nats, *([self.jaeger] if self.jaeger else []))
         if self._with_kubelet:
             from towline.sandbox.kubelet import Kubelet  # aiohttp is slow to import

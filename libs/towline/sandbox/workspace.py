@@ -13,7 +13,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from towline.sandbox.errors import PortTakenError, SandboxError
@@ -27,10 +27,13 @@ _ENLIST = 'echo "+$$" >&0 && exec "$@" </dev/null'
 
 class Workspace:
     def __init__(self) -> None:
+        if sys.platform == "win32":
+            raise SandboxError("the sandbox does not run on Windows itself; use WSL")
         self.directory = Path(tempfile.mkdtemp(prefix="towline-sandbox-"))
         self._lock = threading.Lock()
         self._closed = False
         self._running: list[subprocess.Popen[bytes]] = []
+        self._deferred = ExitStack()
         script = Path(__file__).with_name("janitor.py")
         reader, self._to_janitor = os.pipe()
         try:
@@ -53,6 +56,12 @@ class Workspace:
             path = self.directory / name
             path.mkdir(exist_ok=True)
             return path
+
+    def defer(self, clean_up: Callable[[], object]) -> None:
+        """Call it on closing, for what is no process of ours."""
+        with self._lock:
+            self._check_open()
+            self._deferred.callback(clean_up)
 
     def spawn(
         self,
@@ -89,6 +98,7 @@ class Workspace:
         try:
             for popen in self._running[::-1]:
                 self._kill(popen)
+            self._deferred.close()
         finally:
             with self._lock:
                 self._running.clear()  # after a second Ctrl-C, the rest are the janitor's

@@ -22,6 +22,13 @@ _SECTIONS = {
     "Look": ("explain", "status"),
     "Run": ("run", "watcher", "renderer", "applier", "status-patcher"),
 }
+_LEFT_OUT = {
+    "uvloop": "the services do not run on Windows itself; use WSL",
+    **dict.fromkeys(
+        ("cryptography", "filelock", "watchfiles"),
+        "the service image has no sandbox; run `dev` outside it, and give `run` a NATS_URL",
+    ),
+}
 
 
 class _Group(click.Group):
@@ -40,6 +47,11 @@ class _Group(click.Group):
             return super().invoke(ctx)
         except (TowlineError, DefinitionError) as error:
             click.echo(f"towline: {printable(str(error))}", err=True)
+            sys.exit(2)
+        except ModuleNotFoundError as error:
+            if error.name not in _LEFT_OUT:
+                raise
+            click.echo(f"towline: {error.name} is not installed: {_LEFT_OUT[error.name]}", err=True)
             sys.exit(2)
         except BrokenPipeError:  # as when piped into `head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

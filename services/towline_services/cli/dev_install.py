@@ -1,14 +1,17 @@
 """What `towline dev` puts in its cluster at each edit: the operator, then the sample objects."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
+from towline import targets
 from towline.documents import Document, read_documents
 from towline.generate.install import operator_crds
 from towline.kube.client import Client
 from towline.kube.cluster import connect
 from towline.kube.errors import ApiError
 from towline.operators.operator import Operator
+from towline.protocol.controller import share_parents
 from towline.protocol.errors import TowlineError
 from towline.protocol.settings import Settings
 from towline_services.cli.installation import Installation
@@ -20,6 +23,7 @@ async def install(
     """A sample that is refused is only a note: the new code is installed all the same."""
     notes: list[str] = []
     async with connect(settings, "towline-dev") as client:
+        await _refuse_rivals(client, settings, operators)
         installation = Installation(client, settings, lambda _: None)
         # Every Controller here is an earlier edit's, even if its operator had another name.
         names = {operator.name for operator in operators}
@@ -34,15 +38,30 @@ async def install(
     return {"crds": [crd["metadata"]["name"] for crd in operator_crds(operators)], "notes": notes}
 
 
+async def _refuse_rivals(client: Client, settings: Settings, operators: Sequence[Operator]) -> None:
+    """On the author's own cluster, two installations would undo each other's writes."""
+    everywhere = Installation(client, dataclasses.replace(settings, namespace=""), lambda _: None)
+    specs = [program.spec for program in targets.programs(list(operators))]
+    for other in await everywhere.controllers():
+        name, home = other.metadata.name, other.metadata.namespace
+        if home != settings.namespace and any(share_parents(s, other.spec) for s in specs):
+            raise TowlineError(
+                f"the Controller {name} in {home} already serves {other.spec.parent.kind}; stop "
+                f"what runs it, or run `towline uninstall --towline-namespace {home} "
+                f"--controller {name}` in that context"
+            )
+
+
 async def _apply(client: Client, document: Document) -> str:
     match document.data:
         case {"apiVersion": str(version), "kind": str(kind), "metadata": {"name": str(name)}}:
-            namespace = str(document.data["metadata"].get("namespace") or "default")
+            namespace = document.data["metadata"].get("namespace")
         case _:
             return f"{document.source}: it needs an apiVersion, a kind and a metadata.name"
     try:
         found = await client.resolve(version, kind)
-        await client.apply(found, namespace, name, document.data, manager="kubectl")
+        where = str(namespace or client.transport.default_namespace)
+        await client.apply(found, where, name, document.data, manager="kubectl")
     except ApiError as error:
         # The server may quote a value that it refuses.
         return f"{document.source}: {'the Secret was refused' if kind == 'Secret' else error}"

@@ -1,4 +1,4 @@
-"""One `towline dev`: a sandbox, the four services as processes, and a reload for each edit.
+"""One `towline dev`: a cluster, the four services as processes, and a reload for each edit.
 
 Each edit is a new revision, shipped as in production: its renderer starts beside the old one, the
 Controllers move to it, and the old one stops. So an edit that does not load changes nothing.
@@ -6,58 +6,66 @@ The operator's code never runs in this process.
 """
 
 import contextlib
+import functools
 import json
+import re
 import shlex
 import shutil
 import signal
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-import watchfiles
 from rich.text import Text
 
 from towline.protocol.errors import TowlineError
-from towline.sandbox import Sandbox, SandboxError, find_binary
+from towline.sandbox import SandboxError, find_binary
 from towline.sandbox.environment import TOWLINE, confined
 from towline.sandbox.workspace import Process, Workspace
+from towline_services.cli import dev_cluster, dev_edits
+from towline_services.cli.dev_cluster import DevCluster
+from towline_services.cli.dev_reads import Reads
 from towline_services.cli.terminal import console, line
 
 _GENERIC = ("watcher", "applier", "status-patcher")
-_WATCHED = (".py", ".yaml", ".yml", ".json", ".cue")
 _STOP_SECONDS = 3
 _LOGS = {"TOWLINE_LOG_FORMAT": "text", "TOWLINE_DRAIN_SECONDS": "1"}
+_ROUTINE = re.compile(r": (draining|started: renderer|using the context .*)$")
 _LEVELS = {"error": "red", "warning": "yellow"}
 
 
-def develop(target: str, samples: Sequence[Path], *, jaeger: bool) -> None:
+def develop(target: str, samples: Sequence[Path], context: str | None, *, jaeger: bool) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
+    say = functools.partial(_say, style="dim")
     try:
         if problem := _install([target], {}):
             raise TowlineError(problem)
-        _say("Starting a private cluster. The first time, this fetches its programs.", "dim")
-        with Sandbox(jaeger=jaeger) as sandbox, contextlib.closing(Workspace()) as workspace:
-            _Session(target, samples, sandbox, workspace).run()
+        place = (
+            dev_cluster.private if context is None else functools.partial(dev_cluster.own, context)
+        )
+        with place(say, jaeger=jaeger) as cluster, contextlib.closing(Workspace()) as workspace:
+            _Session(target, samples, cluster, workspace).run()
     except KeyboardInterrupt:
         with contextlib.suppress(OSError):  # after SIGHUP there is no terminal
-            _say("\nStopped. The private cluster is gone.", "dim")
+            say("\nStopped." if context else "\nStopped. The private cluster is gone.")
 
 
 class _Session:
     def __init__(
-        self, target: str, samples: Sequence[Path], sandbox: Sandbox, workspace: Workspace
+        self, target: str, samples: Sequence[Path], cluster: DevCluster, workspace: Workspace
     ) -> None:
         self._target = target
         self._samples = samples
-        self._sandbox = sandbox
+        self._cluster = cluster
         self._workspace = workspace
+        self._reads = Reads(workspace.directory / "reads")
         self._running: dict[str, Process] = {}
         self._crds: set[str] = set()
         self._edits = 0
 
     def run(self) -> None:
-        edits = self._watch()
+        edits = dev_edits.edits(self._target, self._samples, self._reads)
         next(edits)  # so that an edit made during the first load is not missed
         if problem := self._load():
             raise TowlineError(problem)
@@ -71,31 +79,6 @@ class _Session:
             if renderer := self._running.get("renderer"):
                 renderer.stop(_STOP_SECONDS)  # for the operator's shutdown hooks
 
-    def _watch(self) -> Iterator[list[str]]:
-        """Yields the edited files' names, or none five times a second."""
-        path, usual = Path(self._target).resolve(), watchfiles.DefaultFilter()
-        root = path if path.is_dir() else path.parent if path.is_file() else Path.cwd()
-        samples = {each.resolve() for each in self._samples}
-
-        def matters(change: watchfiles.Change, name: str) -> bool:
-            if (file := Path(name)) in samples:
-                return True
-            if not file.is_relative_to(root) or file.suffix.lower() not in _WATCHED:
-                return False
-            inside = file.relative_to(root)
-            hidden = any(part.startswith((".", "towline-sandbox-")) for part in inside.parts)
-            return not hidden and usual(change, str(inside))
-
-        for changes in watchfiles.watch(
-            root,
-            *{each.parent for each in samples if not each.is_relative_to(root)},
-            watch_filter=matters,
-            rust_timeout=200,
-            yield_on_timeout=True,
-            ignore_permission_denied=True,
-        ):
-            yield sorted({Path(name).name for _, name in changes})
-
     def _reload(self, changed: Sequence[str]) -> None:
         _say(f"{', '.join(changed[:5])} changed; reloading", "dim")
         if problem := self._load():
@@ -107,11 +90,14 @@ class _Session:
     def _load(self) -> str:
         """Returns why the code could not be put to work, or ""."""
         self._edits += 1
-        env = self._sandbox.env | _LOGS | {"TOWLINE_REVISION": f"dev-{self._edits}"}
+        cluster = self._cluster
+        env = cluster.env | _LOGS | {"TOWLINE_REVISION": f"dev-{self._edits}"}
+        env |= cluster.jaeger.env if cluster.jaeger else {}
         uncredentialed = {key: value for key, value in env.items() if key != "KUBECONFIG"}
-        renderer = self._spawn(f"renderer-{self._edits}", uncredentialed, "renderer", self._target)
+        code = [self._target, f"--reads={self._reads.log}"]
+        renderer = self._spawn(f"renderer-{self._edits}", uncredentialed, "dev-renderer", *code)
         report = self._workspace.directory / "report"
-        arguments = [self._target, *map(str, self._samples), "--report", str(report)]
+        arguments = [*code, *map(str, self._samples), "--report", str(report)]
         if problem := _install(arguments, env):
             renderer.kill()
             return problem
@@ -120,8 +106,7 @@ class _Session:
                 self._running[name] = self._spawn(name, env, name)
         installed = json.loads(report.read_text())
         if not self._crds.issuperset(installed["crds"]):
-            # Else a deleted parent's children would stay for up to 30 s.
-            self._sandbox.cluster.restart_controller_manager()
+            cluster.notice_new_kinds()
             self._crds.update(installed["crds"])
         try:
             renderer.wait_for_output("started: renderer")
@@ -149,28 +134,27 @@ class _Session:
                 _say(f"The {name} ended with status {status}. Save a file to restart it.", "red")
 
     def _greet(self) -> None:
-        sandbox = self._sandbox
-        exports = {"KUBECONFIG": str(sandbox.kubeconfig), "NATS_URL": sandbox.nats.url}
-        if sandbox.jaeger:
-            exports["TOWLINE_JAEGER_URL"] = sandbox.jaeger.url
-        lines = [f"export {key}={shlex.quote(value)}" for key, value in exports.items()]
-        lines.append("unset TOWLINE_NAMESPACE")
+        cluster = self._cluster
+        exports = cluster.env | (
+            {"TOWLINE_JAEGER_URL": cluster.jaeger.url} if cluster.jaeger else {}
+        )
+        lines = ["unset TOWLINE_NAMESPACE TOWLINE_CONTEXT"]
+        lines += [f"export {key}={shlex.quote(value)}" for key, value in exports.items()]
         if shutil.which("kubectl") is None:
             with contextlib.suppress(SandboxError):
                 tools = self._workspace.folder("bin")
                 (tools / "kubectl").symlink_to(find_binary("kubectl"))
                 lines.append(f'export PATH="$PATH":{shlex.quote(str(tools))}')
-        script = sandbox.directory / "env"
+        script = cluster.directory / "env"
         script.write_text("\n".join(lines) + "\n")
-        _say(f"\n{self._target} is running on a private cluster.\n", "bold green")
-        _say(f"  Kubeconfig  {sandbox.kubeconfig}")
-        _say(f"  NATS        {sandbox.nats.url}")
-        if sandbox.jaeger:
-            _say(f"  Jaeger      {sandbox.jaeger.url}")
+        _say(f"\n{self._target} is running on {cluster.name}.\n", "bold green")
+        _say(f"  Kubeconfig  {cluster.env['KUBECONFIG']}")
+        _say(f"  NATS        {cluster.env['NATS_URL']}")
+        if cluster.jaeger:
+            _say(f"  Jaeger      {cluster.jaeger.url}")
         _say("\nTo point kubectl and towline at it, in another terminal:\n")
         _say(f"  source {shlex.quote(str(script))}\n", "bold")
-        _say("No container runs here: a stand-in for the kubelet marks Pods ready.")
-        _say("Edits reload the operator. Ctrl-C removes everything.\n")
+        _say("\n".join(cluster.remarks) + "\n")
 
 
 def _install(arguments: Sequence[str], env: dict[str, str]) -> str:
@@ -189,7 +173,7 @@ def _install(arguments: Sequence[str], env: dict[str, str]) -> str:
 
 def _show(process: Process) -> None:
     for text in process.take_lines():
-        if not text.endswith((": draining", ": started: renderer")):
+        if not _ROUTINE.search(text):
             _say(text, _LEVELS.get(text[9:16].strip(), ""))
 
 

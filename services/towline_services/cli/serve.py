@@ -72,9 +72,10 @@ def run(settings: Settings, target: str, no_install: bool) -> None:
     operators = targets.load(target)
     with contextlib.ExitStack() as stack:
         if not settings.nats_url:
-            from towline.sandbox import NatsServer
+            from towline.sandbox import choice
 
-            settings = dataclasses.replace(settings, nats_url=stack.enter_context(NatsServer()).url)
+            private = stack.enter_context(choice.nats_server())
+            settings = dataclasses.replace(settings, nats_url=private.url)
         serve(settings, ALL, operators, install=not no_install)
 
 
