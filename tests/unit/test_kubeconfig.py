@@ -56,6 +56,20 @@ def test_a_malformed_file_is_refused_without_quoting_it(text):
 
 
 @pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("```yaml\nusers: []", "line 1: this is a Markdown code fence"),
+        ("users:\n\t- name: a", "line 2: there is a tab"),
+        ("kind:\xa0Config\nusers: []", "line 1: there is an invisible non-breaking space"),
+        ("users: [{name: a}, {name: a}]", 'two users are named "a"'),
+    ],
+)
+def test_a_file_that_was_pasted_badly_is_refused_with_the_cause(text, says):
+    with pytest.raises(KubeconfigError, match=says):
+        parse(text.encode(), Path())
+
+
+@pytest.mark.parametrize(
     ("server", "no_proxy", "proxied"),
     [
         ("api.example.com", "", True),

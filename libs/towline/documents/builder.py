@@ -10,9 +10,10 @@ from typing import Any
 
 import yaml
 
-from towline.documents import causes, scalars
+from towline.documents import scalars
 from towline.documents.errors import DocumentError
 from towline.documents.limits import MAX_BYTES, MAX_DEPTH, MAX_VALUES
+from towline.protocol import yaml_mistakes
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _COLLECTION_TAGS = (None, "!", "tag:yaml.org,2002:map", "tag:yaml.org,2002:seq")
@@ -31,22 +32,11 @@ def yaml_values(text: str, name: str, *, generated: bool = False) -> list[tuple[
     try:
         built = list(_Builder(text, name, generated).documents())
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error, text, name) from None
+        raise DocumentError(name, *yaml_mistakes.explain(error, text)) from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1
         raise DocumentError(name, line, "a control character is not allowed here") from None
     return [(line, _unshared(value)) for line, value in built]
-
-
-def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> DocumentError:
-    line = error.problem_mark.line + 1 if error.problem_mark else 1
-    first = error.context_mark.line + 1 if error.context_mark else line
-    if found := causes.syntax_cause(text.split("\n"), first, line):
-        return DocumentError(name, *found)
-    problem = f"not valid YAML: {error.problem}"
-    if error.context and error.context_mark:
-        problem += f" ({error.context}, from line {first})"
-    return DocumentError(name, line, problem)
 
 
 def _unshared(value: Any) -> Any:
@@ -129,7 +119,7 @@ class _Builder:
     def _refuse_odd_spaces(self, event: Any) -> None:
         """To YAML they are text, so what was meant as a key or an item would become a string."""
         for index in range(event.start_mark.line, event.end_mark.line + 1):
-            if cause := causes.odd_space("".join(self._lines[index : index + 1])):
+            if cause := yaml_mistakes.odd_space("".join(self._lines[index : index + 1])):
                 raise DocumentError(self._name, index + 1, cause)
 
     def _until(self, end: type) -> Iterator[Any]:

@@ -13,6 +13,7 @@ import msgspec
 import yaml
 from msgspec import Struct, field
 
+from towline.protocol import yaml_mistakes
 from towline.protocol.errors import TowlineError
 
 
@@ -129,9 +130,9 @@ def parse(content: bytes, folder: Path) -> Kubeconfig:
     try:
         first = next(yaml.load_all(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader)), None)
         config = msgspec.convert(_without_nulls(first or {}), Kubeconfig)
-    except yaml.MarkedYAMLError as error:  # its own text would quote the file
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise KubeconfigError(f"line {line} is not valid YAML: {error.problem}") from None
+    except yaml.MarkedYAMLError as error:
+        line, cause = yaml_mistakes.explain(error, content.decode("utf-8-sig", "replace"))
+        raise KubeconfigError(f"line {line}: {cause}") from None
     except msgspec.ValidationError as error:
         raise KubeconfigError(str(error)) from None
     except (yaml.YAMLError, ValueError, RecursionError):

@@ -3,18 +3,20 @@
 import re
 import unicodedata
 
+import yaml
+
 _ODD_SPACE = "[\u00a0\u2000-\u200b\u202f\u205f\u3000]"
 _FENCE = re.compile(r" {0,3}(```|~~~)")
 _TAB = re.compile(r"[ -]*\t")
 _ODD_SPACE_AS_SYNTAX = re.compile(rf"(?:[ -]*|[ -]*[\w./\"'-]+:)({_ODD_SPACE})")
 
 
-def syntax_cause(lines: list[str], first: int, last: int) -> tuple[int, str] | None:
-    """The line to blame and why, for a syntax error that spans those lines, counted from 1.
-
-    The parser may notice only at the next line, so the one before them is looked at too.
-    """
-    for number in range(max(first - 1, 1), min(last, len(lines)) + 1):
+def explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int, str]:
+    """The line to blame, counted from 1, and why. Unlike the error's own text, it quotes none."""
+    lines = text.split("\n")
+    last = error.problem_mark.line + 1 if error.problem_mark else 1
+    first = error.context_mark.line + 1 if error.context_mark else last
+    for number in range(max(first - 1, 1), min(last, len(lines)) + 1):  # it may notice a line late
         line = lines[number - 1]
         if _FENCE.match(line):
             return number, "this is a Markdown code fence; keep only what is between the fences"
@@ -22,7 +24,8 @@ def syntax_cause(lines: list[str], first: int, last: int) -> tuple[int, str] | N
             return number, cause
         if number == last and _TAB.match(line):
             return number, "there is a tab; indent with spaces, not tabs"
-    return None
+    context = f" ({error.context}, from line {first})" if error.context else ""
+    return last, f"not valid YAML: {error.problem}{context}"
 
 
 def odd_space(line: str) -> str:
