@@ -33,4 +33,6 @@ metadata:
   name: towline-write-controller-status
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: towline-write-controller-status}
 subjects:
+  # The applier says so when there is no status-patcher.
+  - {kind: ServiceAccount, name: towline-applier}
   - {kind: ServiceAccount, name: towline-status-patcher}

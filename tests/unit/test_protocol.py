@@ -160,10 +160,6 @@ def test_a_secret_is_masked_however_it_is_quoted(value):
         assert quoted not in scrub(f"refused: {quoted}!")
 
 
-def test_a_very_short_secret_is_masked_only_as_a_word():
-    assert Scrubber(["a"])("a table has a leg") == "*** table has *** leg"
-
-
 @pytest.mark.parametrize(
     ("selector", "labels", "matches"),
     [

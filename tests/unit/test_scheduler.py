@@ -1,21 +1,46 @@
 """The scheduler, on a clock that moves only when told to."""
 
-import random
-
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from towline.protocol.messages import Outcome, Write
+from towline.protocol.messages import Memo, Outcome, Streak, Write
+from towline_services.watcher import states
 from towline_services.watcher.expectations import Expectations
 from towline_services.watcher.placement import Quota, shard_of
-from towline_services.watcher.scheduler import SETTLE_SECONDS, Priority, Scheduler
+from towline_services.watcher.priority import Priority
+from towline_services.watcher.scheduler import MAX_WAITING, WINDOW, Scheduler
+from towline_services.watcher.state_machine import SETTLE_SECONDS
 
 KEYS = st.sampled_from("abcdef")
 
 
+class Driven(Scheduler):
+    """A scheduler, with a verb for each event that these tests send it."""
+
+    def wake(self, key, priority, now):
+        self.add(key)
+        self.handle(key, states.Wake(priority), now)
+
+    def attempt(self, key):
+        return self.states[key].phase.attempt
+
+    def charge(self, key, size):
+        self.handle(key, states.Charged(self.attempt(key), size), 0)
+
+    def finish(self, key, outcome, now, settling=False, **more):
+        writes = [Write("child", "1", False)] * settling
+        self.handle(key, states.Finished(self.attempt(key), outcome, writes=writes, **more), now)
+
+    def settled(self, key, now):
+        self.handle(key, states.Observed(("child", "1"), Priority.CHILD), now)
+
+    def forget(self, key):
+        self.handle(key, states.Removed(), 0)
+
+
 def scheduler(resync=600, **options):
-    return Scheduler(resync, rng=random.Random(1), **options)
+    return Driven(resync, **options)
 
 
 def drain(queue, now):
@@ -133,6 +158,56 @@ def test_a_follow_up_waits_for_the_cache_but_not_for_ever():
     queue.settled("a", 1)
     assert drain(queue, 1) == ["a"]
     assert drain(queue, SETTLE_SECONDS) == ["b"]
+
+
+def start_and_wait(queue, now):
+    """Start all that may start, each of which then waits in a step."""
+    started = []
+    while batch := drain(queue, now):
+        started += batch
+        queue.mark_waiting(map(queue.attempt, batch), now)
+    return started
+
+
+def test_guarantee_14_parents_that_wait_in_a_step_give_up_their_places():
+    queue = scheduler()
+    for index in range(140):
+        queue.wake(f"slow-{index}", Priority.EDIT, 0)
+    queue.wake("healthy", Priority.EDIT, 0)
+
+    assert start_and_wait(queue, 0)[-1] == "healthy"
+    assert (queue.in_flight, queue.waiting) == (0, 141)
+
+
+def test_guarantee_14_any_number_of_waiting_retries_leaves_room_for_a_repair_and_an_edit():
+    queue = scheduler()
+    for index in range(3 * MAX_WAITING):
+        queue.wake(f"slow-{index}", Priority.RESYNC, 0)
+    assert len(start_and_wait(queue, 100)) < MAX_WAITING / 2 + WINDOW
+
+    queue.wake("drifted", Priority.CHILD, 100)
+    queue.wake("edited", Priority.EDIT, 100)
+
+    assert drain(queue, 100) == ["edited", "drifted"]
+
+
+def test_what_waits_outside_the_window_is_bounded_too():
+    queue = scheduler()
+    for index in range(3 * MAX_WAITING):
+        queue.wake(f"slow-{index}", Priority.EDIT, 0)
+
+    assert len(start_and_wait(queue, 0)) == MAX_WAITING + WINDOW
+
+
+def test_a_parent_that_was_just_written_is_looked_at_once_more():
+    queue = scheduler()
+    queue.wake("a", Priority.EDIT, 0)
+    memo = Memo(streaks={"slot": Streak("inputs", 1, 0)})
+    queue.finish(queue.take(0), Outcome.SETTLED, 0, settling=True, memo=memo)
+    queue.settled("a", 0)
+
+    assert (queue.take(1), queue.oldest(1), queue.queued) == (None, 0, 0)
+    assert queue.take(1.2) == "a"
 
 
 def test_timers_do_not_pile_up():

@@ -31,6 +31,8 @@ _log = logging.getLogger("towline.bus")
 class TooLarge(TowlineError):
     def __init__(self, size: int, limit: int) -> None:
         super().__init__(f"{size:,} bytes, and the NATS server's max_payload allows {limit:,}")
+        self.size = size
+        self.limit = limit
 
 
 class Connection:

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from nats.aio.msg import Msg
 
 from towline.bus import codec, subjects
+from towline.bus.clocks import Clocks
 from towline.bus.connection import Connection
-from towline.protocol.messages import Beat
+from towline.protocol.messages import Beat, Tick
 
 BEAT_SECONDS = 1.0
 _GONE_SECONDS = 3.5
@@ -20,6 +21,12 @@ class Presence:
         self._beats: dict[tuple[str, str], tuple[Beat, float]] = {}
         self._callbacks: list[Callable[[Beat, bool], None]] = []
         self._listening = False
+        self.clocks = Clocks()
+        self.beat_now = asyncio.Event()
+        """Set by whatever in this process has news that should not wait for the next beat."""
+
+    async def follow_clocks(self) -> None:
+        await self._connection.subscribe(subjects.tick(self._connection.namespace), self._tick)
 
     async def listen(self, callback: Callable[[Beat, bool], None] | None = None) -> None:
         """`callback` gets each beat, and whether that replica has only just appeared."""
@@ -40,6 +47,10 @@ class Presence:
 
     def renderers(self, controller: str, revision: str) -> int:
         return sum(beat.renders.get(controller) == revision for beat in self.alive("renderer"))
+
+    async def _tick(self, message: Msg) -> None:
+        if (tick := codec.decode(message.data, Tick, "", "tick")) is not None:
+            self.clocks.hear(tick, time.monotonic())
 
     async def _receive(self, message: Msg) -> None:
         beat = codec.decode(message.data, Beat, "", "beat")

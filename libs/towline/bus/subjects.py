@@ -54,6 +54,11 @@ def roll_call(namespace: str) -> str:
     return f"towline.call.{namespace}"
 
 
+def tick(namespace: str) -> str:
+    """Beside the roll call, which every service may hear. No namespace has a "_" in its name."""
+    return f"towline.call.{namespace}_tick"
+
+
 def inbox_prefix(service: str) -> str:
     """Each service has its own, so that none need be allowed to read another's deliveries."""
     return f"_INBOX_{service}"

@@ -15,10 +15,12 @@ from typing import Generic, TypeVar
 from nats.aio.msg import Msg
 
 from towline.bus import codec
+from towline.bus.clocks import Clocks
 from towline.bus.connection import BUS_ERRORS, Connection
 from towline.bus.subjects import Queue
 from towline.protocol.messages import Work
 from towline.telemetry import metrics, scope
+from towline.telemetry.tasks import supervised
 
 W = TypeVar("W", bound=Work)
 
@@ -31,6 +33,7 @@ class Worker(Generic[W]):
     def __init__(
         self,
         connection: Connection,
+        clocks: Clocks,
         queue: Queue,
         controller: str,
         cls: type[W],
@@ -38,6 +41,7 @@ class Worker(Generic[W]):
         capacity: int,
     ) -> None:
         self._connection = connection
+        self._clocks = clocks
         self._hop = queue.hop
         self._controller = controller
         self._cls = cls
@@ -53,11 +57,15 @@ class Worker(Generic[W]):
         self._open = True
         self._context = contextvars.copy_context()
         self._context.run(scope.narrow, controller=controller)
-        self._ticker = asyncio.create_task(self._tick())
+        self._ticker = supervised(self._tick(), f"the {queue.hop} worker of {controller}")
 
     @property
     def held(self) -> int:
         return len(self._held)
+
+    async def resize(self, capacity: int) -> None:
+        self._capacity = capacity
+        await self._pull()
 
     async def nudge(self) -> None:
         """The last pull may have gone to a consumer or a server that is no more."""
@@ -127,7 +135,7 @@ class Worker(Generic[W]):
         work = codec.decode(message.data, self._cls, self._controller, self._hop)
         if work is None:
             return True
-        if work.ticket.expired:
+        if self._clocks.expired(work.ticket):
             metrics.DROPPED.labels(self._controller, self._hop, "expired").inc()
             _log.warning("dropped work on %s that was past its deadline", work.parent)
             return True

@@ -4,8 +4,9 @@ import dis
 import functools
 import sysconfig
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
-from types import CodeType, TracebackType
+from types import CodeType, FrameType, TracebackType
 
 from towline.authoring import observed
 from towline.authoring.signals import Fail, Wait
@@ -35,11 +36,16 @@ def describe(error: BaseException) -> str:
         return str(error)
     # A syntax error's source comes first, indented; an exception's notes come last.
     text = next(s for s in traceback.format_exception_only(error) if not s.startswith(" ")).strip()
-    frames = list(traceback.walk_tb(error.__traceback__))
-    for frame, line in reversed(frames):
+    line = authors_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+    return f"{text} ({line})" if line else text
+
+
+def authors_line(frames: Iterable[tuple[FrameType, int]]) -> str:
+    """Of frames that are given innermost first, the first that is in the operator's own code."""
+    for frame, line in frames:
         if not frame.f_code.co_filename.startswith(_NOT_THE_AUTHORS):
-            return f"{text} ({Path(frame.f_code.co_filename).name}, line {line})"
-    return text
+            return f"{Path(frame.f_code.co_filename).name}, line {line}"
+    return ""
 
 
 def authors_traceback(error: BaseException) -> TracebackType | None:

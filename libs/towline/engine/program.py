@@ -49,6 +49,11 @@ class Program(ABC):
         """Why no parent can be served just now, for the Controller's status."""
         return ""
 
+    @property
+    def needs_restart(self) -> str:
+        """What is wrong that only a new process would cure."""
+        return ""
+
     def check(self) -> None:  # noqa: B027
         """Raise DefinitionError for a mistake that shows only once everything is declared."""
 

@@ -154,10 +154,17 @@ class Client:
         return await self._send("apply", "PATCH", target, body, "application/apply-patch+yaml")
 
     async def patch(
-        self, kind: APIResource, namespace: str, name: str, patch: Mapping[str, Any]
+        self,
+        kind: APIResource,
+        namespace: str,
+        name: str,
+        patch: Mapping[str, Any],
+        *,
+        subresource: str = "",
     ) -> bytes:
         """A JSON merge patch, which never creates."""
-        target = f"{kind.path(namespace, name)}?fieldManager={marks.EDIT_MANAGER}{self._dry}"
+        path = kind.path(namespace, name) + (subresource and f"/{subresource}")
+        target = f"{path}?fieldManager={marks.EDIT_MANAGER}{self._dry}"
         body = msgspec.json.encode(patch)
         return await self._send("patch", "PATCH", target, body, "application/merge-patch+json")
 

@@ -49,6 +49,11 @@ class ApiError(TowlineError):
         return cls(status, message, said.reason, said.details.causes if said.details else [])
 
     @property
+    def unreachable(self) -> bool:
+        """The API server gave no answer, or a proxy said that it gave none."""
+        return self.status in (0, 502, 503, 504)
+
+    @property
     def passing(self) -> bool:
         """Nothing is wrong with the request: the same one may well work later."""
         return self.status in (0, 401, 429, 502, 503, 504)

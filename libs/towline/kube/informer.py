@@ -1,8 +1,11 @@
 """List, then watch, for ever. Listeners that need the same stream share one.
 
-    listing --listed--> watching --ended on schedule, or the connection broke--> watching
+    listing --listed--> watching --ended cleanly--> watching
        ^                    |
-       +--------------------+  410 Gone, silence, a refusal, or a new listener
+       +--------------------+  410 Gone, silence, a broken connection, a refusal, a new listener
+
+A watch is resumed only if the API server has been there all along. Once it has been away, etcd may
+have been restored, and versions repeat: a watch from ours would stay silent, and then skip changes.
 
 An informer keeps no objects. A listener keeps what it needs, and is told when a list begins and
 ends so that it can drop whatever vanished while nobody was watching.
@@ -16,6 +19,7 @@ import contextlib
 import contextvars
 import logging
 import random
+import time
 from typing import NamedTuple, Protocol
 
 import msgspec
@@ -23,14 +27,17 @@ import msgspec
 from towline.kube.client import Client
 from towline.kube.discovery import APIResource
 from towline.kube.errors import ApiError
+from towline.protocol.nesting import decode_envelope
 from towline.protocol.objects import RawObject, read_object
 from towline.telemetry import metrics, scope
 from towline.telemetry.logs import ThrottledLog
+from towline.telemetry.tasks import supervised
 
 _log = logging.getLogger("towline.kube")
 
 _RETRY_SECONDS = (0.1, 3.0)
 _SEARCH_RETRY_SECONDS = (1.0, 300.0)
+_LATE_SECONDS = 5
 
 
 class Stream(NamedTuple):
@@ -42,6 +49,8 @@ class Stream(NamedTuple):
     """Only objects that have this label, with any value."""
     changes_only: bool = False
     """List nothing, and watch metadata alone."""
+    max_seconds: int = 2**31
+    """Renew the watch this often at least, and so notice this soon that it is dead."""
 
 
 class Listener(Protocol):
@@ -53,13 +62,16 @@ class Listener(Protocol):
 
     def listed(self) -> None: ...
 
+    def watching(self) -> None:
+        """The server has accepted a watch, so any failure is over."""
+
     def remove(self, stored: RawObject) -> None: ...
 
     def outside(self, stored: RawObject) -> None:
         """The metadata of an object that lacks the label. It may be older than what `put` has."""
 
     def failed(self, error: ApiError) -> None:
-        """Unless the error is a passing one, a new list comes before anything else."""
+        """A new list comes next, unless we were only told to wait or to log in again."""
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -88,6 +100,9 @@ class Informers:
         if not informer.listeners:
             self._informers.pop(stream).stop()
 
+    def relist(self, stream: Stream) -> None:
+        self._informers[stream].restart()
+
     def close(self) -> None:
         for informer in self._informers.values():
             informer.stop()
@@ -107,11 +122,14 @@ class _Informer:
 
     def add(self, listener: Listener) -> None:
         self.listeners = [*self.listeners, listener]
+        self.restart()
+
+    def restart(self) -> None:
         self.stop()
         self._version = ""
         context = contextvars.copy_context()
         context.run(scope.narrow, controller="", parent="")
-        self._task = asyncio.create_task(self._run(), context=context)
+        self._task = supervised(self._run(), f"the watch of {self._stream.kind}", context)
 
     def stop(self) -> None:
         if self._task is not None:
@@ -145,8 +163,7 @@ class _Informer:
         reason = "expired" if error.status == 410 else "silent" if silent else "error"
         for controller in {listener.controller for listener in self.listeners}:
             metrics.WATCH_RESTARTS.labels(controller, stream.kind, reason).inc()
-        # 504 is also how a server says that it has never reached our version, as after a restore.
-        if silent or error.status == 504 or not error.passing:
+        if error.unreachable or not error.passing:
             self._version = ""
             self._stop_search()
         if error.status == 404:
@@ -173,9 +190,7 @@ class _Informer:
                 if stream.changes_only:
                     break
                 for item in page.items or ():
-                    stored = read_object(item, kind.api_version, kind.kind)
-                    for listener in self.listeners:
-                        listener.put(stored)
+                    self._put(read_object(item, kind.api_version, kind.kind))
         self._version = version
         for listener in self.listeners:
             listener.listed()
@@ -200,23 +215,46 @@ class _Informer:
             delay = min(delay * 2, _SEARCH_RETRY_SECONDS[1])
 
     async def _watch(self, kind: APIResource) -> None:
-        stream = self._stream
-        began = asyncio.get_running_loop().time()
+        stream, since, began = self._stream, self._version, time.time()
+        seconds = min(self._watch_seconds, stream.max_seconds)
         async with self._client.watch(
             kind,
             stream.namespace,
-            self._version,
-            self._watch_seconds,
+            since,
+            seconds,
             labels=stream.label,
             metadata_only=stream.changes_only,
         ) as batches:
+            await anext(batches)
+            self._error_log.clear(f"watching {stream.kind} again")
+            for listener in self.listeners:
+                listener.watching()
             async for lines in batches:
-                self._error_log.clear(f"watching {stream.kind} again")
                 for line in lines:
-                    self._deliver(_event.decode(line), kind)
+                    self._deliver(decode_envelope(_event.decode, line), kind)
         self._delay = _RETRY_SECONDS[0]
+        took = time.time() - began  # the wall clock also counts a machine's sleep
         # A server that is shutting down, or a proxy, may end every watch at once.
-        await asyncio.sleep(max(0, began + 0.5 - asyncio.get_running_loop().time()))
+        await asyncio.sleep(min(max(0, 0.5 - took), 0.5))
+        if took > seconds + _LATE_SECONDS:
+            raise ApiError(410, "this process was stopped for a while")
+        if (took < seconds - 1 or self._version == since) and await self._went_back(kind):
+            _log.warning("the cluster has gone back in time; listing %s again", stream.kind)
+            raise ApiError(410, "the server has not reached our version")
+
+    async def _went_back(self, kind: APIResource) -> bool:
+        pages = self._client.pages(kind, self._stream.namespace, metadata_only=True, size=1)
+        async with contextlib.aclosing(pages):
+            theirs = (await anext(pages)).metadata.resource_version
+        ours = self._version
+        return theirs.isdecimal() and ours.isdecimal() and int(theirs) < int(ours)
+
+    def _put(self, stored: RawObject) -> None:
+        for listener in self.listeners:
+            try:
+                listener.put(stored)
+            except Exception:  # one object must not stop its whole kind
+                _log.exception("%s is passed over; this is a fault in Towline", stored.identity)
 
     def _deliver(self, event: _Event, kind: APIResource) -> None:
         if event.type == "ERROR":
@@ -226,7 +264,6 @@ class _Informer:
             for listener in self.listeners:
                 listener.remove(stored)
         elif event.type != "BOOKMARK":
-            for listener in self.listeners:
-                listener.put(stored)
+            self._put(stored)
         self._version = stored.meta.resource_version
         self._delay = _RETRY_SECONDS[0]

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections.abc import Callable
 
 import msgspec
@@ -15,6 +17,10 @@ from towline.protocol.objects import RawObject
 
 _log = logging.getLogger("towline.kube")
 
+_WATCH_SECONDS = 8
+"""Short, since this watch is also how a service learns that the API server has gone silent."""
+_PATIENCE_SECONDS = 3
+
 
 class Registry:
     controller = ""
@@ -24,10 +30,22 @@ class Registry:
         self.refused: dict[str, str] = {}
         self.running: dict[str, ControllerResource] = {}
         self.synced = asyncio.Event()
-        self.problem = "the Controllers have not been listed yet"
+        self._failure: tuple[float, str] | None = (
+            -math.inf,
+            "the Controllers have not been listed yet",
+        )
         self._listed: dict[str, ControllerResource] | None = None
         self._callbacks: list[Callable[[], None]] = []
-        informers.listen(Stream(API_VERSION, "Controller", namespace), self)
+        informers.listen(
+            Stream(API_VERSION, "Controller", namespace, max_seconds=_WATCH_SECONDS), self
+        )
+
+    @property
+    def problem(self) -> str:
+        """Why this process can't see the cluster, once that has lasted for a while."""
+        if self._failure is None or time.monotonic() - self._failure[0] < _PATIENCE_SECONDS:
+            return ""
+        return self._failure[1]
 
     def on_change(self, callback: Callable[[], None]) -> None:
         self._callbacks.append(callback)
@@ -49,7 +67,9 @@ class Registry:
             self._changed()
 
     def listed(self) -> None:
-        self.all, self._listed, self.problem = self._listed or {}, None, ""
+        self.all, self._listed = self._listed or {}, None
+        if not self.synced.is_set():
+            self._failure = None
         self.synced.set()
         self._changed()
 
@@ -61,8 +81,10 @@ class Registry:
         """Controllers are not watched by label."""
 
     def failed(self, error: ApiError) -> None:
-        if not self.synced.is_set():
-            self.problem = str(error)
+        self._failure = (self._failure[0] if self._failure else time.monotonic(), str(error))
+
+    def watching(self) -> None:
+        self._failure = None
 
     def _changed(self) -> None:
         present = {n: c for n, c in self.all.items() if c.metadata.deletion_timestamp is None}

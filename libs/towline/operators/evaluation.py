@@ -15,6 +15,7 @@ from towline.engine.render import Render
 from towline.engine.snapshot import NotLookedUp
 from towline.operators.effects import Effects
 from towline.operators.nodes import Node, Parameter, Role, Source
+from towline.operators.status_reads import reads
 from towline.protocol.messages import SlotResult, Verdict
 from towline.protocol.names import digest
 
@@ -49,7 +50,7 @@ class Evaluation:
         self._read: list[Json] = []
 
     def run(self, node: Node) -> None:
-        self._read = []
+        self._read, status_reads = [], reads.count
         try:
             self._render.enter(node.name, self._seconds)
             for name in node.predecessors:
@@ -67,6 +68,8 @@ class Evaluation:
                     self._effect(node)
         except (Exception, SystemExit) as error:
             self._hold(node, error)
+        if reads.count != status_reads and node.role in (Role.SLOT, Role.RELATED):
+            self._render.read_parent_status = True
 
     def _hold(self, node: Node, error: BaseException) -> None:
         render = self._render
@@ -191,7 +194,7 @@ class Evaluation:
         try:
             if earlier is not None and earlier[0] == inputs:
                 raise Fail(earlier[1])
-            self._results[node.name] = self._await(node, arguments)
+            self._results[node.name] = self._await(node, arguments, inputs)
         except Fail as failure:
             render.output.rejected[node.name] = (inputs, render.scrub(failure.why))
             raise
@@ -202,7 +205,7 @@ class Evaluation:
         if node.role is Role.FINALIZER:
             render.output.finalized.append(node.name)
 
-    def _await(self, node: Node, arguments: dict[str, Any]) -> Any:
+    def _await(self, node: Node, arguments: dict[str, Any], inputs: str) -> Any:
         parent = self._parent()
         hooks = [each.name for each in node.parameters if each.source is Source.LIFESPAN]
         self._render.deadline.enter(node.name, node.timeout + self._seconds, is_effect=True)
@@ -212,6 +215,9 @@ class Evaluation:
             return self._effects.run(
                 lambda shared: node.function(parent, **arguments, **{h: shared[h] for h in hooks}),
                 node.timeout,
+                str(node),
+                self._render.change.parent.uid,
+                inputs,
             )
 
     def _arguments(self, node: Node) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from towline.operators.effects import Effects
 from towline.operators.evaluation import Evaluation
 from towline.operators.graph import needs, wire
 from towline.operators.nodes import Function, Node, Role
+from towline.operators.status_reads import watch_status
 from towline.protocol.controller import ControllerSpec, KindRef, distinct
 
 
@@ -35,6 +36,8 @@ class FunctionProgram(Program):
         self._nodes: dict[str, Node] = {}
         self._retired: list[KindRef] = []
         self._effects = Effects(name, lifespans)
+        if parent_type is not None:
+            watch_status(parent_type)
 
     def add(self, node: Node) -> None:
         if node.role is Role.STATUS and (other := self._of(Role.STATUS)):
@@ -66,6 +69,14 @@ class FunctionProgram(Program):
     @property
     def blocks(self) -> bool:
         return bool(self._of(Role.STEP, Role.FINALIZER))
+
+    @property
+    def problem(self) -> str:
+        return self._effects.problem
+
+    @property
+    def needs_restart(self) -> str:
+        return self._effects.needs_restart
 
     def start(self) -> None:
         if self._lifespans and self.blocks:

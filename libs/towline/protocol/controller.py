@@ -10,6 +10,7 @@ from towline.authoring.markers import Column, ListMap
 from towline.authoring.model import Model
 from towline.authoring.resource import Condition, Resource, resource
 from towline.authoring.selector import Selector
+from towline.protocol import marks
 from towline.protocol.keys import ObjectKey, kind_key
 
 API_VERSION = "towline.dev/v1alpha1"
@@ -134,6 +135,31 @@ class ControllerResource(Resource):
         """Those that it no longer serves, but in which it still finalizes parents."""
         recorded = self.status.namespaces if self.status and self.spec.namespaces else []
         return sorted(set(recorded) - set(self.spec.namespaces))
+
+    @property
+    def parent_scope(self) -> list[str]:
+        """The namespaces in which parents are watched. "" is all of them."""
+        return [""] if self.spec.parent.key == "Namespace" else self._scope(())
+
+    @property
+    def child_scope(self) -> list[str]:
+        """The namespaces in which children and related objects are watched. "" is all of them."""
+        return self._scope(self.spec.child_namespaces)
+
+    def finalizers(self, present: Iterable[str], installed: Iterable[str]) -> list[str]:
+        """Of the finalizers on a parent that it serves, those that are this controller's to remove.
+
+        It inherits one whose Controller is not among those `installed`, as after a rename. On a
+        kind that others define, which other installations may serve too, only its operator's.
+        """
+        theirs = {marks.finalizer(name) for name in installed if name != self.metadata.name}
+        prefix = marks.FINALIZER_PREFIX + ("" if self.spec.status else f"{self.spec.operator}-")
+        own = marks.finalizer(self.metadata.name)
+        return [f for f in present if f == own or (f.startswith(prefix) and f not in theirs)]
+
+    def _scope(self, more: Iterable[str]) -> list[str]:
+        namespaces = {*self.spec.namespaces, *self.former_namespaces, *more}
+        return [""] if not self.spec.namespaces or ANYWHERE in namespaces else sorted(namespaces)
 
 
 @resource(API_VERSION)

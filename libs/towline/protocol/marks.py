@@ -35,9 +35,11 @@ EDIT_MANAGER = "towline-edit"
 HANDOVER_MANAGER = "towline-handover"
 """Holds `spec.replicas` from when a render drops it until an autoscaler takes it."""
 
+FINALIZER_PREFIX = "towline.dev/"
+
 
 def finalizer(controller: str) -> str:
-    return f"towline.dev/{token(controller)}"
+    return FINALIZER_PREFIX + token(controller)
 
 
 def binding(parent_uid: str, child: ObjectKey) -> str:

@@ -4,7 +4,6 @@ A field may be added, with a default. Any other change needs a new SCHEMA.
 """
 
 import enum
-import time
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct, field
@@ -29,10 +28,6 @@ class Ticket(Struct, array_like=True, gc=False):
     attempt: int
     issued: float
     deadline: float
-
-    @property
-    def expired(self) -> bool:
-        return time.time() > self.deadline
 
 
 class RelatedQuery(Struct, frozen=True, array_like=True, gc=False):
@@ -279,6 +274,8 @@ class Done(Work, kw_only=True):
     requeue_after: float | None = None
     states: dict[State, int] = {}
     ready: bool = False
+    error: str = ""
+    """Why the status could not be written, if the parent is not to blame."""
 
 
 class Lookup(Work, kw_only=True):
@@ -312,9 +309,12 @@ class Beat(Message, kw_only=True):
     shards: list[ShardHealth] = []
     leaving: bool = False
     problems: dict[str, str] = {}
-    """For each controller that this replica can't serve, why."""
+    """For each controller that this replica can't serve, why. The key "" stands for all."""
     waiting: dict[str, list[int]] = {}
     """A renderer's attempts that are waiting in the operator's code, by their watcher."""
+
+    def problem(self, controller: str) -> str:
+        return self.problems.get(controller) or self.problems.get("", "")
 
 
 class Tick(Message, kw_only=True):
@@ -323,3 +323,4 @@ class Tick(Message, kw_only=True):
     watcher: str
     time: float
     status_patchers: int
+    """How many are alive and can reach the cluster."""

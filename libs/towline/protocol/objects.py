@@ -113,6 +113,13 @@ class Parent(Struct, array_like=True, gc=False):
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
+    def asks_the_same(self, earlier: "Parent") -> bool:
+        if earlier.content:
+            unchanged = self.content == earlier.content
+        else:
+            unchanged = self.resource_version == earlier.resource_version
+        return unchanged and (self.intent, self.deleting) == (earlier.intent, earlier.deleting)
+
 
 class _WithStatus(Struct, gc=False):
     status: Raw = Raw(b"{}")

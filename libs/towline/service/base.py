@@ -39,9 +39,16 @@ class Service(ABC):
         """Why this service can't work yet, or "" if it can."""
         return self.connection.problem
 
+    def unhealthy(self) -> str:
+        """What is wrong that a restart would cure, or "" if nothing is."""
+        return ""
+
     def beat(self) -> Beat | None:
         """What to tell the others, or None while it is better that they don't count on us."""
         return Beat(schema=SCHEMA, service=self.name, replica=self.replica)
+
+    async def tick(self) -> None:  # noqa: B027
+        """Called with each beat."""
 
     async def nudge(self) -> None:  # noqa: B027
         """The bus has come back, or its queues have been made anew."""

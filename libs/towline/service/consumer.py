@@ -10,6 +10,7 @@ from towline.bus.subjects import Hop
 from towline.bus.worker import W, Worker
 from towline.kube.client import Client
 from towline.kube.cluster import Cluster
+from towline.protocol.messages import SCHEMA, Beat
 from towline.service.base import Dependencies, Service
 
 _CAPACITY = 64
@@ -42,6 +43,10 @@ class ConsumerService(Service, Generic[W]):
     def unready(self) -> str:
         return self.connection.problem or self.cluster.registry.problem
 
+    def beat(self) -> Beat:
+        problems = {"": problem} if (problem := self.cluster.registry.problem) else {}
+        return Beat(schema=SCHEMA, service=self.name, replica=self.replica, problems=problems)
+
     async def run(self) -> None:
         changed = asyncio.Event()
         self.cluster.registry.on_change(changed.set)
@@ -53,7 +58,13 @@ class ConsumerService(Service, Generic[W]):
                 self.clients[name] = self.cluster.client.for_controller(name)
                 queue = subjects.queue(self.hop, self.settings.namespace, name, "")
                 self._workers[name] = Worker(
-                    self.connection, queue, name, self.takes, self.handle, _CAPACITY
+                    self.connection,
+                    self.presence.clocks,
+                    queue,
+                    name,
+                    self.takes,
+                    self.handle,
+                    _CAPACITY,
                 )
             for name in () if self._draining else self._workers.keys() - running:
                 await self._workers.pop(name).stop()

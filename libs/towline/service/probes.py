@@ -1,6 +1,6 @@
 """/healthz, /readyz and /metrics.
 
-Liveness is only that the event loop answers: a restart would not bring NATS or the cluster back.
+Liveness fails only for what a restart would cure, and that is never NATS or the cluster.
 """
 
 import contextlib
@@ -13,14 +13,19 @@ from towline.protocol.errors import TowlineError
 from towline.protocol.settings import Settings
 
 
+def _answer(why_not: str) -> web.Response:
+    return web.Response(text=f"{why_not or 'ok'}\n", status=503 if why_not else 200)
+
+
 @contextlib.asynccontextmanager
-async def serve_probes(settings: Settings, unready: Callable[[], str]) -> AsyncIterator[None]:
+async def serve_probes(
+    settings: Settings, unhealthy: Callable[[], str], unready: Callable[[], str]
+) -> AsyncIterator[None]:
     async def healthz(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
+        return _answer(unhealthy())
 
     async def readyz(_: web.Request) -> web.Response:
-        why = unready()
-        return web.Response(text=f"{why or 'ok'}\n", status=503 if why else 200)
+        return _answer(unready())
 
     async def metrics(_: web.Request) -> web.Response:
         headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}

@@ -1,5 +1,6 @@
 """Conditions as user interface: the same facts give the same text and the same times."""
 
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,10 @@ Json = dict[str, Any]
 OURS = ("Synced", "Ready", "Stable", "Paused")
 
 _NAMED = 3
+
+
+def timestamp() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
 
 def condition(type_: str, holds: bool, reason: str, message: str = "") -> Json:

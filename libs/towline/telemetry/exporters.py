@@ -72,7 +72,7 @@ class _Scrubbing(BatchSpanProcessor):
     def on_end(self, span: ReadableSpan) -> None:
         source = span.instrumentation_scope
         if source is not None and source.name != "towline":
-            span = _scrubbed(span, scope.current.get().scrub)
+            span = _scrubbed(span, scope.scrub)
         super().on_end(span)
 
 

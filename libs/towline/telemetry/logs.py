@@ -3,9 +3,11 @@
 import logging
 import re
 import sys
+import threading
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 from opentelemetry import trace
@@ -14,6 +16,7 @@ from towline.telemetry import scope
 
 Style = Literal["json", "text"]
 
+_UNCAUGHT = logging.getLogger("towline.uncaught")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -30,6 +33,11 @@ def configure(level: str = "info", style: Style | None = None) -> None:
     logging.getLogger("nats").setLevel(logging.CRITICAL)  # the bus reports its errors itself
     logging.getLogger("opentelemetry").addHandler(_Seldom(handler))
     logging.getLogger("opentelemetry").propagate = False
+
+
+def capture_uncaught() -> None:
+    """Log what threads and destructors raise. Python would print it unmasked."""
+    threading.excepthook = sys.unraisablehook = _log_uncaught
 
 
 class ThrottledLog:
@@ -70,6 +78,24 @@ class _Seldom(logging.Handler):
             self._target.handle(record)
 
 
+def _scrubber(record: logging.LogRecord) -> Callable[[str], str]:
+    """The garbage collector reports what nobody awaited, in whichever reconcile happens to run."""
+    return scope.recent if record.name in ("asyncio", _UNCAUGHT.name) else scope.scrub
+
+
+def _message(record: logging.LogRecord) -> str:
+    try:
+        return record.getMessage()
+    except Exception:  # logging's own report of this would print the arguments unmasked
+        return f"{record.msg} {record.args!r}"
+
+
+def _log_uncaught(report: Any) -> None:
+    if report.exc_type is not SystemExit:
+        error = (report.exc_type, report.exc_value, report.exc_traceback)
+        _UNCAUGHT.error("an exception was raised where nothing could catch it", exc_info=error)
+
+
 class _Formatter(logging.Formatter):
     def __init__(self, style: Style) -> None:
         super().__init__()
@@ -78,15 +104,16 @@ class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         here = scope.current.get()
         span = trace.get_current_span().get_span_context()
+        scrub = _scrubber(record)
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "service": here.service,
             "controller": here.controller,
             "parent": here.parent,
-            "message": here.scrub(record.getMessage()),
+            "message": scrub(_message(record)),
             "trace_id": trace.format_trace_id(span.trace_id) if span.is_valid else "",
-            "error": here.scrub(self.formatException(record.exc_info)) if record.exc_info else "",
+            "error": scrub(self.formatException(record.exc_info)) if record.exc_info else "",
         }
         line = {key: value.encode(errors="replace").decode() for key, value in line.items()}
         if self._json:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from towline.protocol.secrets import RecentScrubber
+
 
 class Scope(NamedTuple):
     service: str = ""
@@ -14,6 +16,14 @@ class Scope(NamedTuple):
 
 
 current: ContextVar[Scope] = ContextVar("towline_scope", default=Scope())  # noqa: B039
+
+recent = RecentScrubber()
+
+
+def scrub(text: str) -> str:
+    """For the operator's own output. From a thread of its own, that is in no reconcile's scope."""
+    here = current.get().scrub
+    return recent(text) if here is str else here(text)
 
 
 def narrow(**fields: object) -> None:

@@ -1,8 +1,9 @@
 """One plan's dealings with its parent: whether it still stands, and what it has written."""
 
 import asyncio
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -13,7 +14,7 @@ from towline.protocol import marks
 from towline.protocol.controller import API_VERSION, ControllerResource
 from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import Plan, Write
-from towline.protocol.objects import Meta, as_parent, read_meta
+from towline.protocol.objects import Meta, RawObject, as_child, as_parent, read_meta
 from towline.telemetry.tracing import Tracing
 from towline_services.applier.ownership import Owner
 
@@ -39,7 +40,10 @@ class Act(NamedTuple):
 
 
 class Attempt:
-    """`current` says whether the Controller is still the one that the plan was made for."""
+    """`current` says whether the Controller is still the one that the plan was made for.
+
+    `age` is the seconds since the snapshot was taken. `installed` names every Controller.
+    """
 
     def __init__(
         self,
@@ -48,6 +52,9 @@ class Attempt:
         client: Client,
         tracing: Tracing,
         current: Callable[[], bool] = lambda: True,
+        *,
+        age: float = 0,
+        installed: Collection[str] = (),
     ) -> None:
         self.plan = plan
         self.controller = controller
@@ -61,7 +68,10 @@ class Attempt:
         self.writes: list[Write] = []
         self.acts: list[Act] = []
         self._current = current
-        self._seen_at = plan.ticket.issued
+        self._installed = installed
+        self._issued = time.monotonic() - age
+        # A plan from the future shows a clock that differs, and so may be of any age.
+        self._seen_at = self._issued if age > -_FRESH_SECONDS else -math.inf
         self._reread = False
         self._stale = False
         self._anchored = False
@@ -69,35 +79,60 @@ class Attempt:
 
     @property
     def is_old(self) -> bool:
-        return time.time() - self._seen_at > _FRESH_SECONDS
+        return time.monotonic() - self._seen_at > _FRESH_SECONDS
+
+    def now(self) -> float:
+        """By the watcher's clock, which is the one that every applier shares."""
+        return self.plan.ticket.issued + time.monotonic() - self._issued
 
     async def guard(self) -> None:
         """Called just before every write."""
-        if self._stale or self.plan.ticket.expired or not self._current():
+        if self._stale or self.now() > self.plan.ticket.deadline or not self._current():
             raise StaleSnapshot
-        if time.time() - self._seen_at > _TRUSTED_SECONDS:
+        if time.monotonic() - self._seen_at > _TRUSTED_SECONDS:
             await self.confirm()
 
     async def confirm(self) -> None:
         """Read the parent again, and go on only if it asks for what it did in the snapshot."""
         async with self._lock:
             if not self._stale and (self.is_old or not self._reread):
-                began = time.time()
-                meta = await self.read_parent()
-                now = None if meta is None else as_parent(meta)
-                self._stale = now is None or (
-                    (now.intent, now.deleting) != (self.parent.intent, self.parent.deleting)
-                )
+                began, found = time.monotonic(), await self._get_parent()
+                now = found and as_parent(found.meta, found.body)
+                self._stale = not (now and now.asks_the_same(self.parent))
                 self._seen_at, self._reread = began, True
         if self._stale:
             raise StaleSnapshot
 
     async def read_parent(self) -> Meta | None:
         """None if it is gone, even if another now has its name."""
+        found = await self._get_parent()
+        return None if found is None else found.meta
+
+    async def refresh_parent(self) -> Meta | None:
+        """Read the parent, and go by that from now on. For a deletion, which no edit calls off."""
+        if (found := await self._get_parent()) is None:
+            return None
+        self.parent = as_parent(found.meta, found.body)
+        return found.meta
+
+    def own_finalizers(self, meta: Meta) -> list[str]:
+        if not self.spec.serves(meta.namespace, meta.name, meta.labels):
+            return [name for name in meta.finalizers if name == self.finalizer]
+        return self.controller.finalizers(meta.finalizers, self._installed)
+
+    async def read_trimmed(self, index: int) -> None:
+        """Fill in a child of the plan whose body the message had no room for."""
+        child = self.plan.live[index]
+        kind = await self.client.resolve(child.api_version, child.identity.kind)
+        found = await self.client.get(kind, *child.identity[2:])
+        if found is None or (found.meta.uid, as_child(found).written) != (child.uid, child.written):
+            raise StaleSnapshot
+        self.plan.live[index] = as_child(found)
+
+    async def _get_parent(self) -> RawObject | None:
         kind = await self.client.resolve(self.spec.parent.api_version, self.spec.parent.kind)
-        body = await self.client.read(kind, self.parent.namespace, self.parent.name)
-        meta = None if body is None else read_meta(body)
-        return meta if meta is not None and meta.uid == self.parent.uid else None
+        found = await self.client.get(kind, self.parent.namespace, self.parent.name)
+        return found if found is not None and found.meta.uid == self.parent.uid else None
 
     async def patch_parent(self, patch: dict[str, Any], *, counts: bool) -> None:
         await self.guard()
@@ -111,11 +146,11 @@ class Attempt:
             if error.status in (404, 409):
                 raise StaleSnapshot from None
             raise
-        now = as_parent(read_meta(body))
+        now = as_parent(read_meta(body), body)
         if now.resource_version != parent.resource_version:
             self.writes.append(Write(parent.uid, now.resource_version, counts))
         if self.client.dry_run:
-            now.intent = parent.intent
+            now.intent, now.content = parent.intent, parent.content
         self.parent = msgspec.structs.replace(now, generation=parent.generation)
 
     async def add_finalizer(self) -> None:
@@ -124,7 +159,7 @@ class Attempt:
             await self.patch_parent({"metadata": {"finalizers": finalizers}}, counts=False)
 
     async def anchor(self) -> None:
-        """Give the parent a stand-in for its far children, whose owner reference can be stripped.
+        """Give the parent a stand-in for the children that can have no owner reference.
 
         The `orphan` finalizer is on a parent for a moment only. The Anchor shows for good that the
         deletion was an orphaning one, even if Towline was down at the time.

@@ -9,7 +9,7 @@ from towline.protocol import marks
 from towline.protocol.controller import ANYWHERE, API_VERSION
 from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import Outcome, Readiness, Verdict
-from towline.protocol.objects import Meta, ObservedChild, as_child, as_parent
+from towline.protocol.objects import Meta, ObservedChild, as_child
 from towline.status import entries
 from towline_services.applier import prune
 from towline_services.applier.apply import delete_child, each
@@ -25,13 +25,12 @@ async def finalize(attempt: Attempt, report: ReportBuilder) -> None:
     plan = attempt.plan
     if any(slot.verdict is not Verdict.RENDERED for slot in plan.slots):
         return
-    meta = await attempt.read_parent()
-    if meta is None or attempt.finalizer not in meta.finalizers:
+    meta = await attempt.refresh_parent()
+    if meta is None or not (ours := attempt.own_finalizers(meta)):
         report.worsen(Outcome.GONE)
         return
     if meta.deletion_timestamp is None:
         raise StaleSnapshot
-    attempt.parent = as_parent(meta)
     orphaning = await _is_orphaning(attempt, meta)
     if not orphaning:
         ordered = plan.after.keys() | {slot for slots in plan.after.values() for slot in slots}
@@ -40,7 +39,7 @@ async def finalize(attempt: Attempt, report: ReportBuilder) -> None:
         if left := [c for c in children.values() if prune.is_deletable(meta.uid, c)]:
             await _delete(attempt, report, left)
             return
-    remaining = [name for name in meta.finalizers if name != attempt.finalizer]
+    remaining = [name for name in meta.finalizers if name not in ours]
     await attempt.patch_parent({"metadata": {"finalizers": remaining}}, counts=False)
     report.worsen(Outcome.GONE)
     if orphaning and meta.namespace:

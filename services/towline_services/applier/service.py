@@ -1,5 +1,6 @@
 """The applier process: a Plan in, a Report out."""
 
+import asyncio
 import logging
 from collections import Counter
 from collections.abc import Mapping
@@ -8,12 +9,14 @@ from towline.bus import queues
 from towline.bus.subjects import Hop
 from towline.kube.errors import ApiError
 from towline.protocol.messages import Mode, Outcome, Plan
+from towline.protocol.objects import TRIMMED
 from towline.service.consumer import ConsumerService
 from towline.telemetry import scope, tracing
-from towline_services.applier.apply import Apply
+from towline_services.applier.apply import Apply, each
 from towline_services.applier.attempt import Act, Attempt, StaleSnapshot
 from towline_services.applier.finalize import finalize
 from towline_services.applier.report import ReportBuilder
+from towline_services.applier.standby import stand_by
 
 _log = logging.getLogger("towline.applier")
 
@@ -26,6 +29,9 @@ async def carry_out(attempt: Attempt) -> ReportBuilder:
     try:
         match plan.mode:
             case Mode.APPLY if not plan.parent.deleting:
+                if plan.problem is not None:
+                    report.worsen(Outcome.FAILED)
+                await _read_trimmed(attempt)
                 await Apply(attempt, report).run()
             case Mode.ADD_FINALIZER if not plan.parent.deleting:
                 await attempt.add_finalizer()
@@ -45,10 +51,23 @@ async def carry_out(attempt: Attempt) -> ReportBuilder:
     return report
 
 
+async def _read_trimmed(attempt: Attempt) -> None:
+    """A child that is to be pruned needs no body, and a desired one is compared with its own."""
+    plan = attempt.plan
+    if trimmed := [index for index, child in enumerate(plan.live) if child.body == TRIMMED]:
+        desired = {child.identity for slot in plan.slots for child in slot.wanted}
+        await each((i for i in trimmed if plan.live[i].identity in desired), attempt.read_trimmed)
+
+
 class Applier(ConsumerService[Plan]):
     name = "applier"
     hop = Hop.APPLY
     takes = Plan
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(stand_by(self.cluster, self.presence.clocks))
+            await super().run()
 
     async def handle(self, work: Plan, headers: Mapping[str, str]) -> None:
         ticket, registry = work.ticket, self.cluster.registry
@@ -61,7 +80,10 @@ class Applier(ConsumerService[Plan]):
         controller = registry.running.get(ticket.controller)
         if controller is None:
             return
-        attempt = Attempt(work, controller, self.clients[ticket.controller], self.tracing, current)
+        client, age = self.clients[ticket.controller], self.presence.clocks.age(ticket)
+        attempt = Attempt(
+            work, controller, client, self.tracing, current, age=age, installed=registry.all
+        )
         with self.tracing.span("apply", ticket.controller, work.parent, headers) as span:
             if current():
                 report = await carry_out(attempt)

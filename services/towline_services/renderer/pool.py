@@ -1,8 +1,7 @@
 """One controller's render threads, and the deadline on each function that they run.
 
-Python can't kill a thread. One that overruns is interrupted if it is running Python, and abandoned
-either way; the render starts again with that function marked as failed. While the thread lives,
-the function is not called for that parent again, so retries can't pile up threads.
+A thread that overruns is interrupted and abandoned, and the render starts again with that function
+marked as failed.
 
 Renders mostly compute, and more threads would only fight the event loop for the interpreter. So a
 thread is added only when those that exist are all standing still.
@@ -11,27 +10,24 @@ thread is added only when those that exist are all standing still.
 import asyncio
 import contextlib
 import contextvars
-import ctypes
 import queue
 import threading
 import time
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass, field
 
 from towline.engine.deadline import Deadline
 from towline.engine.errors import describe
 from towline.engine.program import Program, evaluate
 from towline.engine.render import Render
-from towline.protocol.messages import Change, Lookup, Plan
+from towline.engine.threads import Interrupt, Overruns, interrupt, positions
+from towline.protocol.messages import Change, Lookup, Plan, Ticket
+from towline.protocol.names import digest
 from towline.telemetry import scope
 
 _TICK_SECONDS = 0.05
 _IDLE_SECONDS = 30
-_MAX_ABANDONED = 100
-"""Threads stuck in one function, after which it is not called for any parent."""
-
-
-class _Interrupt(BaseException):
-    pass
+_WAITING_TICKS = 10
 
 
 @dataclass(eq=False)
@@ -42,81 +38,102 @@ class _Job:
     thread: threading.Thread | None = None
     over: threading.Lock = field(default_factory=threading.Lock)
     """Taken by whichever comes first: the end of the render, or its deadline."""
+    position: object = None
+    still_ticks: int = 0
 
 
 class Pool:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._blocks = program.blocks
-        self.capacity = 64 if self._blocks else 16
         self._queue: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._jobs: set[_Job] = set()
         self._threads: set[threading.Thread] = set()
-        self._abandoned: dict[threading.Thread, tuple[str, str, str]] = {}
+        self._overruns = Overruns()
         self._progress = 0.0
-        self._ticker: asyncio.TimerHandle | None = None
+        self._busy = asyncio.Event()
+        self.waiting: list[Ticket] = []
+        """The renders that wait in the operator's code. They use no CPU, so they take no place."""
+
+    @property
+    def capacity(self) -> int:
+        return (64 if self._blocks else 16) + len(self.waiting)
 
     async def render(self, change: Change) -> tuple[Render, Plan | Lookup]:
-        loop, stuck = asyncio.get_running_loop(), self._still_stuck(change.parent.uid)
+        uid = change.parent.uid
+        overrun = self._overruns.of(uid, change)
         while True:
-            render = Render(change, self._program.spec, deadline=Deadline(stuck))
+            render = Render(change, self._program.spec, deadline=Deadline(overrun))
             scope.narrow(scrub=render.scrub)
-            if "" in stuck:
-                render.give_up("RenderFailed", stuck[""])
+            scope.recent.remember(render.scrub.values)
+            if "" in overrun:
+                render.give_up("RenderFailed", overrun[""])
                 return render, render.finish()
-            job = _Job(render, loop.create_future())
+            job = _Job(render, asyncio.get_running_loop().create_future())
             self._jobs.add(job)
-            job.answer.add_done_callback(lambda _, job=job: self._jobs.discard(job))  # type: ignore[misc]
             self._queue.put(job)
-            if not self._threads or (self._blocks and len(self._threads) < len(self._jobs)):
-                self._add_thread()
-            if self._ticker is None:
-                self._ticker = loop.call_later(_TICK_SECONDS, self._tick)
-            if (answer := await job.answer) is not None:
-                return render, answer
-            name, seconds, _, _ = render.deadline.call
-            stuck = {**stuck, name: f"it did not finish in {seconds:g} s"}
+            self._busy.set()
+            try:
+                if not self._threads or (self._blocks and len(self._threads) < len(self._jobs)):
+                    self._add_thread()
+                if (answer := await job.answer) is not None:
+                    return render, answer
+            finally:
+                self._jobs.remove(job)
             assert job.thread is not None
-            self._abandoned[job.thread] = (change.parent.uid, name, stuck[name])
+            function, seconds, _, _ = render.deadline.call
+            why = f"it did not finish in {seconds:g} s"
+            overrun = overrun | {function: why}
+            self._overruns.add(uid, function, job.thread, why, _matcher(change, set(render.read)))
 
-    def _still_stuck(self, uid: str) -> dict[str, str]:
-        if not self._abandoned:
-            return {}
-        self._abandoned = {t: what for t, what in self._abandoned.items() if t.is_alive()}
-        names = [name for _, name, _ in self._abandoned.values()]
-        return {
-            name: why
-            for parent, name, why in self._abandoned.values()
-            if parent == uid or names.count(name) >= _MAX_ABANDONED
-        }
+    async def supervise(self, waiting_changed: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            await self._busy.wait()
+            used = time.process_time()
+            await asyncio.sleep(_TICK_SECONDS)
+            self._enforce_deadlines()
+            waiting = self._find_waiting(idle=time.process_time() - used < _TICK_SECONDS / 2)
+            if waiting != self.waiting:
+                self.waiting = waiting
+                await waiting_changed()
+            if not (self._jobs or self.waiting):
+                self._busy.clear()
 
-    def _tick(self) -> None:
+    def _enforce_deadlines(self) -> None:
         now = time.monotonic()
-        for job in list(self._jobs):
+        for job in self._jobs:
             _, seconds, began, _ = job.render.deadline.call
             if job.thread and now - began > seconds and job.over.acquire(blocking=False):
                 self._threads.discard(job.thread)
-                ident, interrupt = ctypes.c_ulong(job.thread.ident or 0), _Interrupt
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(interrupt))
+                interrupt(job.thread)
                 _resolve(job.answer, None)
         if not self._queue.empty() and now - self._progress > _TICK_SECONDS:
             for _ in range(min(max(len(self._threads), 1), len(self._jobs) - len(self._threads))):
                 self._add_thread()
-        loop = asyncio.get_running_loop()
-        self._ticker = loop.call_later(_TICK_SECONDS, self._tick) if self._jobs else None
+
+    def _find_waiting(self, *, idle: bool) -> list[Ticket]:
+        """A step waits by its nature. Another function does if it stays put in an idle process."""
+        unsure = [job for job in self._jobs if job.thread and job.still_ticks < _WAITING_TICKS]
+        where = positions() if idle and unsure else {}
+        for job in unsure:
+            before, job.position = job.position, job.thread and where.get(job.thread.ident)
+            if job.render.deadline.call.is_effect or (job.position and job.position == before):
+                job.still_ticks += 1
+        return [job.render.change.ticket for job in self._jobs if job.still_ticks >= _WAITING_TICKS]
 
     def _add_thread(self) -> None:
         thread = threading.Thread(target=self._serve, name=self._program.name, daemon=True)
-        self._threads.add(thread)
         thread.start()
+        self._threads.add(thread)
 
     def _serve(self) -> None:
         me = threading.current_thread()
-        with contextlib.suppress(_Interrupt, queue.Empty):
+        with contextlib.suppress(Interrupt, queue.Empty):
             while True:
                 job = self._queue.get(timeout=_IDLE_SECONDS)
                 self._progress = time.monotonic()
-                job.render.deadline.call = job.render.deadline.call._replace(began=self._progress)
+                deadline = job.render.deadline
+                deadline.call = deadline.call._replace(began=self._progress)
                 job.thread = me
                 answer = job.context.run(self._evaluate, job.render)
                 if not job.over.acquire(blocking=False):
@@ -129,13 +146,25 @@ class Pool:
     def _evaluate(self, render: Render) -> Plan | Lookup:
         try:
             return evaluate(self._program, render)
-        except _Interrupt:
+        except Interrupt:
             raise
         except BaseException as error:
             broken = Render(render.change, render.spec)
             broken.give_up("RenderFailed", render.scrub(describe(error)))
             render.errors.append(("", error))
             return broken.finish()
+
+
+def _matcher(change: Change, read: Collection[str]) -> Callable[[object], bool]:
+    """Whether a later snapshot gives the same to a function that had read those slots."""
+
+    def inputs(each: Change) -> str:
+        children = sorted(child.resource_version for child in each.children if child.slot in read)
+        parent = each.parent
+        return digest(parent.intent, parent.content, parent.deleting, each.related, children)
+
+    before = inputs(change)
+    return lambda later: isinstance(later, Change) and inputs(later) == before
 
 
 def _resolve(future: asyncio.Future[Plan | Lookup | None], answer: Plan | Lookup | None) -> None:

@@ -1,10 +1,14 @@
 """The renderer process: a worker and a pool of threads for each of an operator's controllers."""
 
 import asyncio
+import contextlib
 import logging
+import threading
 import time
 import traceback
 from collections.abc import Mapping, Sequence
+
+import msgspec
 
 from towline.bus import queues, subjects
 from towline.bus.connection import TooLarge
@@ -13,9 +17,12 @@ from towline.bus.worker import Worker
 from towline.engine.errors import authors_traceback, describe
 from towline.engine.program import Program
 from towline.engine.render import Render
+from towline.engine.threads import MAX_THREADS
+from towline.protocol.limits import shorten
 from towline.protocol.messages import SCHEMA, Beat, Change, Lookup, Plan, Verdict
+from towline.protocol.objects import TRIMMED
 from towline.service.base import Dependencies, Service
-from towline.telemetry import tracing
+from towline.telemetry import logs, scope, tracing
 from towline_services.renderer.pool import Pool
 
 _log = logging.getLogger("towline.renderer")
@@ -34,21 +41,43 @@ class Renderer(Service):
         self._workers: list[Worker[Change]] = []
         self._traced: dict[object, float] = {}
 
+    def unhealthy(self) -> str:
+        if (threads := threading.active_count()) > MAX_THREADS:
+            return f"the operator's code holds {threads:,} threads; the renderer needs a restart"
+        return next(filter(None, (program.needs_restart for program in self._programs)), "")
+
     def beat(self) -> Beat:
-        renders = dict.fromkeys(self._pools, self.settings.revision)
-        return Beat(schema=SCHEMA, service=self.name, replica=self.replica, renders=renders)
+        waiting: dict[str, list[int]] = {}
+        for ticket in (ticket for pool in self._pools.values() for ticket in pool.waiting):
+            waiting.setdefault(ticket.watcher, []).append(ticket.attempt)
+        problems = {"": self.unhealthy()} | {each.name: each.problem for each in self._programs}
+        return Beat(
+            schema=SCHEMA,
+            service=self.name,
+            replica=self.replica,
+            renders=dict.fromkeys(self._pools, self.settings.revision),
+            problems={name: shorten(scope.recent(why)) for name, why in problems.items() if why},
+            waiting=waiting,
+        )
 
     async def run(self) -> None:
-        namespace, revision = self.settings.namespace, self.settings.revision
-        for program in self._programs:
-            program.start()
-            name = program.name
-            queue = subjects.queue(Hop.RENDER, namespace, name, revision)
-            capacity = self._pools[name].capacity
-            self._workers.append(
-                Worker(self.connection, queue, name, Change, self._handle, capacity)
-            )
-        await asyncio.Future()
+        logs.capture_uncaught()
+        await asyncio.gather(*map(self._serve, self._programs))
+
+    async def _serve(self, program: Program) -> None:
+        program.start()
+        name, pool = program.name, self._pools[program.name]
+        queue = subjects.queue(Hop.RENDER, self.settings.namespace, name, self.settings.revision)
+        clocks = self.presence.clocks
+        worker = Worker(self.connection, clocks, queue, name, Change, self._handle, pool.capacity)
+        self._workers.append(worker)
+
+        async def make_room() -> None:
+            await worker.resize(pool.capacity)
+            if pool.waiting:
+                self.presence.beat_now.set()  # so that the watcher makes room too
+
+        await pool.supervise(make_room)
 
     async def nudge(self) -> None:
         for worker in self._workers:
@@ -68,9 +97,14 @@ class Renderer(Service):
                 tracing.fail(span, why)
         if isinstance(answer, Lookup):
             await queues.answer(self.connection, answer)
-            return
+            return None
+        with contextlib.suppress(TooLarge):
+            return await queues.send(self.connection, Hop.APPLY, answer, headers)
+        # The applier can read the live children itself, so only what is rendered has to fit.
+        live = [msgspec.structs.replace(child, body=TRIMMED, applied=b"") for child in answer.live]
         try:
-            await queues.send(self.connection, Hop.APPLY, answer, headers)
+            trimmed = msgspec.structs.replace(answer, live=live)
+            await queues.send(self.connection, Hop.APPLY, trimmed, headers)
         except TooLarge as error:
             refusal = Render(change, render.spec)
             refusal.needs = render.needs

@@ -1,20 +1,17 @@
-"""A Controller's own status: whether it is being served and, if not, why."""
+"""Writing each Controller's own status."""
 
 import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Sequence
-from datetime import UTC, datetime
 
-from towline.authoring.model import to_cluster
 from towline.bus.connection import Connection
 from towline.bus.presence import Presence
 from towline.kube.cluster import Cluster
 from towline.kube.errors import ApiError
 from towline.protocol.controller import API_VERSION, ControllerResource
-from towline.protocol.messages import ShardHealth
-from towline.status.conditions import Json, condition, stamp
+from towline.status import controller as statuses
+from towline.status.conditions import Json, by_type, timestamp
 from towline.telemetry.logs import ThrottledLog
 
 _log = logging.getLogger("towline.status")
@@ -22,33 +19,8 @@ _log = logging.getLogger("towline.status")
 _GRACE_SECONDS = 10
 """How long a Controller that was Ready may look otherwise first. A restart then writes nothing."""
 _FIRST_GRACE_SECONDS = 2
-
-
-def assess(
-    controller: ControllerResource,
-    refusal: str,
-    shards: Sequence[ShardHealth],
-    renderers: int,
-    appliers: int,
-) -> list[Json]:
-    spec = controller.spec
-    problems = sorted({problem for shard in shards for problem in shard.problems})
-    if refusal:
-        why = ("Refused", refusal)
-    elif len({shard.shard for shard in shards}) < spec.shards:
-        why = ("NoWatcher", "no watcher has claimed it; is `towline watcher` running?")
-    elif problems:
-        why = ("CannotWatch", "; ".join(problems))
-    elif not all(shard.synced for shard in shards):
-        why = ("Listing", "the watcher is still listing its objects")
-    else:
-        why = None
-    synced = condition("Synced", why is None, *(why or ("Synced",)))
-    if not refusal and not renderers:
-        why = ("NoRenderer", f'no renderer of revision "{spec.revision}" is running')
-    elif why is None and not appliers:
-        why = ("NoApplier", "no applier is running")
-    return [synced, condition("Ready", why is None, *(why or ("Ready",)))]
+_NO_BUS_SECONDS = 15
+_OLD_CRD_SECONDS = 30
 
 
 class ControllerStatuses:
@@ -57,6 +29,9 @@ class ControllerStatuses:
         self._connection = connection
         self._presence = presence
         self._differs_since: dict[str, float] = {}
+        self._connected_at = time.monotonic()
+        self._told_no_bus: set[str] = set()
+        self._old_crd_until = 0.0
         self._error_log = ThrottledLog(_log)
 
     async def run(self) -> None:
@@ -70,9 +45,13 @@ class ControllerStatuses:
             self._differs_since = {
                 n: t for n, t in self._differs_since.items() if n in registry.all
             }
+            if self._connection.connected:
+                self._connected_at = time.monotonic()
+                self._told_no_bus.clear()
             for controller in list(registry.all.values()):
                 try:
-                    await self._update(controller)
+                    update = self._update if self._connection.connected else self._report_no_bus
+                    await update(controller)
                 except ApiError as error:
                     if error.status not in (404, 409):
                         self._error_log.set(f"cannot write a Controller's status: {error}")
@@ -80,51 +59,49 @@ class ControllerStatuses:
                 async with asyncio.timeout(0.25):
                     await changed.wait()
 
+    async def _report_no_bus(self, controller: ControllerResource) -> None:
+        """Once in an outage: a replica that still reaches NATS has the last word."""
+        name = controller.metadata.name
+        self._differs_since.clear()
+        if (
+            time.monotonic() - self._connected_at > _NO_BUS_SECONDS
+            and name not in self._told_no_bus
+        ):
+            why = ("NoBus", f"the status-patcher {self._connection.problem}")
+            await self._write(controller, statuses.not_ready(controller, why, timestamp()))
+            self._told_no_bus.add(name)
+
     async def _update(self, controller: ControllerResource) -> None:
-        if not self._connection.connected:
-            self._differs_since.clear()  # we can see nobody, and other replicas may know better
-            return
-        meta, spec, presence = controller.metadata, controller.spec, self._presence
-        shards = [
-            shard
-            for beat in presence.alive("watcher")
-            for shard in beat.shards
-            if (shard.controller, shard.generation) == (meta.name, meta.generation)
-        ]
+        meta, now = controller.metadata, time.monotonic()
         refusal = self._cluster.registry.refused.get(meta.name, "")
-        renderers = presence.renderers(meta.name, spec.revision)
-        found = assess(controller, refusal, shards, renderers, len(presence.alive("applier")))
-        everyone = len({shard.shard for shard in shards}) == spec.shards
-        kinds = [
-            kind
-            for kind in controller.child_kinds
-            if not (everyone and all(kind.key in shard.drained for shard in shards))
-        ]
-        current = to_cluster(controller.status) or {}
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        wanted = {
-            "observedGeneration": meta.generation,
-            "conditions": stamp(found, current.get("conditions"), meta.generation, now),
-            "childKinds": to_cluster(kinds),
-        }
+        replicas = statuses.Replicas(*map(self._presence.alive, ("watcher", "renderer", "applier")))
+        current = statuses.current(controller)
+        wanted = statuses.assess(controller, refusal, replicas, timestamp())
+        if now < self._old_crd_until and "namespaces" not in current:
+            del wanted["namespaces"]
         if wanted == current:
             self._differs_since.pop(meta.name, None)
             return
-        # A child kind is recorded at once: the next revision may drop it at any moment.
-        urgent = wanted["childKinds"] != current.get("childKinds", [])
-        settled = current.get("observedGeneration") == meta.generation and all(
-            each["status"] == "True" for each in current["conditions"]
+        # The next revision may drop a kind or a namespace at any moment, so record each now.
+        urgent = any(wanted.get(k, []) != current.get(k, []) for k in ("childKinds", "namespaces"))
+        settled = current.get("observedGeneration") == meta.generation and statuses.is_ready(
+            current
         )
-        waited = time.monotonic() - self._differs_since.setdefault(meta.name, time.monotonic())
-        grace = _GRACE_SECONDS if settled else _FIRST_GRACE_SECONDS
-        if urgent or refusal or found[-1]["status"] == "True" or waited > grace:
-            self._differs_since.pop(meta.name)
-            client = self._cluster.client
-            kind = await client.resolve(API_VERSION, "Controller")
-            manifest = {
-                "apiVersion": API_VERSION,
-                "kind": "Controller",
-                "metadata": {"resourceVersion": meta.resource_version},
-                "status": wanted,
-            }
-            await client.apply(kind, meta.namespace, meta.name, manifest, subresource="status")
+        stalled = by_type(wanted["conditions"])["Ready"]["reason"] == "Stalled"
+        grace = _GRACE_SECONDS if settled and not stalled else _FIRST_GRACE_SECONDS
+        waited = now - self._differs_since.setdefault(meta.name, now)
+        if urgent or refusal or statuses.is_ready(wanted) or waited > grace:
+            del self._differs_since[meta.name]
+            try:
+                await self._write(controller, wanted)
+            except ApiError as error:
+                if error.status != 500 or "namespaces" in current or "namespaces" not in wanted:
+                    raise
+                # The CRD is older than this service, and refuses a field that it does not know.
+                self._old_crd_until = now + _OLD_CRD_SECONDS
+
+    async def _write(self, controller: ControllerResource, status: Json) -> None:
+        client, meta = self._cluster.client, controller.metadata
+        kind = await client.resolve(API_VERSION, "Controller")
+        manifest = statuses.manifest(controller, status)
+        await client.apply(kind, meta.namespace, meta.name, manifest, subresource="status")

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import re
-import time
 from collections import Counter
 from collections.abc import Mapping
 
@@ -51,8 +50,9 @@ class StatusPatcher(ConsumerService[Report]):
         if controller.metadata.generation != work.ticket.generation:
             work.outcome = Outcome.STALE
         with self.tracing.span("status", name, work.parent, headers) as span:
-            if failure := await _publish(self.clients[name], controller.spec, work):
-                tracing.fail(span, failure)
+            if refusal := await _publish(self.clients[name], controller.spec, work):
+                tracing.fail(span, failure := f"cannot write the status: {refusal}")
+                _log.warning("%s", failure)
         done = Done(
             schema=SCHEMA,
             ticket=work.ticket,
@@ -63,15 +63,16 @@ class StatusPatcher(ConsumerService[Report]):
             requeue_after=work.requeue_after,
             states=dict(Counter(entry.state for entry in work.entries)),
             ready=all(entry.state == "Ready" for entry in work.entries),
+            error=failure if refusal and (refusal.passing or refusal.status == 403) else "",
         )
         if work.writes:
             await self.join_batch(name)
         await queues.answer(self.connection, done)
 
 
-async def _publish(client: Client, spec: ControllerSpec, report: Report) -> str:
-    """Write the status and the Events, amending the report. Returns what went wrong, or ""."""
-    now, failure = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), ""
+async def _publish(client: Client, spec: ControllerSpec, report: Report) -> ApiError | None:
+    """Write the status and the Events, amending the report. Returns why not, if not."""
+    now, failure = conditions.timestamp(), None
     happened = list(report.applier_events)
     troubles = [mark for mark in report.memo.posted if mark.startswith(_TROUBLE)]
     if report.outcome in _NOTHING_TO_SAY:
@@ -83,7 +84,7 @@ async def _publish(client: Client, spec: ControllerSpec, report: Report) -> str:
             gone_or_moved = {404: Outcome.GONE, 409: Outcome.STALE}
             report.outcome = gone_or_moved.get(error.status, Outcome.BLOCKED)
             if report.outcome is Outcome.BLOCKED:
-                _log.warning(failure := f"cannot write the status: {error}")
+                failure = error
     elif report.mode is not Mode.PAUSED:
         # With no status to compare with, only the memo knows what was last said.
         trouble = conditions.trouble(conditions.by_type(conditions.towlines(report)))

@@ -5,68 +5,37 @@ from typing import Protocol
 
 import msgspec
 
-from towline.authoring.selector import Selector
 from towline.kube.discovery import APIResource
 from towline.kube.informer import Stream
 from towline.protocol import marks
 from towline.protocol.controller import ControllerResource
 from towline.protocol.keys import ObjectKey
-from towline.protocol.messages import Memo, State, UncachedChild
+from towline.protocol.messages import UncachedChild
 from towline.protocol.names import token
-from towline.protocol.objects import (
-    ObservedChild,
-    Parent,
-    RawObject,
-    as_child,
-    as_parent,
-    status_of,
-)
-from towline_services.watcher.expectations import Version
-from towline_services.watcher.handler import EventHandler, child_scope
+from towline.protocol.objects import ObservedChild, RawObject, as_child, status_of
+from towline.protocol.snapshot import ObservedParent, observe_parent
+from towline_services.watcher.handler import EventHandler
 from towline_services.watcher.placement import shard_of
-from towline_services.watcher.scheduler import Priority
-
-_NO_MEMO = Memo()
+from towline_services.watcher.priority import Priority
+from towline_services.watcher.states import Observed
 
 
 class CacheEntry:
-    """`parent` is None while only children are known: the two come on different watches."""
+    """`observed` is None while only children are known: the two come on different watches."""
 
-    __slots__ = (
-        "body",
-        "children",
-        "memo",
-        "parent",
-        "state",
-        "states",
-        "status_applied",
-        "vanished",
-    )
+    __slots__ = ("children", "observed")
 
     def __init__(self) -> None:
-        self.parent: Parent | None = None
-        self.body = self.status_applied = b""
+        self.observed: ObservedParent | None = None
         self.children: dict[ObjectKey, ObservedChild] = {}
-        self.memo = _NO_MEMO
-        self.state = ""
-        self.states: dict[State, int] = {}
-        self.vanished: dict[str, UncachedChild] = {}
-        """By uid, the children that left the watch, or turned up outside it, since the snapshot."""
-
-    def take_memo(self) -> Memo:
-        if self.vanished:
-            strays = {c.identity: c for c in (*self.memo.strays, *self.vanished.values())}
-            self.memo = msgspec.structs.replace(self.memo, strays=list(strays.values()))
-            self.vanished = {}
-        return self.memo
 
 
 class Observer(Protocol):
-    def parent_changed(self, before: Parent | None, now: Parent, priority: Priority) -> None: ...
+    def parent_changed(self, uid: str, event: Observed) -> None: ...
 
-    def parent_left(self, uid: str, entry: CacheEntry) -> None: ...
+    def parent_removed(self, uid: str) -> None: ...
 
-    def child_changed(self, parent_uid: str, version: Version) -> None: ...
+    def child_changed(self, parent_uid: str, event: Observed) -> None: ...
 
 
 class Cache:
@@ -77,46 +46,45 @@ class Cache:
         observer: Observer,
         changed: Callable[[], None],
     ) -> None:
-        spec, name = controller.spec, controller.metadata.name
+        self.spec = spec = controller.spec
+        name = controller.metadata.name
         self.entries: dict[str, CacheEntry] = {}
-        self.early_strays: dict[str, dict[str, UncachedChild]] = {}
-        """A family's `vanished`, by the parent's uid, if they were found before the parent."""
+        self.early: dict[str, list[Observed]] = {}
+        """By the parent's uid, word of children outside the watch that came before the parent."""
         self.observer = observer
         self.label = token(name)
         self.finalizer = marks.finalizer(name)
-        self.selector = Selector(spec.selector)
-        self.writes_status = spec.status
-        self._shard, self._shards = shard, spec.shards
+        self._shard = shard
         parent = spec.parent
         self.parents = [
             ParentHandler(self, name, Stream(parent.api_version, parent.kind, namespace), changed)
-            for namespace in spec.namespaces or [""]
+            for namespace in controller.parent_scope
         ]
         # Every controller asks for the same label, so those with a kind in common share its watch.
         self.children = [
-            ChildHandler(
-                self, name, Stream(k.api_version, k.kind, where, marks.CONTROLLER), changed
-            )
+            ChildHandler(self, name, Stream(k.api_version, k.kind, ns, marks.CONTROLLER), changed)
             for k in controller.child_kinds
-            for where in child_scope(spec)
+            for ns in controller.child_scope
         ]
-        self._first = {handler.key: handler for handler in reversed(self.children)}
+        handlers = [*self.parents, *self.children]
+        self._first = {(type(each), each.key): each for each in reversed(handlers)}
 
     def has_share(self, parent_uid: str) -> bool:
-        return self._shards == 1 or shard_of(parent_uid, self._shards) == self._shard
+        return self.spec.shards == 1 or shard_of(parent_uid, self.spec.shards) == self._shard
 
     def is_repeat(self, handler: EventHandler) -> bool:
-        """A kind with no namespace comes whole on each namespace's feed. One of them is enough."""
-        return (
-            bool(handler.kind and not handler.kind.namespaced)
-            and self._first[handler.key] is not handler
-        )
+        """A kind with no namespace comes whole on each namespace's stream. One is enough."""
+        cluster_scoped = handler.kind is not None and not handler.kind.namespaced
+        return cluster_scoped and self._first[type(handler), handler.key] is not handler
 
     def entry(self, uid: str) -> CacheEntry:
         return self.entries.get(uid) or self.entries.setdefault(uid, CacheEntry())
 
+    def has_parent(self, uid: str) -> bool:
+        return uid in self.entries and self.entries[uid].observed is not None
+
     def tidy(self, uid: str) -> None:
-        if self.entries[uid].parent is None and not self.entries[uid].children:
+        if self.entries[uid].observed is None and not self.entries[uid].children:
             del self.entries[uid]
 
 
@@ -128,10 +96,12 @@ class ParentHandler(EventHandler):
         self._cache = cache
         self._uids: set[str] = set()
         self._unseen: set[str] = set()
+        self.left_behind: dict[str, str] = {}
+        """By uid, the namespace of each parent outside `namespaces` that holds the finalizer."""
 
     def listing(self, kind: APIResource) -> None:
         super().listing(kind)
-        self._unseen = set(self._uids)
+        self._unseen = self._uids | self.left_behind.keys()
 
     def listed(self) -> None:
         for uid in self._unseen:
@@ -140,40 +110,53 @@ class ParentHandler(EventHandler):
         super().listed()
 
     def put(self, stored: RawObject) -> None:
-        cache, meta = self._cache, stored.meta
+        cache, spec, meta = self._cache, self._cache.spec, stored.meta
         self._unseen.discard(meta.uid)
-        # A parent that has left the selector still has to be released when it is deleted.
-        owed = meta.deletion_timestamp is not None and cache.finalizer in meta.finalizers
-        if not (cache.has_share(meta.uid) and (owed or cache.selector.matches(meta.labels))):
-            self._drop(meta.uid)
+        if cache.is_repeat(self) or not cache.has_share(meta.uid):
             return
-        entry = cache.entry(meta.uid)
-        before = entry.parent
-        if before is None or before.resource_version != meta.resource_version:
-            self._uids.add(meta.uid)
-            entry.vanished.update(cache.early_strays.pop(meta.uid, ()))
-            entry.parent = as_parent(meta)
-            entry.body, entry.status_applied = stored.body, meta.applied("status")
-            cache.observer.parent_changed(before, entry.parent, self._priority(stored))
+        held = cache.finalizer in meta.finalizers
+        # A parent that is no longer served still has to be finalized when it is deleted.
+        finalizing = held and meta.deletion_timestamp is not None
+        if finalizing or spec.serves(meta.namespace, meta.name, meta.labels):
+            self._keep(stored)
+        else:
+            self._drop(meta.uid)
+        if held and not spec.covers(meta.namespace, meta.name):
+            self.left_behind[meta.uid] = spec.home(meta.namespace, meta.name)
 
     def remove(self, stored: RawObject) -> None:
         self._drop(stored.meta.uid)
+
+    def _keep(self, stored: RawObject) -> None:
+        cache, uid = self._cache, stored.meta.uid
+        entry = cache.entry(uid)
+        before = entry.observed
+        # By content: after a restore, the same resourceVersion can be another state.
+        if before is not None and before.body == stored.body:
+            return
+        self._uids.add(uid)
+        entry.observed = observe_parent(stored)
+        now = entry.observed.parent
+        edited = before is not None and not now.asks_the_same(before.parent)
+        version = (uid, now.resource_version)
+        cache.observer.parent_changed(uid, Observed(version, self._priority(stored), edited))
+        for event in cache.early.pop(uid, ()):
+            cache.observer.child_changed(uid, event)
 
     def _priority(self, parent: RawObject) -> Priority:
         """In a first list, what the last watcher left undone goes ahead of what it settled."""
         if self.synced:
             return Priority.EDIT
         observed = msgspec.json.decode(status_of(parent.body)).get("observedGeneration")
-        undone = self._cache.writes_status and observed != parent.meta.generation
+        undone = self._cache.spec.status and observed != parent.meta.generation
         return Priority.CHILD if undone or parent.meta.deletion_timestamp else Priority.RESYNC
 
     def _drop(self, uid: str) -> None:
+        self.left_behind.pop(uid, None)
         if uid in self._uids:
             self._uids.remove(uid)
-            entry = self._cache.entries[uid]
-            if entry.parent is not None:
-                self._cache.observer.parent_left(uid, entry)
-                entry.parent, entry.body, entry.memo = None, b"", _NO_MEMO
+            self._cache.observer.parent_removed(uid)
+            self._cache.entries[uid].observed = None
             self._cache.tidy(uid)
 
 
@@ -191,8 +174,7 @@ class ChildHandler(EventHandler):
         """Nothing of this kind is left to prune."""
         if not self.synced:
             return self.error is not None and self.error.status == 404
-        entries = self._cache.entries
-        return all(c.keep or entries[c.owner].parent is None for c in self._children.values())
+        return all(c.keep or not self._cache.has_parent(c.owner) for c in self._children.values())
 
     def listing(self, kind: APIResource) -> None:
         super().listing(kind)
@@ -212,7 +194,7 @@ class ChildHandler(EventHandler):
             self.outside(stored)
             return
         before = self._children.get(identity)
-        if before is not None and before.resource_version == stored.meta.resource_version:
+        if before is not None and before.body == stored.body:
             return
         child = as_child(stored)
         if before is not None and (before.owner, before.uid) != (child.owner, child.uid):
@@ -220,7 +202,7 @@ class ChildHandler(EventHandler):
         if child.owner and cache.has_share(child.owner):
             self._children[identity] = cache.entry(child.owner).children[identity] = child
             version = (child.uid, "" if child.terminating else child.resource_version)
-            cache.observer.child_changed(child.owner, version)
+            cache.observer.child_changed(child.owner, Observed(version, Priority.CHILD))
 
     def remove(self, stored: RawObject) -> None:
         self._drop(stored.identity)
@@ -232,20 +214,26 @@ class ChildHandler(EventHandler):
             return
         child = as_child(stored)
         bound = notes.get(marks.OWNER) == marks.binding(child.owner, child.identity)
-        if child.terminating or child.keep or not (bound and cache.has_share(child.owner)):
-            return
-        stray = UncachedChild(child.slot, child.api_version, child.identity)
-        if (entry := cache.entries.get(child.owner)) and entry.parent is not None:
-            entry.vanished[child.uid] = stray
-            cache.observer.child_changed(child.owner, (child.uid, ""))
-        else:
-            cache.early_strays.setdefault(child.owner, {})[child.uid] = stray
+        if bound and cache.has_share(child.owner) and (event := _gone(child)).uncached:
+            if cache.has_parent(child.owner):
+                cache.observer.child_changed(child.owner, event)
+            else:
+                cache.early.setdefault(child.owner, []).append(event)
 
     def _drop(self, identity: ObjectKey) -> None:
-        if (child := self._children.pop(identity, None)) is not None:
-            entry = self._cache.entries[child.owner]
-            del entry.children[identity]
-            if not (child.terminating or child.keep):
-                entry.vanished[child.uid] = UncachedChild(child.slot, child.api_version, identity)
-            self._cache.observer.child_changed(child.owner, (child.uid, ""))
-            self._cache.tidy(child.owner)
+        if (child := self._children.pop(identity, None)) is None:
+            return
+        cache = self._cache
+        del cache.entries[child.owner].children[identity]
+        if cache.has_parent(child.owner):
+            cache.observer.child_changed(child.owner, _gone(child))
+        elif not all(each.synced for each in cache.parents):
+            cache.early.setdefault(child.owner, []).append(_gone(child))
+        cache.tidy(child.owner)
+
+
+def _gone(child: ObservedChild) -> Observed:
+    """The watch says the same of a delete and of a lost label, so the child may still exist."""
+    stray = UncachedChild(child.slot, child.api_version, child.identity)
+    matters = not (child.terminating or child.keep)
+    return Observed((child.uid, ""), Priority.CHILD, uncached=stray if matters else None)

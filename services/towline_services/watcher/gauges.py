@@ -8,10 +8,21 @@ from prometheus_client import Gauge
 
 from towline.protocol.messages import Done, Outcome, State
 from towline.telemetry import metrics
-from towline_services.watcher.cache import CacheEntry
+from towline_services.watcher.states import Summary
 
 _FAILED = (Outcome.FAILED, Outcome.BLOCKED, Outcome.REJECTED)
 _STATES: tuple[State, ...] = ("Ready", "Progressing", "Waiting", "Failed")
+
+
+def summarize(done: Done) -> Summary | None:
+    """None if the reconcile says nothing of how the parent stands."""
+    if done.outcome in _FAILED or done.states.get("Failed"):
+        return Summary("Failed", done.states)
+    if done.outcome is Outcome.WAITING:
+        return Summary("Waiting", done.states)
+    if done.outcome is Outcome.SETTLED:
+        return Summary("Ready" if done.ready else "Progressing", done.states)
+    return None
 
 
 class Gauges:
@@ -21,19 +32,12 @@ class Gauges:
         self.parents: Counter[str] = Counter()
         self._children: Counter[str] = Counter()
 
-    def add(self, entry: CacheEntry) -> None:
-        self._set(entry, "Pending", {})
-
-    def remove(self, entry: CacheEntry) -> None:
-        self._set(entry, "", {})
-
-    def record(self, entry: CacheEntry, done: Done) -> None:
-        if done.outcome in _FAILED or done.states.get("Failed"):
-            self._set(entry, "Failed", done.states)
-        elif done.outcome is Outcome.WAITING:
-            self._set(entry, "Waiting", done.states)
-        elif done.outcome is Outcome.SETTLED:
-            self._set(entry, "Ready" if done.ready else "Progressing", done.states)
+    def count(self, before: Summary | None, after: Summary | None) -> None:
+        for sign, summary in ((-1, before), (1, after)):
+            if summary is not None:
+                self.parents[summary.parent] += sign
+                for state, count in summary.children.items():
+                    self._children[state] += sign * count
 
     def publish(self, depths: Mapping[str, int], ages: Mapping[str, float]) -> None:
         gauges: dict[Gauge, Mapping[str, float]] = {
@@ -52,11 +56,3 @@ class Gauges:
         for gauge, label in self._published:
             with contextlib.suppress(KeyError):
                 gauge.remove(*self._labels, label)
-
-    def _set(self, entry: CacheEntry, state: str, states: dict[State, int]) -> None:
-        for sign, parent, children in ((-1, entry.state, entry.states), (1, state, states)):
-            if parent:
-                self.parents[parent] += sign
-            for state, count in children.items():
-                self._children[state] += sign * count
-        entry.state, entry.states = state, states

@@ -1,4 +1,4 @@
-"""One stream of one kind, and whether it can be relied on."""
+"""The receiver of one stream of one kind, and whether what it holds can be relied on."""
 
 import time
 from abc import ABC, abstractmethod
@@ -7,23 +7,15 @@ from collections.abc import Callable
 from towline.kube.discovery import APIResource
 from towline.kube.errors import ApiError
 from towline.kube.informer import Stream
-from towline.protocol.controller import ANYWHERE, ControllerSpec
 from towline.protocol.keys import kind_key
 from towline.protocol.objects import RawObject
 
-_PATIENCE_SECONDS = 15
-"""How long a passing error may keep a first list from finishing before other kinds go ahead."""
-
-
-def child_scope(spec: ControllerSpec) -> list[str]:
-    """The namespaces in which children and related objects are watched. "" is all of them."""
-    if not spec.namespaces or ANYWHERE in spec.child_namespaces:
-        return [""]
-    return sorted({*spec.namespaces, *spec.child_namespaces})
+_PATIENCE_SECONDS = 12
+"""How long a passing error may last before it is reported."""
 
 
 class EventHandler(ABC):
-    """`changed` is called when the feed becomes usable, or stops being so."""
+    """`changed` is called when the handler becomes usable, or stops being so."""
 
     def __init__(self, controller: str, stream: Stream, changed: Callable[[], None]) -> None:
         self.controller = controller
@@ -32,8 +24,11 @@ class EventHandler(ABC):
         self.kind: APIResource | None = None
         self.synced = False
         self.error: ApiError | None = None
+        """Why it has not synced, once that is no longer worth waiting for."""
+        self.interrupted = False
+        """It has synced, but the API server has been away since, and may have been restored."""
         self._changed = changed
-        self._since = time.monotonic()
+        self._failing: tuple[float, ApiError] | None = None
 
     @property
     def decided(self) -> bool:
@@ -41,7 +36,8 @@ class EventHandler(ABC):
 
     @property
     def problem(self) -> str:
-        return f"cannot watch {self.key}: {self.error}" if self.error else ""
+        error = self.error or self._overdue()
+        return f"cannot watch {self.key}: {error}" if error else ""
 
     def listing(self, kind: APIResource) -> None:
         self.kind = kind
@@ -53,19 +49,30 @@ class EventHandler(ABC):
     def remove(self, stored: RawObject) -> None: ...
 
     def outside(self, stored: RawObject) -> None:  # noqa: B027
-        """Only a feed by label is given any."""
+        """Only a handler of a stream by label is given any."""
 
     def listed(self) -> None:
-        if not self.synced:
-            self.synced, self.error = True, None
+        if self.interrupted or not self.synced:
+            self.synced, self.error, self.interrupted = True, None, False
             self._changed()
 
+    def watching(self) -> None:
+        self._failing = None
+
     def failed(self, error: ApiError) -> None:
+        self._failing = (self._failing[0] if self._failing else time.monotonic(), error)
         # A cache that has synced stays usable through an outage: every write has preconditions.
         lasting = error.status in (400, 403, 404, 405)
-        overdue = not self.synced and time.monotonic() - self._since > _PATIENCE_SECONDS
-        if lasting or overdue:
+        if lasting or (not self.synced and self._overdue()):
             news = self.error is None or self.error.status != error.status
-            self.synced, self.error = False, error
+            self.synced, self.error, self.interrupted = False, error, False
             if news:
                 self._changed()
+        elif self.synced and error.unreachable and not self.interrupted:
+            self.interrupted = True
+            self._changed()
+
+    def _overdue(self) -> ApiError | None:
+        if self._failing is not None and time.monotonic() - self._failing[0] > _PATIENCE_SECONDS:
+            return self._failing[1]
+        return None

@@ -28,6 +28,8 @@ class QueueMonitor:
         self._suspects: set[int] = set()
         self.sound = False
         self.depths: dict[str, int] = {}
+        self.untaken: list[str] = []
+        """The hops that have work waiting, and none in a worker's hands."""
 
     @property
     def problem(self) -> str:
@@ -57,6 +59,8 @@ class QueueMonitor:
         self.depths = {
             q.hop: sum(depth or ()) for q, depth in zip(self._queues, found, strict=True)
         }
+        hops = zip(self._queues, found, strict=True)
+        self.untaken = [q.hop for q, depth in hops if depth and depth.waiting and not depth.held]
         self._suspects &= attempts
         if any(self.depths.values()) or not self._suspects:
             self._empty, self._suspects = 0, set(attempts)

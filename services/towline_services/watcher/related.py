@@ -16,7 +16,7 @@ from towline.protocol.keys import ObjectKey, kind_key
 from towline.protocol.limits import MAX_RELATED
 from towline.protocol.messages import RelatedQuery, RelatedResult
 from towline.protocol.objects import RawObject
-from towline_services.watcher.handler import EventHandler, child_scope
+from towline_services.watcher.handler import EventHandler
 
 _Address = tuple[str, str, str]
 """A kind's key, a namespace and a name. The name is "" for needs with a selector."""
@@ -54,7 +54,7 @@ class Related:
         self.handlers = [
             _RelatedHandler(self, controller.metadata.name, stream, changed)
             for kind in spec.related
-            for where in child_scope(spec)
+            for where in controller.child_scope
             for stream in [Stream(kind.api_version, kind.kind, where, changes_only=True)]
         ]
 
@@ -112,7 +112,7 @@ class Related:
         handlers = [handler for handler in self.handlers if handler.key == key]
         if not handlers:
             return f"the Controller does not list {key} among its related kinds"
-        if problem := next(filter(None, (handler.problem for handler in handlers)), ""):
+        if problem := next((handler.problem for handler in handlers if handler.error), ""):
             return problem
         namespace = need.namespace or (
             "*" if handlers[0].kind and handlers[0].kind.namespaced else ""
@@ -122,20 +122,25 @@ class Related:
         return ""
 
     async def _fetch(self, need: RelatedQuery, interest: _Interest) -> RelatedResult:
-        try:
-            objects = await fetch(self._client, need)
-        except ApiError as error:
-            if interest.fetch is asyncio.current_task():
-                interest.fetch = None
-            return RelatedResult(
-                need, error=f"cannot read {need.kind} {need.name}".strip() + f": {error}"
-            )
+        result, members = await fetch(self._client, need)
         if interest.fetch is asyncio.current_task():
-            interest.members = {each.identity for each in objects}
-        return RelatedResult(need, [each.body for each in objects])
+            interest.members = members
+            if result.error:
+                interest.fetch = None
+        return result
 
 
-async def fetch(client: Client, need: RelatedQuery) -> list[RawObject]:
+async def fetch(client: Client, need: RelatedQuery) -> tuple[RelatedResult, set[ObjectKey] | None]:
+    """The answer to a lookup and, unless it failed, the keys of the objects in it."""
+    try:
+        objects = await _read(client, need)
+    except ApiError as error:
+        what = f"{need.kind} {need.name}".strip()
+        return RelatedResult(need, error=f"cannot read {what}: {error}"), None
+    return RelatedResult(need, [each.body for each in objects]), {e.identity for e in objects}
+
+
+async def _read(client: Client, need: RelatedQuery) -> list[RawObject]:
     kind = await client.resolve(need.api_version, need.kind)
     if need.name:
         found = await client.get(kind, need.namespace, need.name)

@@ -1,8 +1,9 @@
-"""The watcher process: it claims its share of the controllers, and runs a Shard for each."""
+"""The watcher process: it locks its share of the controllers, and runs a Shard for each."""
 
 import asyncio
 import contextlib
 import logging
+import time
 
 from nats.aio.msg import Msg
 
@@ -10,7 +11,7 @@ from towline.bus import codec, subjects
 from towline.bus.connection import BUS_ERRORS
 from towline.bus.locks import ShardLocks
 from towline.kube.cluster import Cluster
-from towline.protocol.messages import SCHEMA, Beat, Done, Lookup
+from towline.protocol.messages import SCHEMA, Beat, Done, Lookup, Tick
 from towline.service.base import Dependencies, Service
 from towline.telemetry.logs import ThrottledLog
 from towline_services.watcher.placement import Key, Quota
@@ -34,6 +35,7 @@ class Watcher(Service):
         self._turn = asyncio.Lock()
         self._error_log = ThrottledLog(_log)
         self._draining = False
+        self._installed: set[str] = set()
 
     def unready(self) -> str:
         return self.connection.problem or self._cluster.registry.problem or self._error_log.text
@@ -42,7 +44,15 @@ class Watcher(Service):
         if not self._cluster.registry.synced.is_set():
             return None
         health = [shard.health() for shard in self._shards.values()]
-        return Beat(schema=SCHEMA, service=self.name, replica=self.replica, shards=health)
+        problems = {"": problem} if (problem := self._cluster.registry.problem) else {}
+        return Beat(
+            schema=SCHEMA, service=self.name, replica=self.replica, shards=health, problems=problems
+        )
+
+    async def tick(self) -> None:
+        patchers = sum(not beat.problems for beat in self.presence.alive("status-patcher"))
+        tick = Tick(schema=SCHEMA, watcher=self.replica, time=time.time(), status_patchers=patchers)
+        await self.connection.publish(subjects.tick(self.settings.namespace), codec.encode(tick))
 
     async def run(self) -> None:
         namespace = self.settings.namespace
@@ -83,7 +93,7 @@ class Watcher(Service):
     async def _balance(self) -> None:
         await self._follow_registry()
         if not self.connection.connected:
-            return  # what is held stays held: a claim is not what makes it safe
+            return  # what is held stays held: a lock is not what makes it safe
         running = self._cluster.registry.running
         others = sum(beat.replica != self.replica for beat in self.presence.alive(self.name))
         quota = Quota({name: each.spec.shards for name, each in running.items()}, others + 1)
@@ -113,6 +123,9 @@ class Watcher(Service):
                 self._shards[key] = Shard(self, self._cluster, running[key[0]], key[1])
 
     async def _follow_registry(self) -> None:
+        installed, self._installed = self._installed, set(self._cluster.registry.all)
+        for shard in self._shards.values() if installed - self._installed else ():
+            shard.dispatcher.resync(only_deleting=True)  # it may have inherited a finalizer
         for key, shard in list(self._shards.items()):
             controller = self._cluster.registry.running.get(shard.name)
             if controller is None or key[1] >= controller.spec.shards:
@@ -136,6 +149,8 @@ class Watcher(Service):
         for shard in self._shards.values():
             if beat.renders.get(shard.name) == shard.controller.spec.revision and new:
                 shard.dispatcher.resync()  # its code may differ from the last renderer's
+            if waiting := beat.waiting.get(self.replica):
+                shard.dispatcher.mark_waiting(waiting)
 
     async def _answered(self, message: Msg) -> None:
         _, kind, _, label, _ = message.subject.split(".")

@@ -1,4 +1,4 @@
-"""One share of one controller, from when this watcher claims it until it lets go."""
+"""One share of one controller, from when this watcher takes its lock until it lets go."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,8 @@ from towline.kube.cluster import Cluster
 from towline.protocol.controller import ControllerResource
 from towline.protocol.messages import Outcome, ShardHealth
 from towline.service.base import Service
-from towline.telemetry import scope, tracing
+from towline.telemetry import scope
+from towline.telemetry.tasks import supervised
 from towline_services.watcher.dispatcher import Dispatcher
 from towline_services.watcher.queue_monitor import QueueMonitor
 
@@ -26,43 +27,37 @@ class Shard:
         self.name = controller.metadata.name
         self._index = index
         self._service = service
-        self._informers = cluster.informers
         self._draining = False
         self._nudged = asyncio.Event()
         self.queue_monitor = QueueMonitor(service.connection, self.name, controller.spec.revision)
         self.dispatcher = Dispatcher(service, cluster, controller, index, self._open)
-        for handler in self.dispatcher.handlers:
-            self._informers.listen(handler.stream, handler)
-        self._tasks = [asyncio.create_task(self._tick()), asyncio.create_task(self._keep_up())]
+        self.dispatcher.sources.open()
+        self._task = supervised(self._run(), f"the shard of {self.name}")
 
     def serves(self, controller: ControllerResource) -> bool:
         """Whether a newer copy of the Controller asks for nothing that this shard does not do."""
-        mine, theirs = self.controller, controller
-        return (
-            mine.metadata.uid == theirs.metadata.uid
-            and mine.metadata.generation == theirs.metadata.generation
-            and mine.child_kinds == theirs.child_kinds
-        )
+
+        def asks(each: ControllerResource) -> tuple[object, ...]:
+            meta = each.metadata
+            return meta.uid, meta.generation, each.spec, each.child_kinds, each.former_namespaces
+
+        return asks(self.controller) == asks(controller)
 
     def health(self) -> ShardHealth:
-        dispatcher = self.dispatcher
-        problems = [
-            self.queue_monitor.problem,
-            *(handler.problem for handler in dispatcher.handlers),
-        ]
-        rendered = {kind.key for kind in self.controller.spec.children}
-        retired = [handler for handler in dispatcher.cache.children if handler.key not in rendered]
-        drained = {f.key for f in retired} - {f.key for f in retired if not f.drained}
+        dispatcher, sources = self.dispatcher, self.dispatcher.sources
+        problems = [self.queue_monitor.problem, *sources.problems()]
         return ShardHealth(
             self.name,
             self.controller.metadata.generation,
             self._index,
-            synced=dispatcher.synced and self.queue_monitor.sound,
+            synced=sources.synced and self.queue_monitor.sound,
             problems=sorted(set(filter(None, problems))),
-            drained=sorted(drained) if dispatcher.synced else [],
+            drained=sources.drained_kinds(),
             parents=dict(+dispatcher.gauges.parents),
             queued=dispatcher.scheduler.queued,
-            in_flight=len(dispatcher.flights),
+            in_flight=len(dispatcher.requests),
+            stalled=dispatcher.progress.stalled(time.monotonic()),
+            released=sources.released_namespaces(),
         )
 
     def nudge(self) -> None:
@@ -71,16 +66,14 @@ class Shard:
     async def drain(self, seconds: float) -> None:
         self._draining = True
         give_up = time.monotonic() + seconds
-        while self.dispatcher.flights and time.monotonic() < give_up:  # noqa: ASYNC110
+        while self.dispatcher.requests and time.monotonic() < give_up:  # noqa: ASYNC110
             await asyncio.sleep(0.02)
 
     def close(self) -> None:
         self._draining = True
-        for task in self._tasks:
-            task.cancel()
-        for handler in self.dispatcher.handlers:
-            self._informers.leave(handler.stream, handler)
-        self.dispatcher.close()
+        self._task.cancel()
+        self.dispatcher.sources.close()
+        self.dispatcher.gauges.withdraw()
 
     def _open(self) -> bool:
         # Work that no renderer could take would only grow old in a queue.
@@ -92,51 +85,38 @@ class Shard:
             and service.presence.renderers(self.name, self.controller.spec.revision) > 0
         )
 
-    async def _tick(self) -> None:
+    async def _run(self) -> None:
         scope.narrow(controller=self.name)
-        dispatcher = self.dispatcher
+        async with asyncio.TaskGroup() as group:
+            for job in (self.dispatcher.run, self._publish_gauges, self._monitor_queues):
+                group.create_task(job())
+
+    async def _publish_gauges(self) -> None:
+        dispatcher, scheduler = self.dispatcher, self.dispatcher.scheduler
         while True:
             await asyncio.sleep(1)
-            for flight in [f for f in dispatcher.flights.values() if f.ticket.expired]:
-                _log.warning("%s was not reconciled in time; trying again", flight.parent)
-                tracing.fail(flight.span, "no answer before the deadline")
-                dispatcher.land(flight, Outcome.STALE)
-            now, scheduler = time.monotonic(), dispatcher.scheduler
-            scheduler.advance(now)
-            issued = min((f.ticket.issued for f in dispatcher.flights.values()), default=None)
+            now = time.monotonic()
+            began = min((request.began for request in dispatcher.requests.values()), default=now)
             dispatcher.gauges.publish(
                 {"watcher": scheduler.queued, **self.queue_monitor.depths},
-                {
-                    "queued": scheduler.oldest(now),
-                    "in_flight": (issued and time.time() - issued) or 0,
-                },
+                {"queued": scheduler.oldest(now), "in_flight": now - began},
             )
-            dispatcher.poke()
 
-    async def _keep_up(self) -> None:
-        scope.narrow(controller=self.name)
-        dispatcher, queue_monitor, checked = self.dispatcher, self.queue_monitor, 0.0
+    async def _monitor_queues(self) -> None:
+        dispatcher, monitor, checked = self.dispatcher, self.queue_monitor, 0.0
         while True:
             busy = (
-                dispatcher.flights
-                or dispatcher.scheduler.queued
-                or any(queue_monitor.depths.values())
+                dispatcher.requests or dispatcher.scheduler.queued or any(monitor.depths.values())
             )
             due = time.monotonic() - checked > _IDLE_CHECK_SECONDS
-            wanted = (
-                busy
-                or due
-                or self._nudged.is_set()
-                or queue_monitor.problem
-                or not queue_monitor.sound
-            )
+            wanted = busy or due or self._nudged.is_set() or monitor.problem or not monitor.sound
             self._nudged.clear()
             if wanted and self._service.connection.connected:
-                sent = {attempt for attempt, flight in dispatcher.flights.items() if flight.sent}
-                for attempt in await queue_monitor.check(sent) & dispatcher.flights.keys():
-                    tracing.fail(dispatcher.flights[attempt].span, "lost on the bus")
-                    dispatcher.land(dispatcher.flights[attempt], Outcome.AGAIN)
+                sent = {attempt for attempt, each in dispatcher.requests.items() if each.sent}
+                for attempt in await monitor.check(sent):
+                    dispatcher.abandon(attempt, Outcome.AGAIN, "lost on the bus")
                 checked = time.monotonic()
+                dispatcher.progress.checked(monitor.untaken, checked)
                 dispatcher.poke()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(1):

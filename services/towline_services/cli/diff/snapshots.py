@@ -1,25 +1,22 @@
 """One controller's parents and children, listed once, as its watcher would hold them."""
 
 import asyncio
-import math
-import time
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import msgspec
 
-from towline.authoring.selector import Selector
 from towline.documents.schema import defaulted, object_schema
 from towline.kube.client import Client
-from towline.kube.errors import ApiError, UnknownKind, tolerating
+from towline.kube.errors import UnknownKind, tolerating
 from towline.protocol import marks
 from towline.protocol.controller import ControllerResource
 from towline.protocol.keys import ObjectKey
-from towline.protocol.messages import SCHEMA, Change, Memo, RelatedQuery, RelatedResult, Ticket
+from towline.protocol.messages import Change, RelatedQuery, RelatedResult
 from towline.protocol.names import token
-from towline.protocol.objects import ObservedChild, RawObject, as_child, as_parent
+from towline.protocol.objects import ObservedChild, RawObject, as_child
 from towline.protocol.secrets import secret_values
-from towline_services.watcher.handler import child_scope
+from towline.protocol.snapshot import KindFacts, build_snapshot, local_ticket, observe_parent
 from towline_services.watcher.related import fetch
 
 
@@ -50,16 +47,16 @@ class Snapshots:
             kind = await client.resolve(spec.parent.api_version, spec.parent.kind)
         except UnknownKind:
             return
-        places = [n for n in spec.namespaces if only in (None, n)] if spec.namespaces else [only]
-        for namespace in places if kind.namespaced or not only else ():
-            async for parent in client.objects(kind, namespace or ""):
-                if Selector(spec.selector).matches(parent.meta.labels):
+        places = [only] if only else self.controller.parent_scope
+        for namespace in places if kind.namespaced else () if only else [""]:
+            async for parent in client.objects(kind, namespace):
+                if spec.serves(parent.meta.namespace, parent.meta.name, parent.meta.labels):
                     self.parents.append(parent)
         for each in spec.related:
             with tolerating(404):
                 if not (await client.resolve(each.api_version, each.kind)).namespaced:
                     self._cluster_scoped.append(each.key)
-        scope = [only, *spec.child_namespaces] if only else child_scope(spec)
+        scope = [only, *spec.child_namespaces] if only else self.controller.child_scope
         label = f"{marks.CONTROLLER}={token(self.controller.metadata.name)}"
         for each in self.controller.child_kinds if self.parents else ():
             try:
@@ -83,19 +80,10 @@ class Snapshots:
         if crd and (schema := object_schema(crd, parent.api_version)):
             # The server fills in the new CRD's defaults whenever it reads a stored object.
             body = msgspec.json.encode(defaulted(msgspec.json.decode(body), schema, prune=True))
-        name = self.controller.metadata.name
-        return Change(
-            schema=SCHEMA,
-            ticket=Ticket(name, 0, spec.revision, "", 0, time.time(), math.inf),
-            parent=as_parent(parent.meta),
-            memo=Memo(),
-            body=body,
-            status_applied=parent.meta.applied("status"),
-            children=list(children),
-            cluster_scoped=self._cluster_scoped,
-            unavailable=self._unavailable,
-            nested=self._nested,
-        )
+        ticket = local_ticket(self.controller.metadata.name, spec.revision)
+        observed = msgspec.structs.replace(observe_parent(parent), body=body)
+        kinds = KindFacts(self._cluster_scoped, self._unavailable, self._nested)
+        return build_snapshot(ticket, observed, children, kinds)
 
     async def find(self, need: RelatedQuery) -> RelatedResult:
         if need not in self._found:
@@ -109,12 +97,7 @@ class Snapshots:
         return await self._secrets[namespace]
 
     async def _fetch(self, need: RelatedQuery) -> RelatedResult:
-        try:
-            return RelatedResult(need, [each.body for each in await fetch(self.client, need)])
-        except ApiError as error:
-            return RelatedResult(
-                need, error=f"cannot read {need.kind} {need.name}".strip() + f": {error}"
-            )
+        return (await fetch(self.client, need))[0]
 
     async def _list_secrets(self, namespace: str) -> list[str]:
         values: list[str] = []

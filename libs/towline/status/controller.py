@@ -1,0 +1,110 @@
+"""What a Controller's own status will say: whether it is being served and, if not, why."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from towline.authoring.model import to_cluster
+from towline.protocol.controller import ANYWHERE, API_VERSION, ControllerResource
+from towline.protocol.messages import Beat, ShardHealth
+from towline.status.conditions import Json, condition, stamp
+
+Why = tuple[str, str]
+"""A condition's reason and message."""
+
+
+class Replicas(NamedTuple):
+    """The latest beat of each replica that is alive."""
+
+    watchers: Sequence[Beat]
+    renderers: Sequence[Beat]
+    appliers: Sequence[Beat]
+
+
+def assess(controller: ControllerResource, refusal: str, replicas: Replicas, now: str) -> Json:
+    meta, spec = controller.metadata, controller.spec
+    held = [
+        (beat, shard)
+        for beat in replicas.watchers
+        for shard in beat.shards
+        if (shard.controller, shard.generation) == (meta.name, meta.generation)
+    ]
+    shards = [shard for _, shard in held]
+    unsynced = ("Refused", refusal) if refusal else _why_not_synced(spec.shards, held)
+    unready = unsynced if refusal else _why_not_ready(controller, replicas, shards, unsynced)
+    found = [
+        condition(type_, why is None, *(why or (type_,)))
+        for type_, why in (("Synced", unsynced), ("Ready", unready))
+    ]
+    everyone = len({shard.shard for shard in shards}) == spec.shards
+    kinds = [
+        kind
+        for kind in controller.child_kinds
+        if not (everyone and all(kind.key in shard.drained for shard in shards))
+    ]
+    former = [
+        namespace
+        for namespace in controller.former_namespaces
+        if not (everyone and all(namespace in shard.released for shard in shards))
+    ]
+    earlier = to_cluster(controller.status.conditions) if controller.status else []
+    return {
+        "observedGeneration": meta.generation,
+        "conditions": stamp(found, earlier, meta.generation, now),
+        "childKinds": to_cluster(kinds),
+        "namespaces": sorted([*(spec.namespaces or [ANYWHERE]), *former]),
+    }
+
+
+def current(controller: ControllerResource) -> Json:
+    status: Json = to_cluster(controller.status) or {}
+    return {key: value for key, value in status.items() if value or key != "namespaces"}
+
+
+def is_ready(status: Json) -> bool:
+    return any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", ()))
+
+
+def not_ready(controller: ControllerResource, why: Why, now: str) -> Json:
+    """The status as it is, but for Ready: from a service that knows no more than that."""
+    status = current(controller)
+    ready = stamp([condition("Ready", False, *why)], [], controller.metadata.generation, now)
+    others = [each for each in status.get("conditions", ()) if each["type"] != "Ready"]
+    return status | {"conditions": [*others, *ready]}
+
+
+def manifest(controller: ControllerResource, status: Json) -> Json:
+    metadata = {"resourceVersion": controller.metadata.resource_version}
+    return {"apiVersion": API_VERSION, "kind": "Controller", "metadata": metadata, "status": status}
+
+
+def _why_not_synced(count: int, held: Sequence[tuple[Beat, ShardHealth]]) -> Why | None:
+    if len({shard.shard for _, shard in held}) < count:
+        return "NoWatcher", "no watcher has claimed it; is `towline watcher` running?"
+    problems = {problem for _, shard in held for problem in shard.problems}
+    outages = {beat.problem(shard.controller) for beat, shard in held} - {""}
+    if outages or problems:
+        return "CannotWatch", "; ".join(sorted(outages or problems))
+    if not all(shard.synced for _, shard in held):
+        return "Listing", "the watcher is still listing its objects"
+    return None
+
+
+def _why_not_ready(
+    controller: ControllerResource,
+    replicas: Replicas,
+    shards: Sequence[ShardHealth],
+    unsynced: Why | None,
+) -> Why | None:
+    name, revision = controller.metadata.name, controller.spec.revision
+    renderers = [beat for beat in replicas.renderers if beat.renders.get(name) == revision]
+    if not renderers:
+        return "NoRenderer", f'no renderer of revision "{revision}" is running'
+    if unsynced is not None:
+        return unsynced
+    if not replicas.appliers:
+        return "NoApplier", "no applier is running"
+    for reason, beats in (("CannotRender", renderers), ("CannotApply", replicas.appliers)):
+        if all(problems := sorted(beat.problem(name) for beat in beats)):
+            return reason, problems[0]
+    stalled = sorted(filter(None, (shard.stalled for shard in shards)))
+    return ("Stalled", stalled[0]) if stalled else None

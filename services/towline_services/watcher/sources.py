@@ -1,0 +1,117 @@
+"""Every watch of one shard, and whether a snapshot taken from them now can be trusted."""
+
+import logging
+import math
+import time
+from typing import Protocol
+
+from towline.kube.cluster import Cluster
+from towline.protocol.controller import ANYWHERE, ControllerResource
+from towline.protocol.snapshot import KindFacts
+from towline_services.watcher.cache import Cache, Observer
+from towline_services.watcher.handler import EventHandler
+from towline_services.watcher.related import Related
+
+_log = logging.getLogger("towline.watcher")
+
+_HOLD_SECONDS = 5
+"""How long reconciles wait for the other kinds, once the parents have been listed again."""
+_RELIST_SECONDS = 30
+
+
+class Subscriber(Observer, Protocol):
+    def related_changed(self, uid: str) -> None: ...
+
+    def resync(self) -> None: ...
+
+    def poke(self) -> None: ...
+
+
+class Sources:
+    def __init__(
+        self, cluster: Cluster, controller: ControllerResource, shard: int, subscriber: Subscriber
+    ) -> None:
+        self._cluster = cluster
+        self._controller = controller
+        self._subscriber = subscriber
+        client = cluster.client.for_controller(controller.metadata.name)
+        self.cache = Cache(controller, shard, subscriber, self._changed)
+        self.related = Related(controller, client, subscriber.related_changed, self._changed)
+        self._handlers: list[EventHandler] = [*self.cache.parents, *self.cache.children]
+        self._handlers += self.related.handlers
+        self.synced = False
+        """The parents are listed, and every other kind is either listed or known not to be."""
+        self._usable: list[bool] = []
+        self._cluster_scoped: list[str] = []
+        self._unavailable: dict[str, str] = {}
+        self._held_until = 0.0
+        self._next_relist = 0.0
+
+    def open(self) -> None:
+        for handler in self._handlers:
+            self._cluster.informers.listen(handler.stream, handler)
+
+    def close(self) -> None:
+        for handler in self._handlers:
+            self._cluster.informers.leave(handler.stream, handler)
+
+    def is_usable(self, now: float) -> bool:
+        return self.synced and now >= self._held_until
+
+    def kinds(self) -> KindFacts:
+        running = self._cluster.registry.running.values()
+        served = {each.spec.parent.key for each in running if each.spec.status}
+        nested = [handler.key for handler in self.cache.children if handler.key in served]
+        return KindFacts(self._cluster_scoped, self._unavailable, nested)
+
+    def relist(self) -> None:
+        if (now := time.monotonic()) >= self._next_relist:
+            self._next_relist = now + _RELIST_SECONDS
+            _log.warning("the cluster keeps contradicting the cache; listing again")
+            for stream in {handler.stream for handler in self._handlers}:
+                self._cluster.informers.relist(stream)
+
+    def problems(self) -> list[str]:
+        return [] if self._forbidden() else [handler.problem for handler in self._handlers]
+
+    def drained_kinds(self) -> list[str]:
+        """The kinds no longer rendered that have no children left."""
+        rendered = {kind.key for kind in self._controller.spec.children}
+        retired = [handler for handler in self.cache.children if handler.key not in rendered]
+        drained = {each.key for each in retired} - {e.key for e in retired if not e.drained}
+        return sorted(drained) if self.synced else []
+
+    def released_namespaces(self) -> list[str]:
+        """The former namespaces in which no parent holds the finalizer, or that are forbidden."""
+        if not self.synced:
+            return self._forbidden()
+        former = self._controller.former_namespaces
+        held = {namespace for each in self.cache.parents for namespace in each.left_behind.values()}
+        return [each for each in former if not (held if each == ANYWHERE else each in held)]
+
+    def _forbidden(self) -> list[str]:
+        """Former namespaces whose rights have been withdrawn."""
+        refused = {
+            handler.stream.namespace or ANYWHERE
+            for handler in self._handlers
+            if handler.error is not None and handler.error.status == 403
+        }
+        return sorted(refused.intersection(self._controller.former_namespaces))
+
+    def _changed(self) -> None:
+        handlers, cache = self._handlers, self.cache
+        self._cluster_scoped = sorted({h.key for h in handlers if h.kind and not h.kind.namespaced})
+        self._unavailable = {each.key: each.problem for each in cache.children if each.error}
+        # Once the Controller's status drops a forbidden namespace, a new shard replaces this one.
+        listed = all(each.synced for each in cache.parents) and not self._forbidden()
+        self.synced = listed and all(each.decided for each in handlers)
+        if any(each.interrupted for each in cache.parents):
+            self._held_until = math.inf
+        elif any(each.interrupted for each in handlers):
+            self._held_until = min(self._held_until or math.inf, time.monotonic() + _HOLD_SECONDS)
+        else:
+            self._held_until = 0
+        usable, self._usable = self._usable, [each.synced for each in handlers]
+        if self.synced and usable != self._usable:
+            self._subscriber.resync()
+        self._subscriber.poke()
