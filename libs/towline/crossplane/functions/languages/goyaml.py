@@ -4,7 +4,6 @@ import re
 from typing import Any
 
 import yaml
-from gotpl.runtime.values import INVALID, UNTYPED_NIL
 
 from towline.crossplane import golang
 from towline.documents import scalars
@@ -15,11 +14,20 @@ _OTHER_TYPE = re.compile(
     r"[-+]?[0-9][0-9_]*(:[0-5]?[0-9])+(\.[0-9_]*)?"  # base 60
     r"|[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}([Tt ][0-9]{1,2}:[0-9]{1,2}:[0-9.]+(Z|[-+][0-9:]+)?)?"
 )
+_ESCAPED = re.compile("[\U00010000-\U0010ffff]")
 _OLD_BOOLEAN = re.compile("y|yes|n|no|on|off", re.IGNORECASE)
 
 
 class _Dumper(yaml.SafeDumper):
     yaml_implicit_resolvers = {}  # `_node` has quoted whatever would be read as another type
+
+    def analyze_scalar(self, scalar: str) -> Any:
+        analysis = super().analyze_scalar(scalar)
+        if _ESCAPED.search(scalar):
+            analysis.allow_block_plain = analysis.allow_single_quoted = analysis.allow_block = False
+        elif "\t" in scalar:  # only a block may hold one
+            analysis.allow_block = super().analyze_scalar(scalar.replace("\t", "x")).allow_block
+        return analysis
 
     def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
         self.indents.append(self.indent)
@@ -43,8 +51,9 @@ _Loader.add_constructor(_STRING, _Loader.construct_text)
 
 
 def dump(value: object) -> str:
-    options = {"indent": _INDENT, "width": 2**31, "allow_unicode": True}
-    text: str = yaml.serialize(_node(value), _Dumper, **options)  # type: ignore[call-overload]
+    text: str = yaml.serialize(
+        _node(value), Dumper=_Dumper, indent=_INDENT, width=2**31, allow_unicode=True
+    )
     return text.removesuffix("...\n") if text.endswith("\n...\n") else text
 
 
@@ -62,7 +71,7 @@ def _node(value: object) -> yaml.Node:
     if isinstance(value, list | tuple | bytes):
         items = [_node(item) for item in value]
         return yaml.SequenceNode("tag:yaml.org,2002:seq", items, flow_style=False)
-    if value is None or value is INVALID or value is UNTYPED_NIL:
+    if value is None:
         return yaml.ScalarNode(_STRING, "null")
     if isinstance(value, bool | int | float):
         return yaml.ScalarNode(

@@ -9,6 +9,7 @@ import gotpl
 from gotpl.funcs import sprig
 
 from towline.crossplane.functions.languages import goyaml
+from towline.crossplane.functions.languages.conformance import NilMap, mended
 from towline.engine.fieldpath import get
 from towline.protocol.readiness import condition
 
@@ -39,13 +40,18 @@ def _include(context: gotpl.RenderContext, name: str, data: object) -> str:
     return context.render_template(name, data)
 
 
-def _any_integer(check: Callable[..., object]) -> Callable[[str, object], object]:
+def _as_int64(name_of: Callable[..., object]) -> Callable[[object], object]:
     """Python has one integer, where Go has int for a literal and int64 for the request's."""
+    return lambda value: "int64" if type(value) is int else name_of(value)
+
+
+def _any_integer(check: Callable[..., object]) -> Callable[[str, object], object]:
     return lambda name, value: check("int" if name == "int64" else name, value)
 
 
-FUNCTIONS: dict[str, Callable[..., object]] = {
+_FUNCTIONS: dict[str, Callable[..., object]] = {
     **{name: function for name, function in _SPRIG.items() if name not in _WITHHELD},
+    **{name: _as_int64(_SPRIG[name]) for name in ("kindOf", "typeOf")},
     **{name: _any_integer(_SPRIG[name]) for name in ("kindIs", "typeIs", "typeIsLike")},
     "include": gotpl.ContextFunction(_include),
     "toYaml": goyaml.dump,
@@ -56,12 +62,15 @@ FUNCTIONS: dict[str, Callable[..., object]] = {
     ),
     "getResourceCondition": _condition,
     "getCredentialData": _credential_data,
-    "getCompositeResource": lambda request: get(request, "observed.composite.resource"),
+    "getCompositeResource": lambda request: get(request, "observed.composite.resource", NilMap()),
     "getComposedResource": lambda request, name: get(
-        request, ("observed", "resources", name, "resource")
+        request, ("observed", "resources", name, "resource"), NilMap()
     ),
-    "getExtraResources": lambda request, name: get(request, ("requiredResources", name, "items")),
+    "getExtraResources": lambda request, name: get(
+        request, ("requiredResources", name, "items"), []
+    ),
     "getExtraResourcesFromContext": lambda request, name: get(
-        request, ("context", "apiextensions.crossplane.io/extra-resources", name, "items")
+        request, ("context", "apiextensions.crossplane.io/extra-resources", name, "items"), []
     ),
 }
+FUNCTIONS = mended(_FUNCTIONS)
