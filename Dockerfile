@@ -8,9 +8,11 @@ WORKDIR /src
 COPY pyproject.toml requirements-dev.txt README.md LICENSE ./
 COPY libs libs
 COPY services services
+# Crossplane compositions run on this image as it is, so it has the extras for their functions.
 # The versions are those that the tests run on. What only the sandbox and `towline dev` use goes.
 RUN python -m venv --without-pip /opt/towline \
-    && pip --python /opt/towline/bin/python install --no-cache-dir --constraint requirements-dev.txt . \
+    && pip --python /opt/towline/bin/python install --no-cache-dir --constraint requirements-dev.txt \
+        ".[functions,gotemplate,kcl]" \
     && pip --python /opt/towline/bin/python uninstall --yes \
         anyio cryptography docker filelock py-rattler python-dotenv testcontainers watchfiles wrapt
 

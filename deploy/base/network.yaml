@@ -26,7 +26,7 @@ spec:
             matchLabels:
               towline.dev/metrics: "true"
       ports:
-        - port: 8080
+        - port: http
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

@@ -486,6 +486,38 @@ def test_a_mistake_is_found_at_load_and_named(documents, says):
         load(*documents)
 
 
+def test_a_field_that_crossplane_would_ignore_is_a_warning(compose):
+    given = combine("CombineFromComposite", "spec.x", "<%s>", "spec.a", comment="why")
+    given["combine"]["string"]["type"] = "Format"
+    notes = []
+    load(composition(template(given)), definition(), note=notes.append)
+    place = 'file.yaml: Composition "main": template "a": patch 1:'
+    assert notes == [
+        f'{place} combine.string: the field "type" is ignored, as it is by Crossplane',
+        f'{place} the field "comment" is ignored, as it is by Crossplane',
+    ]
+    assert run(compose(template(given)), spec={"a": "b"})["a"]["spec"] == {"x": "<b>"}
+
+
+@pytest.mark.parametrize(
+    ("document", "says"),
+    [
+        (composition(template(patch("a", transform=[]))), 'did you mean "transforms"'),
+        (composition(template(patch("a", tpye="PatchSet"))), 'did you mean "type"'),
+        (composition(template(patch("a", to_field_path="b"))), 'did you mean "toFieldPath"'),
+        (composition(template(patch("a", Policy={}))), 'did you mean "policy"'),
+        (composition(template(patch("a", policy={"fromFeildPath": "x"}))), '"fromFieldPath"?'),
+        (composition(template(readynessChecks=[])), 'did you mean "readinessChecks"'),
+        (composition(template(condition="false")), 'the field "condition" is not supported'),
+        (definition(claimName={}), 'did you mean "claimNames"'),
+        (definition(defaultCompositionRevisionSelector={}), "is not supported"),
+    ],
+)
+def test_a_near_miss_or_a_field_with_a_meaning_stays_a_mistake(document, says):
+    with pytest.raises(Mistake, match=re.escape(says)):
+        load(document)
+
+
 def test_other_documents_are_passed_over_with_a_note():
     notes = []
     load(definition(), composition(template()), config("shared"), note=notes.append)

@@ -62,6 +62,18 @@ FLAGS = {
     "applier": SERVICE,
     "status-patcher": SERVICE,
 }
+for _name in (
+    "dev",
+    "render",
+    "crds",
+    "manifests",
+    "diff",
+    "install",
+    "uninstall",
+    "run",
+    "renderer",
+):
+    FLAGS[_name] += " --function --function-tls"
 
 DOCS = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
 

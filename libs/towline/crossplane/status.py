@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 
 from towline.authoring.signals import Wait
-from towline.crossplane import connection
 from towline.crossplane.decode import Json
 from towline.crossplane.functions import messages
 from towline.crossplane.observed import Observed
@@ -51,12 +50,12 @@ class Reporter:
         render = observed.render
         render.hold(stopped.step, stopped.why)
         state = "is waiting" if isinstance(stopped.why, Wait) else "failed"
-        for child in render.children.values():
-            if child.slot and child.slot != connection.SLOT:
-                why = Wait(f"it is left as it is, since {stopped.step} {state}")
-                render.hold(child.slot, why, child.api_version, child.identity.kind)
-            elif child.slot:
-                render.hold(child.slot, Wait(f"{stopped.step} {state}"), "v1", "Secret")
+        listed = [get(each, "slot") for each in get(observed.composite, "status.resources", [])]
+        places = {slot: place for place, slot in enumerate(listed)}
+        made = (child for child in render.children.values() if child.slot)
+        for child in sorted(made, key=lambda each: (places.get(each.slot, len(listed)), each.slot)):
+            why = Wait(f"it is left as it is, since {stopped.step} {state}")
+            render.hold(child.slot, why, child.api_version, child.identity.kind)
         owned = msgspec.json.decode(render.change.status_applied or b"{}").get("f:status")
         ours = project(get(observed.composite, "status", {}), owned) if owned else {}
         unknown = {

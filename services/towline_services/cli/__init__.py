@@ -15,6 +15,7 @@ from towline.authoring.model import DefinitionError
 from towline.protocol.errors import TowlineError
 from towline.telemetry.logs import printable
 from towline_services.cli import dev, generate, inspect, install, serve
+from towline_services.cli.options import with_functions
 
 _SECTIONS = {
     "Write": ("new", "dev", "render"),
@@ -70,7 +71,8 @@ def towline() -> None:
 
 for _module in (dev, generate, inspect, install, serve):
     for _command in _module.COMMANDS:
-        towline.add_command(_command)
+        _loads = any(each.name == "target" for each in _command.params)
+        towline.add_command(with_functions(_command) if _loads else _command)
 
 
 def main() -> None:

@@ -128,7 +128,7 @@ class _Pairs(click.types.StringParamType):
     envvar_list_splitter = ","
 
 
-def with_functions(command: Command) -> Command:
+def with_functions(command: click.Command) -> click.Command:
     """These reach `targets.load` by the environment, so also in the processes that `dev` starts."""
     shared: dict[str, Any] = {"callback": _export, "expose_value": False, "show_envvar": True}
     command = click.option(

@@ -10,6 +10,7 @@ from crossplane.function.proto.v1 import run_function_pb2 as proto
 from google.protobuf import json_format, message  # type: ignore[import-untyped]
 
 from towline.crossplane.functions.messages import Function, Request, Response
+from towline.documents.scalars import number
 from towline.engine.errors import Explained
 from towline.protocol.names import digest
 
@@ -32,6 +33,8 @@ _OPTIONS = [
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.lb_policy_name", "round_robin"),
 ]
+# Every number travels as a double.
+_decode = msgspec.json.Decoder(Response, float_hook=lambda text: number(float(text))).decode
 
 
 class Remote(Function):
@@ -56,7 +59,7 @@ class Remote(Function):
         answer = self._call(sent.SerializeToString(), seconds)
         try:
             fields = json_format.MessageToDict(proto.RunFunctionResponse.FromString(answer))
-            response = msgspec.convert(fields, Response)
+            response = _decode(msgspec.json.encode(fields))
         except (message.DecodeError, json_format.Error, ValueError) as error:
             raise Explained(f"{self._who} gave no valid RunFunctionResponse: {error}") from None
         if response.meta.tag not in (tag, ""):

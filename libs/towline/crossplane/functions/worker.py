@@ -60,6 +60,7 @@ def _serve(connection: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core would hold credentials
     with contextlib.suppress(ValueError):  # macOS refuses it, and so does a lower hard limit
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+    sys.setrecursionlimit(5000)  # so that a template's own limit on depth comes first
     # Linux starts the count at the peak of the process that started this one.
     spent_at = max(_SPENT_BYTES, _peak())
     with contextlib.suppress(EOFError, OSError):
