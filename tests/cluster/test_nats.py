@@ -14,6 +14,7 @@ import nats.errors
 import pytest
 
 from tests.support.bus import on_bus
+from tests.support.cluster import condition
 from tests.support.installation import ROOT, SERVICES
 from tests.support.lab import Lab, data
 from tests.support.waiting import eventually
@@ -40,10 +41,10 @@ def groups(url):
 
     async def look(client):
         js = client.jetstream(timeout=2)
-        found = await js.streams_info()
-        for name in [stream.config.name for stream in found]:
-            found += await js.consumers_info(name)
-        return [each.cluster for each in found]
+        found = {each.config.name: each.cluster for each in await js.streams_info()}
+        for name in list(found):
+            found |= {f"{name}/{c.name}": c.cluster for c in await js.consumers_info(name)}
+        return found
 
     try:
         return on_bus(url, look)
@@ -58,23 +59,26 @@ def test_streams_made_while_a_server_is_down_get_their_replicas_and_outlive_thei
         servers = {f"nats-{number}": each for number, each in enumerate(cluster.servers, 1)}
         late = servers.pop("nats-3")
         late.stop()
-        eventually(lambda: groups(cluster.url) == [])
+        eventually(lambda: groups(cluster.url) == {})
         lab = Lab(install, admin, ("run",), NATS_URL=cluster.url)
         lab.make(kube, maps={"a": {}})
-        eventually(lambda: SHORT in lab.towline.log)
+        home = lab.towline.namespace
+        kube.ready("Controller", "lab-kit", says=SHORT, namespace=home)
+        assert SHORT in lab.towline.log and SHORT in lab.towline.cli("status").stdout
         before = eventually(lambda: groups(cluster.url))
         assert len(before) > 4  # 2.9 gives each one server; 2.15, three, of which one is down
 
         late.restart()
 
         def replicated():
-            after = groups(cluster.url)
-            current = [sum(peer.current for peer in group.replicas) for group in after]
-            return current == [2] * len(before)
+            after = groups(cluster.url) or {}
+            short = {n: g for n, g in after.items() if sum(p.current for p in g.replicas or ()) < 2}
+            assert not short, str(short)
+            return len(after) == len(before)
 
         eventually(replicated)
-        eventually(lambda: "the queues on NATS have 3 replicas" in lab.towline.log)
-        servers[before[0].leader].kill()
+        kube.wait("Controller", "lab-kit", lambda c: not condition(c, "Ready")["message"], home)
+        servers[before["TOWLINE_APPLY"].leader].kill()
         kube.edit(lab.kit, "kit", maps={"a": {"v": "after"}})
         data(kube, "kit-a", {"v": "after"})
 

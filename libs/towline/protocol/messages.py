@@ -297,6 +297,8 @@ class ShardHealth(Struct, omit_defaults=True, gc=False):
     """Why reconciles do not end, if they don't."""
     released: list[str] = []
     """The namespaces no longer served in which no parent can or need be finalized any more."""
+    warning: str = ""
+    """What puts its work at risk, though nothing has failed."""
 
 
 class Beat(Message, kw_only=True):

@@ -31,9 +31,10 @@ def assess(controller: ControllerResource, refusal: str, replicas: Replicas, now
     shards = [shard for _, shard in held]
     unsynced = ("Refused", refusal) if refusal else _why_not_synced(spec.shards, held)
     unready = unsynced if refusal else _why_not_ready(controller, replicas, shards, unsynced)
+    warning = max((shard.warning for shard in shards), default="")
     found = [
-        condition(type_, why is None, *(why or (type_,)))
-        for type_, why in (("Synced", unsynced), ("Ready", unready))
+        condition("Synced", unsynced is None, *(unsynced or ("Synced",))),
+        condition("Ready", unready is None, *(unready or ("Ready", warning))),
     ]
     everyone = len({shard.shard for shard in shards}) == spec.shards
     kinds = [

@@ -103,6 +103,8 @@ async def _ask_the_bus(settings: Settings, found: Overview) -> None:
                 queue = subjects.queue(hop, settings.namespace, row.name, row.revision)
                 depths[hop.value] = sum(await queues.depth(connection, queue) or ())
             row.queues = depths
+        watched = (shard for beat in presence.alive("watcher") for shard in beat.shards)
+        found.notes += sorted({f"Warning: {shard.warning}" for shard in watched if shard.warning})
 
 
 def display(found: Overview) -> RenderableType:

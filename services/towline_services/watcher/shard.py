@@ -58,6 +58,7 @@ class Shard:
             in_flight=len(dispatcher.requests),
             stalled=dispatcher.progress.stalled(time.monotonic()),
             released=sources.released_namespaces(),
+            warning=self.queue_monitor.warning,
         )
 
     def nudge(self) -> None:
