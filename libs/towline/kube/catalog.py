@@ -38,6 +38,11 @@ class Catalog:
             raise TowlineError(f'"{name}" names several kinds; say {" or ".join(names)}')
         return found[0]
 
+    async def kinds(self) -> list[APIResource]:
+        """Each kind once, at its preferred version."""
+        await self._discover()
+        return list(dict.fromkeys(kind for named in self._kinds.values() for kind in named))
+
     async def _discover(self) -> None:
         kinds: dict[str, list[APIResource]] = {}
         groups = msgspec.json.decode(await self._client.raw("/apis"))["groups"]

@@ -17,6 +17,8 @@ HASH = "towline.dev/hash"
 WRITTEN = "towline.dev/written"
 KEEP = "towline.dev/keep"
 STRATEGY = "towline.dev/strategy"
+RECORD = "towline.dev/record"
+"""On an Event: how the reconcile of a parent with no status of Towline's went."""
 
 # Set by users.
 ADOPT = "towline.dev/adopt"

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct, field
 
-from towline.protocol.keys import ObjectKey
+from towline.protocol.keys import ObjectKey, group_of
 from towline.protocol.objects import ObservedChild, Parent
 
 SCHEMA = 1
@@ -240,6 +240,11 @@ class Entry(Struct, omit_defaults=True, rename="camel", gc=False):
     namespace: str = ""
     name: str = ""
     message: str = ""
+
+    @property
+    def child(self) -> UncachedChild:
+        key = ObjectKey(group_of(self.api_version), self.kind, self.namespace, self.name)
+        return UncachedChild(self.slot, self.api_version, key)
 
 
 class Write(Struct, array_like=True, gc=False):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
-from towline.protocol.keys import ObjectKey, group_of
+from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import Entry, Plan, Readiness, SlotResult, UncachedChild, Verdict
 from towline.protocol.objects import ObservedChild
 
@@ -26,11 +26,7 @@ def current(plan: Plan) -> list[Entry]:
 
 def remembered(plan: Plan) -> dict[ObjectKey, UncachedChild]:
     """Those that the status names, and strays: one can be lost before any status names it."""
-    children = (
-        UncachedChild(e.slot, e.api_version, ObjectKey(group_of(e.api_version), e.kind, *where))
-        for e in current(plan)
-        if (where := (e.namespace, e.name))[1]
-    )
+    children = (each.child for each in current(plan) if each.name)
     return {child.identity: child for child in (*plan.memo.strays, *children)}
 
 

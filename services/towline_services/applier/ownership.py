@@ -105,7 +105,11 @@ class Owner:
             whose = f"belongs to an earlier {other.kind} of this name"
         else:
             whose = f'belongs to {other.kind} "{other.name}"'
+        parent = self._parent
+        command = f"towline adopt {self._kind.kind}/{parent.name}"
+        command += parent.namespace and f" -n {parent.namespace}"
+        command += "" if marks.OWNER in found.meta.annotations else " --unmarked"
         return (
-            f"{found.identity} already exists and {whose}; delete it, or to hand it over "
-            f"annotate it {marks.ADOPT}={self.offer(found.identity)}"
+            f"{found.identity} already exists and {whose}; to hand it over, see `{command}`, "
+            f"or annotate it {marks.ADOPT}={self.offer(found.identity)}"
         )

@@ -7,19 +7,12 @@ from pathlib import Path
 
 import click
 
-from towline.protocol.names import DNS_LABEL
 from towline.protocol.settings import Settings
-from towline_services.cli.options import CLUSTER, INSTALLATION, NATS, with_settings
+from towline_services.cli.options import CLUSTER, INSTALLATION, NATS, check_namespace, with_settings
 
 _output = click.option(
     "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="Default: text."
 )
-
-
-def _namespace(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
-    if value is not None and not DNS_LABEL.fullmatch(value):
-        raise click.BadParameter(f"{value!r} is not a valid namespace")
-    return value
 
 
 @click.command(short_help="Print what TARGET makes of a parent, with no cluster.")
@@ -76,7 +69,7 @@ def render(
 
 @click.command(short_help="Show what TARGET would change across every live parent.")
 @click.argument("target")
-@click.option("-n", "--namespace", "only", callback=_namespace, help="Only the parents there.")
+@click.option("-n", "--namespace", "only", callback=check_namespace, help="Only the parents there.")
 @click.option("--all", "everything", is_flag=True, help="Show each child and value, ungrouped.")
 @_output
 @with_settings(INSTALLATION, CLUSTER)
@@ -103,7 +96,7 @@ def diff(settings: Settings, target: str, only: str | None, everything: bool, ou
 @click.command(short_help="Show a parent's children, and why any waits or failed.")
 @click.argument("parent", metavar="KIND/NAME")
 @click.argument("name", required=False, metavar="")
-@click.option("-n", "--namespace", "where", callback=_namespace, help="Else the context's.")
+@click.option("-n", "--namespace", "where", callback=check_namespace, help="Else the context's.")
 @click.option("-w", "--watch", is_flag=True, help="Show it again whenever it changes.")
 @click.option("--all", "everything", is_flag=True, help="List every child of a long slot.")
 @click.option(

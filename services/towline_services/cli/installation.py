@@ -1,7 +1,7 @@
 """Putting an operator's CRDs and Controllers into a cluster, and taking the Controllers out."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import msgspec
 
@@ -14,15 +14,18 @@ from towline.kube.errors import ApiError, tolerating
 from towline.operators.operator import Operator
 from towline.protocol import marks
 from towline.protocol.controller import (
+    ANYWHERE,
     API_VERSION,
     ControllerResource,
     ControllerSpec,
     share_parents,
 )
 from towline.protocol.errors import TowlineError
-from towline.protocol.objects import RawObject, read_meta
+from towline.protocol.objects import read_meta
 from towline.protocol.readiness import readiness
 from towline.protocol.settings import Settings
+from towline_services.cli import finalizers
+from towline_services.cli.parents import installed_controllers
 
 _MANAGER = "towline-install"
 _CRDS = APIResource(
@@ -47,7 +50,8 @@ class Installation:
         definitions = [*install.towline_crds(), *install.operator_crds(operators)]
         wanted = install.controllers(operators, self._namespace, self._revision)
         names = {each["metadata"]["name"] for each in wanted}
-        others = [c for c in await self.controllers() if c.metadata.name not in names]
+        installed = {each.metadata.name: each for each in await self.controllers()}
+        others = [each for name, each in installed.items() if name not in names]
         stale = [c for c in others if c.spec.operator in {each.name for each in operators}]
         if tidy:
             await self.uninstall([each.metadata.name for each in stale])
@@ -62,7 +66,10 @@ class Installation:
             await self._apply(_CRDS, definition)
         await asyncio.gather(*(self._established(d["metadata"]["name"]) for d in definitions))
         for controller in wanted:
+            if earlier := installed.get(controller["metadata"]["name"]):
+                await self._remember_namespaces(earlier, controller)
             await self._apply(_CONTROLLERS, controller)
+        await self._warn_of_finalizers(names)
         for each in () if tidy else stale:
             self._say(
                 f"Controller {each.metadata.name} is no longer in the operator; remove it with "
@@ -75,17 +82,21 @@ class Installation:
         """`known` lets an uninstall that was cut short finish, though its Controllers are gone."""
         installed = {each.metadata.name: each.spec for each in await self.controllers()}
         specs = {**(known or {}), **installed}
-        if unknown := [name for name in names if name not in specs]:
-            raise TowlineError(f'there is no Controller "{unknown[0]}" in {self._namespace}')
         for name in installed.keys() & set(names):
             with tolerating(404):
                 await self._client.delete(_CONTROLLERS, self._namespace, name)
             self._say(f"Controller {name} removed")
         if installed.keys() & set(names):
             await asyncio.sleep(1)  # for a write that an applier had already begun
+        others = await installed_controllers(self._client, self._namespace) or []
         for name in names:
-            if released := await self._release(name, specs[name]):
+            if released := await finalizers.release(self._client, name, specs.get(name), others):
                 self._say(f"finalizer {marks.finalizer(name)} released on {released} parents")
+            elif name not in specs:
+                raise TowlineError(
+                    f'there is no Controller "{name}" in {self._namespace}, '
+                    "and no object has its finalizer"
+                )
 
     async def controllers(self) -> list[ControllerResource]:
         with tolerating(404):
@@ -93,27 +104,28 @@ class Installation:
             return [decode_resource(each.body, ControllerResource) async for each in listed]
         return []
 
-    async def _release(self, controller: str, spec: ControllerSpec) -> int:
-        finalizer, released = marks.finalizer(controller), 0
-        with tolerating(404):
-            kind = await self._client.resolve(spec.parent.api_version, spec.parent.kind)
-            for namespace in spec.namespaces or [""]:
-                async for parent in self._client.objects(kind, namespace):
-                    released += await self._release_one(kind, parent, finalizer)
-        return released
+    async def _remember_namespaces(self, installed: ControllerResource, manifest: Json) -> None:
+        """A status-patcher that is down, or older, would not record where finalizers may be."""
+        known = set(installed.status.namespaces if installed.status else ())
+        served = set(installed.spec.namespaces or [ANYWHERE])
+        if not served <= known | set(manifest["spec"].get("namespaces") or served):
+            patch = {"status": {"namespaces": sorted(known | served)}}
+            with tolerating(403, 404):
+                await self._client.patch(
+                    _CONTROLLERS,
+                    self._namespace,
+                    installed.metadata.name,
+                    patch,
+                    subresource="status",
+                )
 
-    async def _release_one(
-        self, kind: APIResource, parent: RawObject | None, finalizer: str
-    ) -> bool:
-        while parent is not None and finalizer in parent.meta.finalizers:
-            meta = parent.meta
-            rest = [each for each in meta.finalizers if each != finalizer]
-            patch = {"metadata": {"resourceVersion": meta.resource_version, "finalizers": rest}}
-            with tolerating(404, 409):
-                await self._client.patch(kind, meta.namespace, meta.name, patch)
-                return True
-            parent = await self._client.get(kind, meta.namespace, meta.name)
-        return False
+    async def _warn_of_finalizers(self, names: Collection[str]) -> None:
+        everyone = await installed_controllers(self._client, self._namespace) or []
+        ours = [c for c in everyone if c.metadata.namespace == self._namespace]
+        for spec in {c.spec.parent.key: c.spec for c in ours if c.metadata.name in names}.values():
+            with tolerating(403):
+                for warning in await finalizers.survey(self._client, spec, everyone):
+                    self._say(warning)
 
     async def _refuse_foreign(self, definition: Json) -> None:
         name = definition["metadata"]["name"]

@@ -33,8 +33,8 @@ def _option(flag: str, field: str, envvar: str, help: str, **more: Any) -> Optio
     )
 
 
-def _namespace(_: click.Context, __: click.Parameter, value: str) -> str:
-    if not DNS_LABEL.fullmatch(value):
+def check_namespace(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+    if value is not None and not DNS_LABEL.fullmatch(value):
         raise click.BadParameter(f"{value!r} is not a valid namespace")
     return value
 
@@ -47,7 +47,7 @@ INSTALLATION = [
         "namespace",
         "TOWLINE_NAMESPACE",
         "The installation's namespace.",
-        callback=_namespace,
+        callback=check_namespace,
     )
 ]
 REVISION = [_option("--revision", "revision", "TOWLINE_REVISION", "The operator's revision.")]

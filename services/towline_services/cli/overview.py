@@ -17,7 +17,7 @@ from towline.kube.errors import tolerating
 from towline.protocol.controller import ControllerResource
 from towline.protocol.errors import TowlineError
 from towline.protocol.settings import Settings
-from towline_services.cli.explain.tree import installed_controllers
+from towline_services.cli.parents import installed_controllers, parents_of
 from towline_services.cli.summary import controller_trouble, parent_state
 from towline_services.cli.terminal import STATE_STYLES, line
 
@@ -69,12 +69,11 @@ async def _row(client: Client, controller: ControllerResource) -> Row:
     spec, why = controller.spec, controller_trouble(controller)
     row = Row(controller.metadata.name, spec.parent.kind, spec.revision, not why, why)
     with tolerating(400, 403, 404):
-        kind = await client.resolve(spec.parent.api_version, spec.parent.kind)
         states: Counter[str] = Counter()
-        for namespace in spec.namespaces or [""]:
-            async for each in client.objects(kind, namespace, labels=spec.selector):
-                state = parent_state(msgspec.json.decode(each.body))[0]
-                states[state if spec.status else "Served"] += 1
+        async for each in parents_of(client, controller):
+            states[
+                parent_state(msgspec.json.decode(each.body))[0] if spec.status else "Served"
+            ] += 1
         row.parents = dict(sorted(states.items()))
     return row
 

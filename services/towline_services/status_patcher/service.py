@@ -15,19 +15,17 @@ from towline.kube.errors import ApiError
 from towline.protocol.controller import ControllerSpec
 from towline.protocol.limits import shorten
 from towline.protocol.messages import SCHEMA, Done, Event, Mode, Outcome, Report, Write
-from towline.protocol.names import digest
 from towline.protocol.objects import read_meta
 from towline.service.consumer import ConsumerService
 from towline.status import conditions
 from towline.status.change import StatusChange
 from towline.telemetry import tracing
+from towline_services.status_patcher import events
 from towline_services.status_patcher.controllers import ControllerStatuses
-from towline_services.status_patcher.events import post_events, transitions
 
 _log = logging.getLogger("towline.status")
 
 _NOTHING_TO_SAY = (Outcome.STALE, Outcome.AGAIN, Outcome.GONE)
-_TROUBLE = "trouble:"
 _PATH = re.compile(r"(?:\): |\n +)\.(status[\w.]*)")
 
 
@@ -74,7 +72,7 @@ async def _publish(client: Client, spec: ControllerSpec, report: Report) -> ApiE
     """Write the status and the Events, amending the report. Returns why not, if not."""
     now, failure = conditions.timestamp(), None
     happened = list(report.applier_events)
-    troubles = [mark for mark in report.memo.posted if mark.startswith(_TROUBLE)]
+    recorded = events.recorded(report)
     if report.outcome in _NOTHING_TO_SAY:
         pass
     elif spec.status:
@@ -86,16 +84,14 @@ async def _publish(client: Client, spec: ControllerSpec, report: Report) -> ApiE
             if report.outcome is Outcome.BLOCKED:
                 failure = error
     elif report.mode is not Mode.PAUSED:
-        # With no status to compare with, only the memo knows what was last said.
-        trouble = conditions.trouble(conditions.by_type(conditions.towlines(report)))
-        before, troubles = troubles, [_TROUBLE + digest(trouble)] if trouble else []
-        if before != troubles:
-            happened += transitions(("", "") if before else None, trouble)
+        posting, after = events.next_record(report)
+        if posting is None or await events.post(client, spec.parent, report, posting, now):
+            recorded = after
+    salt = (report.ticket.watcher, report.ticket.attempt)
     for event in happened:
-        if event.warning:
-            _log.warning("%s", event.message)
-    posted = await post_events(client, spec.parent, report, happened, now)
-    report.memo = msgspec.structs.replace(report.memo, posted=posted + troubles)
+        await events.post(client, spec.parent, report, events.Posting(event, salt), now)
+    posted = await events.post_authors(client, spec.parent, report, now)
+    report.memo = msgspec.structs.replace(report.memo, posted=posted + recorded)
     return failure
 
 
@@ -138,4 +134,4 @@ async def _apply(client: Client, spec: ControllerSpec, report: Report, now: str)
     before, after = (
         conditions.by_type(s.get("conditions")) for s in (change.current, change.wanted)
     )
-    return transitions(conditions.trouble(before), conditions.trouble(after))
+    return events.transitions(conditions.trouble(before), conditions.trouble(after))

@@ -17,7 +17,8 @@ from towline.protocol.errors import TowlineError
 from towline.protocol.objects import read_meta
 from towline.protocol.settings import Settings
 from towline_services.cli.explain.display import display
-from towline_services.cli.explain.tree import Explanation, Reader, installed_controllers
+from towline_services.cli.explain.tree import Explanation, Reader
+from towline_services.cli.parents import installed_controllers
 from towline_services.cli.terminal import console, line, print_json
 
 _POLL_SECONDS = 1

@@ -7,17 +7,17 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from towline.authoring.resource import decode_resource
 from towline.authoring.selector import Selector
 from towline.kube.client import Client
 from towline.kube.errors import tolerating
 from towline.protocol import marks
-from towline.protocol.controller import API_VERSION, ControllerResource
+from towline.protocol.controller import ControllerResource
 from towline.protocol.keys import kind_key
 from towline.protocol.messages import Entry
 from towline.protocol.objects import RawObject, owner_of
 from towline.protocol.readiness import condition, readiness
 from towline.status.conditions import by_type
+from towline_services.cli import finalizers, parents
 from towline_services.cli.summary import controller_trouble, parent_state
 
 _EVENTS = 10
@@ -55,19 +55,6 @@ class Explanation(msgspec.Struct):
     traces: str | None
 
 
-async def installed_controllers(client: Client, namespace: str) -> list[ControllerResource] | None:
-    """Those in that namespace first, then other installations'. None if we may not look."""
-    for place in ("", namespace):
-        with tolerating(403):
-            found = []
-            with tolerating(404):
-                kind = await client.resolve(API_VERSION, "Controller")
-                listed = client.objects(kind, place)
-                found = [decode_resource(each.body, ControllerResource) async for each in listed]
-            return sorted(found, key=lambda each: each.metadata.namespace != namespace)
-    return None
-
-
 class Reader:
     def __init__(self, client: Client, controllers: list[ControllerResource] | None) -> None:
         self._client = client
@@ -93,10 +80,14 @@ class Reader:
         if controller is not None and not controller.spec.status:
             entries = await self._by_label(parent, controller)
             behind = next((each.state for each in entries if each.state != "Ready"), "Ready")
-            if node.state not in ("Paused", "Deleting"):
-                node.state, node.message = behind, ""
+            state, message = await self._read_record(node, parent, controller) or (behind, "")
+            if node.state == "Deleting":
+                node.message = message
+            elif node.state != "Paused":
+                unknown = state == "Ready" and controller_trouble(controller)
+                node.state, node.message = "Pending" if unknown else state, message
         else:
-            entries = _entries(status)
+            entries = parents.entries_of(status)
         if controller is not None:
             if why := controller_trouble(controller):
                 node.warnings.append(
@@ -107,6 +98,8 @@ class Reader:
             if not condition(status, "Synced"):
                 now = readiness(body)
                 node.state, node.message = now.state, now.message
+        if self._controllers is not None:
+            node.warnings += finalizers.warnings(parent, self._controllers)
         if parent.meta.deletion_timestamp:
             node.warnings.append(f"held by the finalizers {', '.join(parent.meta.finalizers)}")
         await self._read_events(parent, warnings_only=False)
@@ -131,7 +124,9 @@ class Reader:
             if live is None or owner_of(live) != above[-1]:
                 return node
             body = msgspec.json.decode(live.body)
-            is_parent = self._controller_of(live) is not None or _entries(body.get("status"))
+            is_parent = self._controller_of(live) is not None or parents.entries_of(
+                body.get("status")
+            )
             if is_parent and live.meta.uid not in above and len(above) < _MAX_DEPTH:
                 nested = await self._parent(live, above)
                 nested.slot = entry.slot
@@ -144,16 +139,17 @@ class Reader:
         return node
 
     def _controller_of(self, parent: RawObject) -> ControllerResource | None:
-        for controller in self._controllers or ():
-            spec = controller.spec
-            near = not spec.namespaces or parent.meta.namespace in spec.namespaces
-            if spec.parent.key == parent.identity.kind_key and near:
-                try:
-                    if Selector(spec.selector).matches(parent.meta.labels):
-                        return controller
-                except ValueError:  # its own status says so
-                    return controller
-        return None
+        return next((c for c in self._controllers or () if parents.serves(c, parent)), None)
+
+    async def _read_record(
+        self, node: Node, parent: RawObject, controller: ControllerResource
+    ) -> tuple[str, str] | None:
+        """The state of a parent with no status, if it has failed or waits."""
+        with tolerating(403):
+            record = await parents.record_of(self._client, controller, parent)
+            return (record.state, record.message) if record and record.state != "Ready" else None
+        node.warnings.append("only its Events say whether it failed, and you may not read them")
+        return "Pending", ""
 
     def _why_unserved(self, parent: RawObject) -> str:
         kind, owner = parent.identity.kind, parent.meta.controller
@@ -217,10 +213,3 @@ class Reader:
                 said = ": ".join(filter(None, (cause["reason"], cause.get("message"))))
                 troubles.setdefault(cause["reason"], f"Pod {pod.meta.name}: {said}")
         return list(troubles.values())
-
-
-def _entries(status: Any) -> list[Entry]:
-    try:
-        return msgspec.convert(status["resources"], list[Entry])
-    except (msgspec.ValidationError, KeyError, TypeError):  # it is not a status of Towline's
-        return []
