@@ -53,6 +53,8 @@ FLAGS = {
         --allow-escalation --towline-namespace""",
     "diff": f"-n --namespace --all -o --output {CLUSTER}",
     "install": f"--take-over-crds --revision {CLUSTER}",
+    "adopt": "-n --namespace -A --all-namespaces --unmarked --yes "
+    "--towline-namespace --kubeconfig --context",
     "uninstall": f"--controller {CLUSTER}",
     "explain": f"-n --namespace -w --watch --all --jaeger-url -o --output {CLUSTER}",
     "status": f"-o --output {CLUSTER} {NATS}",
