@@ -8,7 +8,7 @@ from towline.crossplane import connection
 from towline.crossplane.catalog import Catalog, controller_name
 from towline.crossplane.decode import Json
 from towline.crossplane.marks import CLAIM_NAME, CLAIM_NAMESPACE, COMPOSITE
-from towline.crossplane.parents import SECRET, differences, is_paused, seen
+from towline.crossplane.parents import SECRET, awaits_takeover, differences, is_paused, seen
 from towline.crossplane.status import report_to_claim
 from towline.engine.errors import Explained
 from towline.engine.fieldpath import get, write
@@ -18,7 +18,7 @@ from towline.engine.render import Render
 from towline.protocol.controller import ANYWHERE, ControllerSpec, KindRef
 from towline.protocol.readiness import readiness
 
-_SLOT = "composite"
+SLOT = "composite"
 _SECRET_REFERENCE = "writeConnectionSecretToRef"
 _NOT_PASSED_DOWN = ("resourceRef", "resourceRefs", "compositeDeletePolicy", _SECRET_REFERENCE)
 
@@ -47,15 +47,15 @@ class ClaimProgram(Program):
 
     def render(self, render: Render) -> None:
         claim, kind = seen(render.parent()), self._catalog.kind
-        if is_paused(render, claim):
+        if is_paused(render, claim) or awaits_takeover(render, claim):
             return
-        live = next(iter(render.existing(_SLOT)), None)
+        live = next(iter(render.existing(SLOT)), None)
         composite = self._composite(render, claim, live)
         try:
             inputs = render.inputs([live or {}])
-            render.put(_SLOT, kind.api_version, kind.kind, [composite], inputs=inputs)
+            render.put(SLOT, kind.api_version, kind.kind, [composite], inputs=inputs)
         except Explained as error:
-            render.hold(_SLOT, error, kind.api_version, kind.kind)
+            render.hold(SLOT, error, kind.api_version, kind.kind)
         if self._publishes:
             self._copy_secret(render, claim, live)
         if live is not None:
@@ -70,7 +70,7 @@ class ClaimProgram(Program):
 
     def finalize(self, render: Render) -> None:
         if get(render.parent(), "spec.compositeDeletePolicy") == "Foreground":
-            render.output.after = {_SLOT: []}  # a slot that is ordered is deleted in the foreground
+            render.output.after = {SLOT: []}  # a slot that is ordered is deleted in the foreground
 
     def _composite(self, render: Render, claim: Json, live: Json | None) -> Json:
         parent, own = render.change.parent, self._spec.parent
@@ -94,7 +94,7 @@ class ClaimProgram(Program):
             uid = get(live, "metadata.uid")
             spec[_SECRET_REFERENCE] = {"name": uid, "namespace": parent.namespace}
         metadata = {
-            "name": name or generated_name(parent.name, parent.uid, _SLOT),
+            "name": name or generated_name(parent.name, parent.uid, SLOT),
             "labels": labels,
             "annotations": get(claim, "metadata.annotations"),
         }

@@ -14,7 +14,14 @@ from towline.crossplane.decode import Json
 from towline.crossplane.functions.requirements import CRD
 from towline.crossplane.marks import COMPOSITE
 from towline.crossplane.observed import SECRET_REFERENCE, Observed
-from towline.crossplane.parents import SECRET, differences, is_paused, own_status, seen
+from towline.crossplane.parents import (
+    SECRET,
+    awaits_takeover,
+    differences,
+    is_paused,
+    own_status,
+    seen,
+)
 from towline.crossplane.patches import NoSource, Side
 from towline.crossplane.pipeline import Desired, Stopped
 from towline.crossplane.status import Reporter
@@ -85,7 +92,7 @@ class CompositeProgram(Program):
 
     def render(self, render: Render) -> None:
         stored = seen(render.parent())
-        if is_paused(render, stored):
+        if is_paused(render, stored) or awaits_takeover(render, stored):
             return
         try:
             composition = self.catalog.choose(stored)

@@ -6,6 +6,10 @@ CLAIM_NAMESPACE = "crossplane.io/claim-namespace"
 RESOURCE_NAME = "crossplane.io/composition-resource-name"
 EXTERNAL_NAME = "crossplane.io/external-name"
 PAUSED = "crossplane.io/paused"
+FINALIZERS = frozenset(
+    {"composite.apiextensions.crossplane.io", "finalizer.apiextensions.crossplane.io"}
+)
+"""On a composite, and on a claim."""
 
 KINDS = "towline.dev/kinds"
 """On a Composition: the kinds that its functions make or require."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from towline.crossplane.decode import Json
-from towline.crossplane.marks import PAUSED
+from towline.crossplane.marks import FINALIZERS, PAUSED
 from towline.engine.fieldpath import get
 from towline.engine.inherited import inheritable
 from towline.engine.render import Render
@@ -31,6 +31,18 @@ def is_paused(render: Render, parent: Json) -> bool:
     if paused := get(parent, ("metadata", "annotations", PAUSED)) == "true":
         render.give_up("ReconcilePaused", f"no child is written until {PAUSED} is removed")
     return bool(paused)
+
+
+def awaits_takeover(render: Render, parent: Json) -> bool:
+    """Towline can't see the children that Crossplane made, and would make each a second time."""
+    if render.offline or FINALIZERS.isdisjoint(get(parent, "metadata.finalizers", [])):
+        return False
+    render.give_up(
+        "NotTakenOver",
+        "it has Crossplane's finalizer, so no child is written; stop Crossplane, then run "
+        "`towline install --take-over-crds`",
+    )
+    return True
 
 
 def own_status(composite: Json) -> Json:

@@ -165,7 +165,8 @@ class Attempt:
         deletion was an orphaning one, even if Towline was down at the time.
         """
         async with self._lock:
-            if not self._anchored:
+            # A dry run may come before Towline's own CRDs are installed.
+            if not (self._anchored or self.client.dry_run):
                 kind, parent = await self.client.resolve(API_VERSION, "Anchor"), self.parent
                 if await self.client.read(kind, parent.namespace, parent.uid) is None:
                     metadata = {"name": parent.uid, "ownerReferences": [self.owner.reference()]}

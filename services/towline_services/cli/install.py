@@ -11,7 +11,11 @@ from towline_services.cli.options import CLUSTER, INSTALLATION, REVISION, with_s
 
 @click.command()
 @click.argument("target")
-@click.option("--take-over-crds", is_flag=True, help="Replace CRDs that Towline did not install.")
+@click.option(
+    "--take-over-crds",
+    is_flag=True,
+    help="Replace CRDs that Towline did not install, and adopt what Crossplane has composed.",
+)
 @with_settings(INSTALLATION, REVISION, CLUSTER)
 def install(settings: Settings, target: str, take_over_crds: bool) -> None:
     """Apply TARGET's namespace, CRDs and Controllers to the current cluster."""
@@ -24,8 +28,18 @@ def install(settings: Settings, target: str, take_over_crds: bool) -> None:
     async def run() -> None:
         async with connect(settings, "towline-install") as client:
             click.echo(f"Using {printable(client.transport.destination)}")
+            xrds = []
+            if take_over_crds:
+                from towline_services.cli.takeover.command import take_over
+
+                xrds = await take_over(client, settings, target, operators, click.echo)
             installation = Installation(client, settings, click.echo)
             await installation.install(operators, take_over_crds=take_over_crds)
+            if xrds:
+                click.echo(
+                    "Before Crossplane starts again, run "
+                    f"`kubectl delete --wait=false xrd {' '.join(xrds)}`, or it takes them back"
+                )
 
     asyncio.run(run())
 

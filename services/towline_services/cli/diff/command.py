@@ -24,6 +24,9 @@ from towline_services.cli.diff.dry_run import DryRun
 from towline_services.cli.diff.result import Diff, ObjectDiff, Remark, changed_fields
 from towline_services.cli.diff.snapshots import Snapshots
 from towline_services.cli.installation import Installation
+from towline_services.cli.takeover.matching import Takeover
+from towline_services.cli.takeover.preview import Preview
+from towline_services.cli.takeover.survey import survey
 
 Advance = Callable[[int, int], None]
 """Told how many parents are done, and of how many."""
@@ -34,6 +37,19 @@ _CRD = "CustomResourceDefinition"
 async def diff(
     settings: Settings, operators: list[Operator], only: str | None, advance: Advance
 ) -> Diff:
+    async with connect(settings, "towline-diff") as real:
+        takeover = await survey(real, operators)
+        return await compare(real, settings, operators, takeover, only, advance)
+
+
+async def compare(
+    real: Client,
+    settings: Settings,
+    operators: list[Operator],
+    takeover: Takeover,
+    only: str | None,
+    advance: Advance,
+) -> Diff:
     os.environ["OTEL_SDK_DISABLED"] = "true"  # a dry run must not look like a reconcile
     found, tracing = Diff(), Tracing("diff")
     programs = targets.programs(operators)
@@ -41,28 +57,28 @@ async def diff(
         f"{crd['spec']['names']['kind']}.{crd['spec']['group']}": crd
         for crd in operator_crds(operators)
     }
-    async with connect(settings, "towline-diff") as real:
-        client = real.for_controller("", dry_run=True)
-        listed = await Installation(client, settings, print).controllers()
-        installed = {controller.metadata.name: controller for controller in listed}
-        altered = {key for key, crd in crds.items() if await _compare_crd(client, crd, found)}
-        _note_dropped(listed, operators, programs, found)
-        served = {each.spec.parent.key for each in listed} | {p.spec.parent.key for p in programs}
-        work: list[tuple[Program, Snapshots, RawObject]] = []
-        for program in programs:
-            controller = _next_controller(program, installed.get(program.name), settings, found)
-            snapshots = Snapshots(client, controller, crds, served)
-            await snapshots.load(only)
-            work += [(program, snapshots, parent) for parent in snapshots.parents]
+    client = Preview(real, takeover)
+    listed = await Installation(client, settings, print).controllers()
+    installed = {controller.metadata.name: controller for controller in listed}
+    altered = {key for key, crd in crds.items() if await _compare_crd(client, crd, found)}
+    _note_dropped(listed, operators, programs, found)
+    served = {each.spec.parent.key for each in listed} | {p.spec.parent.key for p in programs}
+    work: list[tuple[Program, Snapshots, RawObject]] = []
+    for program in programs:
+        controller = _next_controller(program, installed.get(program.name), settings, found)
+        snapshots = Snapshots(client, controller, crds, served)
+        await snapshots.load(only)
+        work += [(program, snapshots, parent) for parent in snapshots.parents]
 
-        async def compare(item: tuple[Program, Snapshots, RawObject]) -> None:
-            running = installed.get(item[0].name)
-            secrets = running is None or any(k.key == "Secret" for k in running.spec.related)
-            await DryRun(*item, tracing, altered).run(found, read_secrets=secrets)
-            found.parents += 1
-            advance(found.parents, len(work))
+    async def dry_run(item: tuple[Program, Snapshots, RawObject]) -> None:
+        running = installed.get(item[0].name)
+        secrets = running is None or any(k.key == "Secret" for k in running.spec.related)
+        await DryRun(*item, tracing, altered).run(found, read_secrets=secrets)
+        found.parents += 1
+        advance(found.parents, len(work))
 
-        await each(work, compare)
+    await each(work, dry_run)
+    client.add_to(found, only)
     found.changes.sort(key=lambda c: (c.parent, c.slot, c.kind, c.namespace, c.name))
     for remarks in (found.failures, found.unknown, found.notes):
         remarks[:] = [Remark(*pair) for pair in sorted({(r.parent, r.message) for r in remarks})]

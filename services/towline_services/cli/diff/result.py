@@ -13,6 +13,8 @@ from towline.protocol.secrets import MASK
 
 Scrub = Callable[[str], str]
 
+CHANGED_MEANWHILE = "it changed while it was being compared; run the diff again"
+
 _SERVERS = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
 _BOOKKEEPING = (
     *(marks.CONTROLLER, marks.PARENT_UID, marks.OWNER),

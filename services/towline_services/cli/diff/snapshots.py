@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 
 from towline.documents.schema import defaulted, object_schema
-from towline.kube.client import Client
 from towline.kube.errors import UnknownKind, tolerating
 from towline.protocol import marks
 from towline.protocol.controller import ControllerResource
@@ -17,6 +16,7 @@ from towline.protocol.names import token
 from towline.protocol.objects import ObservedChild, RawObject, as_child
 from towline.protocol.secrets import secret_values
 from towline.protocol.snapshot import KindFacts, build_snapshot, local_ticket, observe_parent
+from towline_services.cli.takeover.preview import Preview
 from towline_services.watcher.related import fetch
 
 
@@ -25,7 +25,7 @@ class Snapshots:
 
     def __init__(
         self,
-        client: Client,
+        client: Preview,
         controller: ControllerResource,
         crds: Mapping[str, Mapping[str, Any]],
         served: Collection[str],
@@ -51,7 +51,7 @@ class Snapshots:
         for namespace in places if kind.namespaced else () if only else [""]:
             async for parent in client.objects(kind, namespace):
                 if spec.serves(parent.meta.namespace, parent.meta.name, parent.meta.labels):
-                    self.parents.append(parent)
+                    self.parents.append(client.parent(parent))
         for each in spec.related:
             with tolerating(404):
                 if not (await client.resolve(each.api_version, each.kind)).namespaced:
@@ -72,7 +72,8 @@ class Snapshots:
                     self._children.setdefault(child.owner, {})[child.identity] = child
 
     def children(self, parent: RawObject) -> dict[ObjectKey, ObservedChild]:
-        return dict(self._children.get(parent.meta.uid, {}))
+        adopted = {each.identity: as_child(each) for each in self.client.children(parent)}
+        return adopted | self._children.get(parent.meta.uid, {})
 
     def change(self, parent: RawObject, children: Iterable[ObservedChild]) -> Change:
         spec, body = self.controller.spec, parent.body
