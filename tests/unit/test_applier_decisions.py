@@ -5,7 +5,6 @@ import json
 import pytest
 
 from tests.support.applier import KEY, OURS, desired, entry, found, observed, owner, slot, whole
-from towline.kube.errors import ApiError, Cause
 from towline.protocol import marks
 from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import Streak
@@ -19,6 +18,7 @@ from towline_services.applier import (
     takeover,
     throttle,
 )
+from towline_services.applier.managed import Managed
 
 ELSEWHERE, UNSCOPED = KEY._replace(namespace="other"), KEY._replace(namespace="")
 OFFER = {marks.ADOPT: "App/shop"}
@@ -135,8 +135,13 @@ def test_our_own_child_is_labelled_again_or_else_waited_for():
 def holders(strategy, annotations, *entries):
     """Each manager's fields after the takeover, or None if there is none."""
     metadata = {"annotations": annotations, "managedFields": entries}
-    patch = takeover.patch(owner(), slot(strategy=strategy), observed(), whole(metadata=metadata))
-    return patch and {e["manager"]: e["fieldsV1"] for e in patch["metadata"]["managedFields"]}
+    live, adopt = Managed.decode(whole(metadata=metadata)), annotations == OFFER
+    taken = takeover.take_over(live, "parent", adopt=adopt, replace=strategy == "replace")
+    if taken is live:
+        return None
+    stored = takeover.patch(taken, adopt=adopt)["metadata"]
+    assert stored["annotations"] == {marks.HASH: None} | ({marks.ADOPT: None} if adopt else {})
+    return {e["manager"]: e["fieldsV1"] for e in stored["managedFields"]}
 
 
 def test_adoption_takes_what_tools_wrote_but_not_what_protects_the_object():
@@ -186,7 +191,7 @@ def test_replace_takes_everything_outside_metadata_and_status():
 def test_nothing_is_taken_that_was_not_asked_for():
     theirs, ours = entry("kubectl", {"f:spec": {"f:b": {}}}), entry("towline", {"f:spec": {}})
 
-    assert not takeover.may_apply(slot(), observed())
+    assert not takeover.may_apply(slot(), observed(metadata={"managedFields": [ours]}))
     assert holders("apply", {marks.ADOPT: "App/another"}, ours, theirs) is None
     assert holders("replace", {marks.STRATEGY: "replace"}, ours) is None
 
@@ -219,8 +224,8 @@ def test_an_autoscaler_counts_if_it_targets_the_child_or_can_not_be_ruled_out():
 @pytest.mark.parametrize(
     ("notes", "fields", "reason"),
     [
-        ({marks.HASH: "h"}, {"f:a": {}}, ""),
-        ({marks.HASH: "older"}, {"f:a": {}}, drift.CHANGED),
+        ({marks.HASH: "h"}, {"f:a": {}}, None),
+        ({marks.HASH: "older"}, {"f:a": {}}, drift.CHANGED.why),
         ({marks.HASH: "h"}, {"f:b": {}}, "something else keeps changing spec.a"),
         ({marks.HASH: "h"} | OFFER, {"f:a": {}}, "another manager keeps adding fields to it"),
     ],
@@ -229,7 +234,9 @@ def test_guarantee_9_a_child_is_written_only_for_a_reason(notes, fields, reason)
     child, managed = desired(spec={"a": 1}), [entry("towline", {"f:spec": fields})]
     live = observed(metadata={"annotations": notes, "managedFields": managed})
 
-    assert drift.reason_to_write(json.loads(child.manifest), child, live) == reason
+    drifted = drift.find(json.loads(child.manifest), child, live)
+
+    assert (drifted and drifted.why) == reason
 
 
 @pytest.mark.parametrize("cause", prune.Cause)
@@ -248,9 +255,7 @@ def test_guarantee_6_whatever_the_cause_only_our_own_child_is_deleted(cause, met
 
 @pytest.mark.parametrize("strategy", ["apply", "replace", "recreate"])
 def test_only_the_recreate_strategy_deletes_a_child_that_can_not_be_updated(strategy):
-    refusal = ApiError(422, "", "Invalid", [Cause(message="field is immutable", field="spec.a")])
-
-    deletion = recreate.deletion("parent", slot(strategy=strategy), observed(), refusal)
+    deletion = recreate.deletion("parent", slot(strategy=strategy), observed())
 
     assert (deletion is not None) == (strategy == "recreate")
 

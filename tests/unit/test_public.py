@@ -23,7 +23,7 @@ PARAMETERS = {
     towline.Operator.controller: """parent namespaces selector resync child_namespaces shards
         render_timeout name""",
     towline.Operator.lifespan: "hook",
-    towline.Controller.child: "api_version kind slot after ready strategy keep",
+    towline.Controller.child: "api_version kind slot after ready strategy keep once",
     towline.Controller.related: "api_version kind",
     towline.Controller.retire: "api_version kind",
     towline.Controller.status: "function",

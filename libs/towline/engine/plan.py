@@ -80,6 +80,7 @@ def build_plan(snapshot: Snapshot, output: Output) -> Plan | Lookup:
         problem=problem and Problem(problem.reason, clean(problem.message)),
         events=[Event(clean(e.reason), clean(e.message), e.warning) for e in output.events],
         requeue_after=output.requeue_after,
+        finished=snapshot.finished,
         secrets=[v for v in snapshot.scrub.values if _is_text(v)] if acts else [],
     )
 

@@ -1,5 +1,6 @@
 """What a Program calls during one render, to give each slot a result."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import msgspec
 
 from towline.authoring.observed import Manifest
 from towline.authoring.signals import Fail, Wait
+from towline.engine import finished
 from towline.engine import manifest as manifests
 from towline.engine.deadline import Deadline
 from towline.engine.errors import Explained, KindUnavailable, describe
@@ -21,6 +23,7 @@ from towline.protocol.messages import (
     Event,
     Lookup,
     Mode,
+    Once,
     Plan,
     Problem,
     Readiness,
@@ -31,6 +34,7 @@ from towline.protocol.messages import (
 )
 from towline.protocol.names import canonical, digest
 from towline.protocol.objects import ObservedChild
+from towline.protocol.once import has_ttl
 from towline.protocol.secrets import secret_values
 
 ReadyCheck = Callable[[dict[str, Any]], bool | Readiness]
@@ -99,13 +103,15 @@ class Render(Snapshot):
         *,
         strategy: Strategy = "apply",
         keep: bool = False,
+        once: bool | None = None,
         ready: ReadyCheck | None = None,
         inputs: str = "",
     ) -> SlotResult:
         """Say that a slot wants exactly these children. Raises if they can't be children.
 
         `ready` replaces the built-in rules. `inputs` is a digest of what the slot read: one that
-        keeps writing while its inputs stay the same is slowed.
+        keeps writing while its inputs stay the same is slowed. `once` is by default true of a Job
+        with a TTL.
         """
         if len(returned) > limits.MAX_CHILDREN:
             raise Explained(
@@ -130,7 +136,10 @@ class Render(Snapshot):
             hash_ = digest(self.change.parent.uid, slot, strategy, keep, msgspec.Raw(encoded))
             live = self.children.get(identity)
             state = None if live is None else self._readiness(live, ready)
-            wanted.append(DesiredChild(api_version, identity, encoded, hash_, state))
+            child = DesiredChild(api_version, identity, encoded, hash_, state)
+            if has_ttl(identity.kind_key, manifest) if once is None else once:
+                child.once, child.readiness = self._judge_once(child, live)
+            wanted.append(child)
         self.results[slot] = result = SlotResult(
             slot,
             Verdict.RENDERED,
@@ -164,7 +173,8 @@ class Render(Snapshot):
         self.read.add(slot)
         for wanted in self.results[slot].wanted:
             live = self.children.get(wanted.identity)
-            if live is None or wanted.readiness is None or live.hash != wanted.hash:
+            is_current = wanted.has_finished or (live is not None and live.hash == wanted.hash)
+            if wanted.readiness is None or not is_current:
                 return f"{slot} is not ready yet"
             if wanted.readiness.state == "Failed":
                 return f"{slot} has failed: {wanted.readiness.message}"
@@ -225,6 +235,26 @@ class Render(Snapshot):
 
     def finish(self) -> Plan | Lookup:
         return build_plan(self, self.output)
+
+    @functools.cached_property
+    def _records(self) -> dict[str, str]:
+        """Of every slot, so that renaming one runs nothing again."""
+        return {render: end for slot in self.finished.values() for render, end in slot.items()}
+
+    def _judge_once(
+        self, child: DesiredChild, live: ObservedChild | None
+    ) -> tuple[Once, Readiness | None]:
+        render = digest(msgspec.Raw(child.manifest))  # with no uid, to hold after a restore
+
+        def read() -> dict[str, Any]:
+            assert live is not None
+            return self.body_of(live)
+
+        is_current = live is not None and live.hash == child.hash
+        record = self._records.get(render)
+        return finished.judge(
+            render, record, live, child.readiness, is_current=is_current, read=read
+        )
 
     def _readiness(self, live: ObservedChild, check: ReadyCheck | None) -> Readiness:
         try:

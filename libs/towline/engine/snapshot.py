@@ -8,6 +8,7 @@ import msgspec
 from towline.authoring.selector import Selector
 from towline.authoring.signals import Wait
 from towline.engine.errors import Explained
+from towline.protocol import once
 from towline.protocol.controller import ANYWHERE, ControllerSpec
 from towline.protocol.keys import ObjectKey, kind_key
 from towline.protocol.limits import MAX_RELATED
@@ -32,7 +33,8 @@ class Snapshot:
     """Every object that it returns is a new copy, which the caller may change."""
 
     def __init__(self, change: Change, spec: ControllerSpec) -> None:
-        self.change = change
+        body, self.finished = once.split(change.body)
+        self.change = change if body is change.body else msgspec.structs.replace(change, body=body)
         self.spec = spec
         self.read: set[str] = set()
         """The slots whose children's changes matter to this render, Towline's own included."""

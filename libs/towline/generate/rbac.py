@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from towline.generate.install import OPERATOR, Json
 from towline.generate.kinds import Facts, Kinds
+from towline.protocol import once
 from towline.protocol.controller import ANYWHERE, ControllerSpec
 
 EVERYWHERE = ""
@@ -64,7 +65,9 @@ def grants(
         yield from _allow("watcher", "get list watch", kinds[related.key], reach)
 
     yield from _allow("applier", "get", parent, home)
-    if spec.finalizer or spec.patches_parent or unreferenced:
+    # Any Job may turn out to have a TTL, and then its end is recorded on the parent.
+    has_jobs = once.JOB in (*(kind.key for kind in spec.children), *retired)
+    if spec.finalizer or spec.patches_parent or unreferenced or has_jobs:
         yield from _allow("applier", "patch", parent, home)
     if children:  # for blockOwnerDeletion, where owner references are policed
         yield from _allow("applier", "update", parent, home, "/finalizers")

@@ -27,11 +27,11 @@ _UNBOUNDED = _REQUEST_BYTES // 3
 def apply_rules(node: Node) -> None:
     """Rules add up. Of two with one expression, the one nearer to the field wins."""
     for rule in {rule.rule: rule for rule in node.markers(Rule)}.values():
-        _add(node, rule)
+        add_rule(node, rule)
     if immutable := node.marker(Immutable):
         if node.parent is None:
             raise node.error("Immutable marks a whole resource", "put it on the spec")
-        _add(node, Rule("self == oldSelf", immutable.message))
+        add_rule(node, Rule("self == oldSelf", immutable.message))
         _check_cost(node)
         _forbid_removal(node, immutable.message)
 
@@ -58,7 +58,7 @@ def _escape(name: str) -> str:
     return re.sub(r"__|[./-]", lambda match: _ESCAPES[match[0]], name)
 
 
-def _add(node: Node, rule: Rule) -> None:
+def add_rule(node: Node, rule: Rule) -> None:
     _check(node, rule)
     entry = {
         "rule": rule.rule,
@@ -115,7 +115,7 @@ def _forbid_removal(node: Node, message: str) -> None:
             if not all(_REACHABLE.fullmatch(name) for name in path):
                 raise node.error(f"CEL cannot name {'.'.join(path)}", "rename the field")
             expression = f"!({has('oldSelf', *path)}) || has(self.{_escape(node.name)})"
-            _add(holder, Rule(expression, f"{'.'.join(path)} {message}"))
+            add_rule(holder, Rule(expression, f"{'.'.join(path)} {message}"))
         node = holder
 
 

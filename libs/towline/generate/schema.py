@@ -3,7 +3,7 @@
 from towline.authoring import markers
 from towline.authoring.resource import Resource
 from towline.authoring.shapes import Scope, shape_of
-from towline.generate import rules, structure, topology, values
+from towline.generate import numbers, rules, structure, topology, values
 from towline.generate.node import Node
 
 _KNOWN = tuple(cls for cls in markers.Marker.__subclasses__() if cls.__module__ == markers.__name__)
@@ -20,6 +20,7 @@ def schema_tree(cls: type[Resource]) -> Node:
         values.describe(node)
         values.constrain(node)
         values.check_decodable(node)
+        numbers.constrain(node)
         topology.apply_pruning(node)
         topology.apply_merging(node)
         values.apply_default(node)

@@ -48,19 +48,16 @@ def describe(node: Node) -> None:
 
 
 def constrain(node: Node) -> None:
-    """Apply msgspec's constraints. `check_decodable` refuses those that do not fit the type."""
+    """Apply sizes, patterns and formats. `check_decodable` refuses those that don't fit."""
     for meta in node.markers(Meta):
         if meta.extra_json_schema or meta.tz is False:
             raise node.error(
                 "Meta's extra_json_schema and tz=False have no meaning in a CRD",
                 "remove it, or say it with a marker",
             )
-        _bound(node, "minimum", inclusive=meta.ge, exclusive=meta.gt)
-        _bound(node, "maximum", inclusive=meta.le, exclusive=meta.lt)
-        _set(node, "multipleOf", meta.multiple_of)
         for end, size in (("min", meta.min_length), ("max", meta.max_length)):
             if size is not None and node.shape.base is bytes:
-                size = (size + 2) // 3 * 4  # the API server measures the base64
+                size = min((size + 2) // 3 * 4, 2**63 - 1)  # the API server measures the base64
             _set(node, end + _SIZE_UNITS.get(node.json_type or "", "Length"), size)
         if meta.pattern is not None:
             _check_pattern(node, meta.pattern)
@@ -121,14 +118,6 @@ def _default(info: msgspec.structs.FieldInfo) -> Any:
 def _set(node: Node, keyword: str, value: object) -> None:
     if value is not None:
         node.schema[keyword] = value
-
-
-def _bound(node: Node, keyword: str, *, inclusive: object, exclusive: object) -> None:
-    bound = inclusive if exclusive is None else exclusive
-    # typing caches Meta(ge=1) and Meta(ge=1.0) as one, so they must be written alike.
-    _set(node, keyword, int(bound) if isinstance(bound, float) and bound.is_integer() else bound)
-    if exclusive is not None:
-        node.schema[f"exclusive{keyword.title()}"] = True
 
 
 def _check_pattern(node: Node, pattern: str) -> None:

@@ -49,13 +49,15 @@ class Controller:
         ready: Callable[[Observed], bool] | None = None,
         strategy: Strategy = "apply",
         keep: bool = False,
+        once: bool | None = None,
     ) -> Callable[[F], F]:
         """Declare a slot: a function that returns a child's manifest, a list of them, or None.
 
         `after` waits until those slots are Ready at what was just rendered, and deletes in
         reverse. `ready` replaces the built-in readiness rules. With `strategy="replace"` other
         managers' fields go; with `"recreate"` a change to an immutable field deletes and creates
-        the child. With `keep` it is never pruned, and outlives the parent.
+        the child. With `keep` it is never pruned, and outlives the parent. With `once`, the default
+        for a Job with a TTL, a child that has finished is not made again for the same render.
         """
         kind_ref(api_version, kind)
         if strategy not in typing.get_args(Strategy):
@@ -71,6 +73,7 @@ class Controller:
             ready=ready,
             strategy=strategy,
             keep=keep,
+            once=once,
         )
 
     def related(self, api_version: str, kind: str, /) -> Callable[[F], F]:

@@ -130,6 +130,7 @@ class Evaluation:
             manifests,
             strategy=node.strategy,
             keep=node.keep,
+            once=node.once,
             ready=None if check is None else lambda live: bool(check(Observed(live, node.name))),
             inputs=render.inputs(self._read),
         )
@@ -261,6 +262,10 @@ class Evaluation:
         whole = len(live) == len(result.wanted)
         if whole and not any(each["metadata"].get("deletionTimestamp") for each in live):
             return live, ""
+        if any(
+            each.has_finished and each.identity not in render.children for each in result.wanted
+        ):
+            return live, f"{slot} has finished and is gone; name it in after=, not as a parameter"
         return live, f"{slot} does not exist yet"
 
 

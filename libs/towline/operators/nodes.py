@@ -50,6 +50,7 @@ class Node:
     ready: Callable[[Observed], bool] | None = None
     strategy: Strategy = "apply"
     keep: bool = False
+    once: bool | None = None
     timeout: float = 0
 
     # Worked out by `wire`, once every function is declared.

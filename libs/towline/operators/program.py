@@ -169,4 +169,5 @@ class FunctionProgram(Program):
             related=distinct(kinds(Role.RELATED)),
             attempt_seconds=50 + self._seconds + effects,
             finalizer=bool(self._of(Role.FINALIZER) or self._after),
+            patches_parent=any(node.once for node in self._of(Role.SLOT)),
         )

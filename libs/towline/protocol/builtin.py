@@ -1,4 +1,4 @@
-"""What is known of Kubernetes' own kinds, for the commands that run with no cluster to ask."""
+"""What is known of Kubernetes' own kinds without asking a cluster."""
 
 _CLUSTER_SCOPED = {
     "": "ComponentStatus Namespace Node PersistentVolume",
@@ -24,3 +24,16 @@ CLUSTER_SCOPED = frozenset(
     for kind in kinds.split()
 )
 """The keys of the built-in kinds that have no namespace."""
+
+_MORE_GROUPS = [
+    "apps",
+    "autoscaling",
+    "batch",
+    "coordination.k8s.io",
+    "discovery.k8s.io",
+    "events.k8s.io",
+    "policy",
+]
+
+GROUPS = frozenset([*_CLUSTER_SCOPED, *_MORE_GROUPS])
+"""The API groups that the API server has without a CRD."""

@@ -17,6 +17,8 @@ HASH = "towline.dev/hash"
 WRITTEN = "towline.dev/written"
 KEEP = "towline.dev/keep"
 STRATEGY = "towline.dev/strategy"
+FINISHED = "towline.dev/finished"
+"""On a parent: which renders of its `once` children have finished."""
 RECORD = "towline.dev/record"
 """On an Event: how the reconcile of a parent with no status of Towline's went."""
 
@@ -26,7 +28,19 @@ PAUSED = "towline.dev/paused"
 TRACEPARENT = "tracing.k8s.io/traceparent"
 
 RESERVED = frozenset(
-    {CONTROLLER, PARENT_UID, OWNER, SLOT, HASH, WRITTEN, KEEP, STRATEGY, ADOPT, TRACEPARENT}
+    {
+        CONTROLLER,
+        PARENT_UID,
+        OWNER,
+        SLOT,
+        HASH,
+        WRITTEN,
+        KEEP,
+        STRATEGY,
+        FINISHED,
+        ADOPT,
+        TRACEPARENT,
+    }
 )
 """Dropped from a rendered manifest, which may have copied them from a parent."""
 

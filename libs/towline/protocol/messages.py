@@ -56,6 +56,8 @@ class Streak(Struct, array_like=True, gc=False):
     writes: int
     last: float
     why: str = ""
+    gap: float = 0
+    """In a child's streak, the seconds between its last two creations."""
 
 
 class UncachedChild(Struct, frozen=True, array_like=True, gc=False):
@@ -87,6 +89,8 @@ class Memo(Struct, frozen=True, omit_defaults=True, gc=False):
     streaks: dict[str, Streak] = {}
     blocked: list[ObjectKey] = []
     """Names last found to be someone else's."""
+    refused: list[ObjectKey] = []
+    """Children whose last write the API server refused. The next is tried as a dry run first."""
     strays: list[UncachedChild] = []
     """Children outside the watch, which says the same of a delete and of a lost label."""
 
@@ -131,6 +135,17 @@ class Readiness(Struct, frozen=True, array_like=True, gc=False):
     message: str = ""
 
 
+class Once(Struct, frozen=True, array_like=True, gc=False):
+    """Where a child that is made only once stands."""
+
+    render: str
+    """A digest of its manifest."""
+    failure: str | None = None
+    """None until it has finished. Then why it failed, or "" if it completed."""
+    recorded: bool = False
+    """Its end is stored on the parent."""
+
+
 class DesiredChild(Struct, array_like=True, gc=False):
     """A child as rendered."""
 
@@ -139,7 +154,12 @@ class DesiredChild(Struct, array_like=True, gc=False):
     manifest: bytes
     hash: str
     readiness: Readiness | None = None
-    """Of the live child, if there is one."""
+    """Of the live child, if there is one, or of one that has finished and gone."""
+    once: Once | None = None
+
+    @property
+    def has_finished(self) -> bool:
+        return self.once is not None and self.once.failure is not None
 
 
 class Verdict(enum.Enum):
@@ -215,6 +235,8 @@ class Plan(Work, kw_only=True):
     events: list[Event] = []
     requeue_after: float | None = None
     secrets: list[str] = []
+    finished: dict[str, dict[str, str]] = {}
+    """The parent's records of children that are made only once."""
 
 
 class Outcome(enum.Enum):

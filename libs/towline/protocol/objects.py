@@ -16,6 +16,15 @@ from towline.protocol.nesting import truncate
 TRIMMED = b"{}"
 """The body of a child in a message that had no room for it."""
 
+SYSTEM_MANAGERS = (
+    "cloud-controller-manager",
+    "clusterrole-aggregation-controller",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "kubelet",
+)
+"""What these wrote, such as a claim's volumeName, was never part of anyone's manifest."""
+
 
 class OwnerReference(Struct, gc=False):
     uid: str = ""
@@ -218,5 +227,6 @@ def _others_hold_content(meta: Meta) -> bool:
         _members.decode(entry.fields).keys() - {"f:metadata", "f:status"}
         for entry in meta.managed_fields
         if entry.subresource != "status"
+        and entry.manager not in SYSTEM_MANAGERS
         and (entry.manager, entry.operation) != (marks.MANAGER, "Apply")
     )

@@ -18,6 +18,8 @@ READY = Readiness("Ready")
 NOT_READY = Readiness("Progressing", "its readiness check has not passed yet")
 TERMINATING = Readiness("Waiting", "it is being deleted, and will be made again once it is gone")
 
+RUN_TO_COMPLETION = ("Job.batch", "Pod")
+
 _ALWAYS_READY = frozenset({"ConfigMap", "Secret", "ServiceAccount"})
 
 
@@ -85,6 +87,15 @@ def readiness(live: Json, *, is_parent: bool = False) -> Readiness:
         return _unseen()
     rule = _RULES.get(kind_key(live["apiVersion"], live["kind"]), _by_conditions)
     return rule(_mapping(live, "spec"), status)
+
+
+def end_of_run(key: str, live: Json) -> Readiness | None:
+    """How a Job or a Pod has ended. None while it runs, though a running Pod is ready."""
+    status = _mapping(live, "status")
+    if key == "Pod" and status.get("phase") not in ("Succeeded", "Failed"):
+        return None
+    state = _RULES[key]({}, status)
+    return None if state.state == "Progressing" else state
 
 
 def condition(status: Json, type_: str) -> Json:
@@ -167,8 +178,10 @@ def _stateful_set(spec: Json, status: Json) -> Readiness:
     return READY
 
 
-def _daemon_set(_: Json, status: Json) -> Readiness:
+def _daemon_set(spec: Json, status: Json) -> Readiness:
     fields = {"updated": "updatedNumberScheduled", "available": "numberAvailable"}
+    if _mapping(spec, "updateStrategy").get("type") == "OnDelete":
+        del fields["updated"]  # nothing will update them
     return _counts(status.get("desiredNumberScheduled", 0), status, **fields) or READY
 
 

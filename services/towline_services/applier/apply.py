@@ -1,14 +1,13 @@
 """Carrying out a plan for a parent that lives: the finalizer, then the children, then pruning."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Iterable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from towline.kube.errors import ApiError
-from towline.protocol import readiness
+from towline.protocol import once, readiness
 from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import (
     DesiredChild,
@@ -20,9 +19,12 @@ from towline.protocol.messages import (
 )
 from towline.protocol.objects import as_child
 from towline.status import entries
-from towline_services.applier import drift, prune, throttle
+from towline_services.applier import drift, expiry, prune, refusals
 from towline_services.applier.attempt import Attempt, StaleSnapshot
+from towline_services.applier.ownership import Json
 from towline_services.applier.report import ReportBuilder
+from towline_services.applier.streaks import Streaks
+from towline_services.applier.update import Update
 from towline_services.applier.writer import Blocked, Writer
 
 T = TypeVar("T")
@@ -30,7 +32,17 @@ T = TypeVar("T")
 _CONCURRENCY = 16
 """Half of a controller's requests, so that one large parent leaves room for the others."""
 _APPLIED_FIRST = ("Namespace", "CustomResourceDefinition")
+_MISSING = drift.Drift("its child keeps vanishing, or has a new name each time")
 _SLOWED = Readiness("Waiting", "its slot is being slowed")
+
+
+class _Pending(NamedTuple):
+    """A child that needs writing, or may."""
+
+    slot: SlotResult
+    desired: DesiredChild
+    manifest: Json
+    drift: drift.Drift
 
 
 async def each(items: Iterable[T], act: Callable[[T], Awaitable[None]]) -> None:
@@ -73,11 +85,13 @@ class Apply:
         self._remembered = entries.remembered(plan)
         self._states: dict[ObjectKey, Readiness] = {}
         self._applied = {slot.name for slot in plan.slots if slot.verdict is Verdict.RENDERED}
-        self._reasons: dict[str, str] = {}
-        """For each slot that has a child to write, why."""
-        self._throttled: set[str] = set()
+        self._streaks = Streaks(plan)
+        self._ends: dict[ObjectKey, str | None] = {}
         self._unwanted: dict[ObjectKey, Readiness] = {}
         self._finalizer_error = ""
+        self._blocked: list[ObjectKey] = []
+        self._refused: list[ObjectKey] = []
+        report.events = self._writer.events
 
     async def run(self) -> None:
         attempt, plan = self._attempt, self._plan
@@ -85,17 +99,21 @@ class Apply:
             await attempt.confirm()
         await self._write_parent()
         writes = [
-            (slot, desired, manifest)
+            pending
             for slot in plan.slots
             for desired in slot.wanted
-            if (manifest := self._decide(slot, desired)) is not None
+            if (pending := self._decide(slot, desired)) is not None
         ]
-        await each((w for w in writes if w[1].identity.kind in _APPLIED_FIRST), self._write)
-        await each((w for w in writes if w[1].identity.kind not in _APPLIED_FIRST), self._write)
+        await each((w for w in writes if w.desired.identity.kind in _APPLIED_FIRST), self._write)
+        await each(
+            (w for w in writes if w.desired.identity.kind not in _APPLIED_FIRST), self._write
+        )
         unknown = await self._find_strays()
         if self._report.outcome is not Outcome.STALE:
             await self._prune()
-        self._throttle()
+            await self._record_finished()
+        self._account_for_streaks()
+        self._remember_failures()
         others = [c for c in self._live.values() if c.identity not in self._states]
         self._report.entries = entries.list_entries(
             plan.slots, self._states, [*others, *unknown], self._unwanted
@@ -122,8 +140,8 @@ class Apply:
             except ApiError as error:
                 self._report.fail("parent", str(error))
 
-    def _decide(self, slot: SlotResult, desired: DesiredChild) -> dict[str, object] | None:
-        """The manifest to apply, or None if the child's state is settled without a write."""
+    def _decide(self, slot: SlotResult, desired: DesiredChild) -> _Pending | None:
+        """None if the child's state is settled without a write."""
         attempt, identity = self._attempt, desired.identity
         live = self._live.get(identity)
         refusal = attempt.spec.refusal(identity, attempt.parent.namespace)
@@ -133,47 +151,75 @@ class Apply:
             self._fail(slot, identity, refusal)
             return None
         self._states[identity] = desired.readiness or _SLOWED
+        if desired.has_finished and (live is None or live.terminating):
+            return None
         if live is not None and live.terminating:
             self._applied.discard(slot.name)
             self._report.worsen(Outcome.WAITING)
             return None
         manifest = attempt.owner.mark(slot, desired)
-        if live is None:
-            reason = "its child keeps vanishing, or has a new name each time"
-        elif not (reason := drift.reason_to_write(manifest, desired, live)):
-            return None
-        self._reasons.setdefault(slot.name, reason)
-        if throttle.pause(self._plan.memo.streaks.get(slot.name), slot.inputs, time.time()):
-            self._throttled.add(slot.name)
-            self._applied.discard(slot.name)
-            return None
-        return manifest
+        expiry.withhold(manifest, desired)
+        found = _MISSING if live is None else drift.find(manifest, desired, live)
+        return found and _Pending(slot, desired, manifest, found)
 
-    async def _write(self, item: tuple[SlotResult, DesiredChild, dict[str, object]]) -> None:
-        slot, desired, manifest = item
-        identity = desired.identity
-        body: bytes | None
+    async def _write(self, pending: _Pending) -> None:
+        slot, identity = pending.slot, pending.desired.identity
         try:
-            if (live := self._live.get(identity)) is None:
-                existed = identity in self._remembered or not self._attempt.spec.status
-                body = await self._writer.create(slot, desired, manifest, may_have_existed=existed)
-            else:
-                body = await self._writer.update(slot, desired, manifest, live)
+            await self._create_or_update(pending)
         except StaleSnapshot:
             self._report.worsen(Outcome.STALE)
         except Blocked as error:
-            self._report.blocked.append(identity)
+            self._blocked.append(identity)
             self._fail(slot, identity, str(error), Outcome.BLOCKED)
         except ApiError as error:
+            if refusals.is_lasting(error):
+                self._refused.append(identity)
             # A missing permission or namespace is mended out of our sight, so try again sooner.
             soon = error.passing or error.status in (403, 404)
             self._fail(slot, identity, str(error), Outcome.BLOCKED if soon else Outcome.FAILED)
+
+    async def _create_or_update(self, pending: _Pending) -> None:
+        slot, desired, manifest, _ = pending
+        identity, live = desired.identity, self._live.get(desired.identity)
+        update = live and Update(self._writer, slot, desired, manifest, live)
+        found = (
+            await update.confirm_drift() if update and not pending.drift.certain else pending.drift
+        )
+        if found is None:
+            return
+        existed = identity in self._remembered or not self._attempt.spec.status
+        if found is not drift.CHANGED and self._streaks.is_unstable(slot, identity):
+            why = f"{identity} does not stay as rendered: {found.why}; stop what does that"
+            self._report.fail(entries.title(slot), why, Outcome.WAITING, slot=slot.name)
+        again = existed and live is None
+        if not self._streaks.admit(slot, identity, found.why, self._attempt.now(), again=again):
+            self._applied.discard(slot.name)
+            return
+        if update:
+            body = await update.run()
         else:
-            self._states[identity] = readiness.after_write(
-                identity.kind_key, body, self._plan.nested, has_check=slot.own_readiness
-            )
-            if body is None:
-                self._applied.discard(slot.name)
+            # Only the parent as it is now can show that this render has not finished already.
+            existed |= desired.once is not None
+            body = await self._writer.create(slot, desired, manifest, may_have_existed=existed)
+        self._states[identity] = readiness.after_write(
+            identity.kind_key, body, self._plan.nested, has_check=slot.own_readiness
+        )
+        if desired.once is not None and identity.kind_key not in readiness.RUN_TO_COMPLETION:
+            self._ends[identity] = once.failure_of(self._states[identity])
+        if body is None:
+            self._applied.discard(slot.name)
+
+    def _remember_failures(self) -> None:
+        """A name is remembered until the status has dropped it, or it has been written."""
+        report, written = self._report, {act.identity for act in self._attempt.acts}
+
+        def updated(earlier: list[ObjectKey], now: list[ObjectKey]) -> list[ObjectKey]:
+            listed = (i for i in earlier if i in self._remembered and i not in self._states)
+            undecided = earlier if report.outcome is Outcome.STALE else listed
+            return [*{*now, *undecided} - written]
+
+        report.blocked = updated(report.blocked, self._blocked)
+        report.refused = updated(report.refused, self._refused)
 
     def _fail(
         self, slot: SlotResult, identity: ObjectKey, why: str, outcome: Outcome = Outcome.FAILED
@@ -190,9 +236,13 @@ class Apply:
         attempt = self._attempt
         kinds = {kind.key for kind in attempt.controller.child_kinds}
         unknown: list[UncachedChild] = []
+        memo = self._plan.memo
+        never_made = {*memo.blocked, *memo.refused} - {child.identity for child in memo.strays}
 
         async def look(child: UncachedChild) -> None:
             why = self._plan.unavailable.get(child.identity.kind_key)
+            if why and child.identity in never_made:
+                return
             try:
                 if not why:
                     kind = await attempt.client.resolve(child.api_version, child.identity.kind)
@@ -202,7 +252,7 @@ class Apply:
                         self._live[child.identity] = live
                     return
             except ApiError as error:
-                if error.status == 404:
+                if error.status == 404 or (error.status == 403 and child.identity in never_made):
                     return
                 why = str(error)
                 self._report.worsen(Outcome.FAILED)
@@ -233,24 +283,27 @@ class Apply:
 
         await each((d for d in gate.deletions if d.child.identity.kind_key in kinds), delete)
 
-    def _throttle(self) -> None:
-        report, now = self._report, time.time()
-        earlier, report.streaks = report.streaks, {}
-        written = {act.slot for act in self._attempt.acts if act.verb != "delete"}
-        for slot in self._plan.slots:
-            if slot.name in self._throttled:
-                streak = earlier[slot.name]
-            elif slot.name in written and slot.name in self._reasons:
-                streak = throttle.extend(
-                    earlier.get(slot.name), slot.inputs, now, self._reasons[slot.name]
-                )
-            elif throttle.is_open(earlier.get(slot.name), slot.inputs, now):
-                streak = earlier[slot.name]
-            else:
-                continue
-            report.streaks[slot.name] = streak
-            report.requeue(max(0.0, streak.last + throttle.interval(streak) - now))
-            if throttle.is_unstable(streak):
-                report.unstable.append(
-                    f'slot "{slot.name}" writes on every reconcile: {streak.why}'
-                )
+    def _account_for_streaks(self) -> None:
+        acts, report = self._attempt.acts, self._report
+        report.streaks, report.unstable, recheck_after = self._streaks.summary(
+            written={act.slot for act in acts if act.verb != "delete"},
+            created={act.identity for act in acts if act.verb == "create"},
+            recreated={act.identity for act in acts if act.verb == "recreate"},
+            now=self._attempt.now(),
+        )
+        report.requeue(recheck_after)
+
+    async def _record_finished(self) -> None:
+        attempt, plan = self._attempt, self._plan
+        records = once.next_records(plan.finished, plan.slots, self._applied, self._ends)
+        if records == plan.finished:
+            return
+        try:
+            with attempt.tracing.span("record finished", plan.ticket.controller, plan.parent):
+                await attempt.patch_parent(once.patch(records), counts=True)
+        except StaleSnapshot:
+            self._report.worsen(Outcome.STALE)
+        except ApiError as error:
+            remedy = "; apply what `towline manifests` gives now" if error.status == 403 else ""
+            why = f"cannot record which children have finished: {error}{remedy}"
+            self._report.fail("parent", why, Outcome.BLOCKED)

@@ -1,54 +1,47 @@
 """Whether a live child needs writing."""
 
-from typing import Any
+from typing import NamedTuple
 
 import msgspec
 
-from towline.kube.errors import ApiError
 from towline.protocol.fields import lost_path
 from towline.protocol.messages import DesiredChild
-from towline.protocol.objects import ObservedChild
+from towline.protocol.objects import TRIMMED, ObservedChild
+from towline_services.applier.ownership import Json
 
-CHANGED = "its render differs each time; take any timestamp or random value out of it"
-
-_IMMUTABLE = (
-    "immutable",
-    "may not change",
-    "may not be changed",
-    "updates to statefulset spec for fields other than",
-    "cannot change roleref",
-    "updates to parameters are forbidden",
-    "updates to provisioner are forbidden",
-    "updates to reclaimpolicy are forbidden",
-    "may not be changed in an update",
-)
-
-_decode = msgspec.json.Decoder(dict[str, Any]).decode
+_decode = msgspec.json.Decoder(Json).decode
 
 
-def reason_to_write(
-    manifest: dict[str, Any], desired: DesiredChild, observed: ObservedChild
-) -> str:
-    """Empty if there is none. The reason is worded for a slot that keeps on having it."""
+class Drift(NamedTuple):
+    why: str
+    """Worded for a slot that keeps on having it."""
+    certain: bool = True
+    """If not, the API server must be asked."""
+
+
+CHANGED = Drift("its render differs each time; take any timestamp or random value out of it")
+CONTESTED = Drift("another manager keeps adding fields to it", certain=False)
+
+
+def find(manifest: Json, desired: DesiredChild, observed: ObservedChild) -> Drift | None:
     if observed.hash != desired.hash:
         return CHANGED
     if observed.contested:
-        return "another manager keeps adding fields to it"
-    if path := lost_path(manifest, _decode(observed.applied or b"{}"), _decode(observed.body)):
-        return f"something else keeps changing {path}"
-    return ""
+        return CONTESTED
+    owned = _decode(observed.applied or b"{}")
+    live = manifest if observed.body == TRIMMED else _decode(observed.body)
+    if "aggregationRule" in manifest and observed.identity.kind == "ClusterRole":
+        # The control plane fills these in, and would at once take them back.
+        manifest = {key: value for key, value in manifest.items() if key != "rules" or value}
+    if not (suspect := lost_path(manifest, owned, live, suspected=True)):
+        return None
+    lost = lost_path(manifest, owned, live)
+    return Drift(f"something else keeps changing {lost or suspect}", certain=bool(lost))
 
 
-def is_immutable(error: ApiError) -> bool:
-    """The API server has no code for this refusal: each kind words it in its own way."""
-    return (
-        error.status == 422
-        and not any(cause.field == "metadata.uid" for cause in error.causes)
-        and any(words in _without_value(c.message) for c in error.causes for words in _IMMUTABLE)
+def would_change(observed: ObservedChild, dry_run: bytes) -> bool:
+    """Whether the answer to a dry run of the apply differs from the child, in its content."""
+    before, after = (
+        _decode(each) | {"metadata": None, "status": None} for each in (observed.body, dry_run)
     )
-
-
-def _without_value(message: str) -> str:
-    """An "Invalid value" message quotes the value first, and that is the user's text."""
-    quoted = message.startswith(("Invalid value", "Unsupported value", "Duplicate value"))
-    return (message.rpartition(": ")[2] if quoted else message).lower()
+    return before != after

@@ -1,19 +1,50 @@
-"""Whether an update that was refused calls for deleting the child and creating it again."""
+"""What to do about a child that can't be updated in place.
+
+It can't if validation refuses the update, or a webhook says that a field is immutable, while a dry
+run of creating it is accepted. A refusal by RBAC, a quota or any other webhook, or a passing error,
+says nothing of the kind.
+"""
 
 import msgspec
 
 from towline.kube.errors import ApiError
 from towline.protocol.messages import SlotResult
 from towline.protocol.objects import ObservedChild
-from towline_services.applier import drift, prune
+from towline_services.applier import prune, refusals
 
 
-def deletion(
-    parent_uid: str, slot: SlotResult, observed: ObservedChild, refusal: ApiError
-) -> prune.Deletion | None:
-    if slot.strategy != "recreate" or not drift.is_immutable(refusal):
+def may_help(refusal: ApiError) -> bool:
+    """Whether to try the dry run."""
+    if any("already allocated" in cause.message for cause in refusal.causes):
+        return False  # a dry run does not ask whether an address is free
+    return refusals.is_validation(refusal) or refusals.is_immutable(refusal)
+
+
+def would_be_created(dry_run: ApiError) -> bool:
+    """The name is checked last, after validation and admission."""
+    return dry_run.reason == "AlreadyExists"
+
+
+def deletion(parent_uid: str, slot: SlotResult, observed: ObservedChild) -> prune.Deletion | None:
+    if slot.strategy != "recreate":
         return None
     # The slot may have been kept when the child was last written, but it is not now.
     child = msgspec.structs.replace(observed, keep=slot.keep)
     gate = prune.gate(parent_uid, [child], cause=prune.Cause.RECREATE)
     return next(iter(gate.deletions), None)
+
+
+def remedy(slot: SlotResult, observed: ObservedChild, cause: str) -> str:
+    """The cause comes last, since it can be long enough to be cut short."""
+    strategy = "" if slot.keep else ', or give the slot strategy="recreate"'
+    return (
+        f"{observed.identity} can't be changed in place; undo the change, or delete it to have it "
+        f"made again{strategy}: {cause}"
+    )
+
+
+def dead_end(observed: ObservedChild, cause: str) -> str:
+    return (
+        f"{observed.identity} can't be changed in place, and a new one would be refused; undo the "
+        f"change, or mend this: {cause}"
+    )

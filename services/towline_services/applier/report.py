@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import msgspec
 
-from towline.protocol.keys import ObjectKey
 from towline.protocol.limits import MAX_EVENTS, shorten
 from towline.protocol.messages import (
     SCHEMA,
@@ -40,6 +39,7 @@ _OF_VERDICT = {
     Verdict.FAILED: Outcome.FAILED,
 }
 _EVENT_REASONS = {"delete": "Deleted", "recreate": "Recreated", "adopt": "Adopted"}
+_EVENTS_OF_A_KIND = MAX_EVENTS // (len(_EVENT_REASONS) + 1)
 
 
 class Failure(NamedTuple):
@@ -62,7 +62,9 @@ class ReportBuilder:
         self._failures: dict[str, Failure] = {}
         self.waits: list[str] = []
         self.unstable: list[str] = []
-        self.blocked: list[ObjectKey] = []
+        self.blocked = attempt.plan.memo.blocked
+        self.refused = attempt.plan.memo.refused
+        self.events: list[Event] = []
         self.streaks = attempt.plan.memo.streaks
         self.strays = attempt.plan.memo.strays
         self._requeue_after = attempt.plan.requeue_after
@@ -105,7 +107,11 @@ class ReportBuilder:
             ticket=plan.ticket,
             parent=attempt.parent,
             memo=msgspec.structs.replace(
-                plan.memo, streaks=self.streaks, blocked=self.blocked, strays=self.strays
+                plan.memo,
+                streaks=self.streaks,
+                blocked=self.blocked,
+                refused=self.refused,
+                strays=self.strays,
             ),
             mode=Mode.BROKEN if self.problem else plan.mode,
             outcome=self.outcome,
@@ -122,10 +128,13 @@ class ReportBuilder:
         )
 
     def _applier_events(self) -> list[Event]:
-        applier_events = []
+        applier_events = [
+            Event(each.reason, self._clean(each.message), each.warning)
+            for each in self.events[:_EVENTS_OF_A_KIND]
+        ]
         for verb, reason in _EVENT_REASONS.items():
             done = [str(act.identity) for act in self._attempt.acts if act.verb == verb]
-            if len(done) > MAX_EVENTS // len(_EVENT_REASONS):
+            if len(done) > _EVENTS_OF_A_KIND:
                 done = [f"{len(done)} children: {', '.join(sorted(done))}"]
             applier_events += [Event(reason, shorten(f"{reason} {what}")) for what in done]
         return applier_events

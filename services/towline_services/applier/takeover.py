@@ -1,69 +1,95 @@
 """Moving other managers' fields into Towline's own entry, so that its next apply can remove them.
 
 Adoption takes what people and earlier tools wrote. The replace strategy takes everything outside
-metadata and status.
+metadata and status. Neither takes what the control plane wrote.
 """
 
-import msgspec
-
 from towline.protocol import marks
+from towline.protocol.fields import FieldSet
+from towline.protocol.keys import kind_key
 from towline.protocol.messages import SlotResult
-from towline.protocol.objects import ObservedChild, as_child, read_object
-from towline_services.applier.ownership import Json, Owner
+from towline.protocol.objects import SYSTEM_MANAGERS, ObservedChild
+from towline_services.applier.managed import FieldPath, Managed, at, field_path, is_ours, union
+from towline_services.applier.ownership import Json
 
-_CONTROL_PLANE = (
-    "kube-controller-manager",
-    "kube-scheduler",
-    "kubelet",
-    "cloud-controller-manager",
+_UNTRACKED = "before-first-apply"
+"""The API server's name for whoever wrote an object that had no `managedFields`."""
+
+_ASSIGNED = {
+    "ClusterRole.rbac.authorization.k8s.io": "rules",
+    "Ingress.networking.k8s.io": "spec.ingressClassName",
+    "Job.batch": "spec.selector spec.template",
+    "Namespace": "spec",
+    "Node": "spec",
+    "PersistentVolume": "spec.claimRef",
+    "PersistentVolumeClaim": "spec.volumeName spec.storageClassName",
+    "Pod": "spec",
+    "Service": "spec.clusterIP spec.clusterIPs spec.ipFamilies spec.ipFamilyPolicy",
+    "ServiceAccount": "secrets",
+}
+"""What the cluster may have filled in. With no `managedFields`, nothing else shows that it did."""
+_ASSIGNED_NOTES = (
+    *("deployment.kubernetes.io/", "kubernetes.io/service-account."),
+    *("pv.kubernetes.io/", "volume.kubernetes.io/", "volume.beta.kubernetes.io/"),
 )
-"""What these wrote, such as a claim's volumeName, was never part of anyone's manifest."""
 
 
 def may_apply(slot: SlotResult, observed: ObservedChild) -> bool:
-    """Whether it is worth reading the child's `managedFields`, which a snapshot leaves out."""
-    return observed.contested or slot.strategy == "replace"
+    """Whether it is worth reading the child's `managedFields`."""
+    return observed.contested or slot.strategy == "replace" or not observed.applied
 
 
-def patch(owner: Owner, slot: SlotResult, observed: ObservedChild, whole: bytes) -> Json | None:
-    """The merge patch that takes the fields over, if there are any. `whole` has `managedFields`."""
-    found = read_object(whole, observed.api_version, observed.identity.kind)
-    if not as_child(found).contested and marks.STRATEGY in found.meta.annotations:
-        return None
-    # An offer to another parent is that parent's to take up.
-    adopt, replace = owner.is_offered(found), slot.strategy == "replace"
-    if not (adopt or replace):
-        return None
-    entries = _managed_fields(msgspec.json.decode(whole), owner.uid, adopt=adopt, replace=replace)
-    metadata = {
-        "uid": found.meta.uid,
-        "resourceVersion": found.meta.resource_version,
-        "annotations": {marks.ADOPT: None} if adopt else {},
-        "managedFields": entries,
-    }
-    return {"metadata": metadata}
+def tracking_apply(live: Managed) -> Json:
+    """An apply of nothing. It makes the API server list the fields of an untracked object."""
+    head = {key: live.body[key] for key in ("apiVersion", "kind")}
+    return head | {"metadata": _preconditions(live)}
 
 
-def _managed_fields(live: Json, parent_uid: str, *, adopt: bool, replace: bool) -> list[Json]:
-    ours: Json = {}
-    others = []
-    for entry in live["metadata"].get("managedFields", ()):
+def take_over(live: Managed, parent_uid: str, *, adopt: bool, replace: bool) -> Managed:
+    """`live` itself if there is nothing to take."""
+    if not live.entries:
+        # Else the next apply would share its fields with an unknown manager, and never remove one.
+        return live.reassigned({"f:metadata": {"f:annotations": {f"f:{marks.SLOT}": {}}}}, [])
+    taken, others = [], []
+    for entry in (each for each in live.entries if not is_ours(each)):
         fields, subresource = dict(entry.get("fieldsV1", {})), entry.get("subresource")
-        if (entry["manager"], entry["operation"], subresource) == (marks.MANAGER, "Apply", None):
-            _merge(ours, fields)
-            continue
-        adopted = adopt and not subresource and entry["manager"] not in _CONTROL_PLANE
-        if adopted or (replace and subresource != "status"):
-            for key in fields.keys() - {"f:metadata", "f:status"}:
-                _merge(ours, {key: fields.pop(key)})
+        assigned = _assigned(live, fields) if entry["manager"] == _UNTRACKED else []
+        if assigned:
+            fields = dict(Managed(live.body, [entry]).taking(assigned).others)
+        is_editor = entry["manager"] not in SYSTEM_MANAGERS
+        adopted = adopt and is_editor and not subresource
+        if adopted or (replace and is_editor and subresource != "status"):
+            taken += [{key: fields.pop(key)} for key in fields.keys() - {"f:metadata", "f:status"}]
         if adopted:
-            taken, left = _split_metadata(fields.pop("f:metadata", {}), parent_uid)
-            _merge(ours, {"f:metadata": taken} if taken else {})
+            metadata, left = _split_metadata(fields.pop("f:metadata", {}), parent_uid)
+            taken += [{"f:metadata": metadata}] if metadata else []
             fields |= {"f:metadata": left} if left else {}
-        if fields:
-            others.append(entry | {"fieldsV1": fields})
-    entry = {"manager": marks.MANAGER, "operation": "Apply", "apiVersion": live["apiVersion"]}
-    return [entry | {"fieldsType": "FieldsV1", "fieldsV1": ours}, *others]
+        others.append(entry | {"fieldsV1": fields})
+    return live.reassigned(union([live.ours, *taken]), others) if taken or adopt else live
+
+
+def patch(live: Managed, *, adopt: bool = False) -> Json:
+    """Stores `live`'s entries. It drops the hash, so the apply that must follow can't be lost."""
+    notes = dict.fromkeys([marks.HASH, marks.ADOPT] if adopt else [marks.HASH])
+    return {
+        "metadata": _preconditions(live) | {"annotations": notes, "managedFields": live.entries}
+    }
+
+
+def _preconditions(live: Managed) -> Json:
+    return {key: live.body["metadata"][key] for key in ("uid", "resourceVersion")}
+
+
+def _assigned(live: Managed, fields: FieldSet) -> list[FieldPath]:
+    """These end up with no manager, as they would have on a create."""
+    body, notes = live.body, field_path("metadata.annotations")
+    dotted = _ASSIGNED.get(kind_key(body["apiVersion"], body["kind"]), "")
+    if body["kind"] == "ClusterRole" and "aggregationRule" not in body:
+        dotted = ""
+    elif body.get("type") == "kubernetes.io/service-account-token":
+        dotted = "data"
+    noted = (step for step in at(fields, notes) or () if step[2:].startswith(_ASSIGNED_NOTES))
+    return [*map(field_path, dotted.split()), *((*notes, step) for step in noted)]
 
 
 def _split_metadata(metadata: Json, parent_uid: str) -> tuple[Json, Json]:
@@ -80,8 +106,3 @@ def _split_metadata(metadata: Json, parent_uid: str) -> tuple[Json, Json]:
 
 def _leaves_only(node: Json) -> Json:
     return {key: below for key, below in node.items() if key != "."}
-
-
-def _merge(into: Json, fields: Json) -> None:
-    for key, below in fields.items():
-        _merge(into.setdefault(key, {}), below)

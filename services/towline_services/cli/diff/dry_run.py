@@ -122,6 +122,9 @@ class DryRun:
     def _simulate(self, act: Act, plan: Plan) -> bool:
         """Take a write as made. False if an earlier round has already made it."""
         identity, earlier = act.identity, self._acts.get(act.identity)
+        if act.before is not None and identity in self._live:
+            # A plan leaves out the data of a large ConfigMap or Secret.
+            act = act._replace(before=self._live[identity].body)
         if act.after is None:
             self._live.pop(identity, None)
             self._acts[identity] = act
@@ -201,8 +204,6 @@ class DryRun:
         for act in self._acts.values():
             if act.identity.kind_key in plan.nested and act.verb != "delete":
                 say(into.unknown, f'what the {act.identity.kind} of slot "{act.slot}" does in turn')
-            if act.identity in self._before and self._before[act.identity].contested:
-                say(into.unknown, f'which fields of other managers slot "{act.slot}" removes')
 
     def _is_written(self, kind: str, name: str) -> bool:
         return any((each.kind, each.name) == (kind, name) for each in self._acts)
