@@ -13,9 +13,13 @@ test: $(READY)  ## Every test, on a real API server and a real NATS
 	$(BIN)/pytest -n $(JOBS) --dist loadfile $(ARGS)
 
 # The pure decisions, and the unit tests that must cover them with no cluster.
-DECISIONS := $(patsubst %,services/towline_services/applier/%.py, \
-	adoption autoscaler drift ownership preconditions prune recreate takeover throttle)
-DECISION_TESTS := $(patsubst %,tests/unit/test_%.py,applier_decisions prune_gate protocol)
+DECISIONS := libs/towline/engine/finished.py libs/towline/protocol/once.py \
+	$(patsubst %,services/towline_services/applier/%.py, \
+		adoption autoscaler collisions derived drift expiry managed ownership preconditions prune \
+		recreate refusals streaks takeover throttle) \
+	$(patsubst %,services/towline_services/watcher/%.py,expectations scheduler state_machine states)
+DECISION_TESTS := $(patsubst %,tests/unit/test_%.py, \
+	applier_decisions finished protocol prune_gate scheduler state_machine synced_decisions)
 
 coverage: $(READY)  ## Branch coverage of the pure decisions, from unit tests alone
 	$(BIN)/coverage run --branch --source=libs,services -m pytest -q $(DECISION_TESTS)
@@ -72,6 +76,10 @@ demo: $(READY)  ## The web app on a private cluster: create, change, drift, dele
 SEED ?= 1
 chaos: $(READY)  ## Two replicas of everything under random edits and faults
 	$(BIN)/python -m tests.chaos --seed $(SEED) $(ARGS)
+
+.PHONY: differential
+differential: $(READY)  ## Random renders and hand edits of built-in kinds, against a fresh create
+	$(BIN)/python -m tests.differential --seed $(SEED) $(ARGS)
 
 bench: $(READY)  ## Towline, kopf and the floor, interleaved
 	$(BIN)/uv pip install -q --python $(BIN)/python -r benchmarks/requirements.txt
