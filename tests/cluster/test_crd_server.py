@@ -217,6 +217,34 @@ def test_an_invalid_instance_is_refused(server, name, spec, message):
         server.apply(Shop, name, spec={"region": "eu"} | spec)
 
 
+BOUNDS = {
+    "widest": (int, Meta(ge=0, le=2**63 - 1), [0, 5, 2**63 - 1], [-1]),
+    "lowest": (int, Meta(ge=-(2**63), lt=2**63 - 1), [-(2**63), 5, 2**63 - 2], [2**63 - 1]),
+    "odd": (int, Meta(gt=2**53 + 1), [2**53 + 2], [5, 2**53 + 1]),
+    "vast": (float, Meta(ge=-1e300, le=1e300), [5, 5.5, -5], [1e301]),
+    "part": (float, Meta(gt=-0.5, lt=2.5), [0, 2, 2.25], [-1, 2.5, 3]),
+    "half": (float, Meta(ge=0.5, multiple_of=0.5), [0.5, 2], [0, 0.75]),
+}
+
+
+def test_guarantee_15_a_bound_that_a_float_can_not_hold_is_still_exact(server, name):
+    hints = {key: Annotated[base, meta] | None for key, (base, meta, _, _) in BOUNDS.items()}
+    made = type(Model)("BoundedSpec", (Model,), {"__annotations__": hints, **dict.fromkeys(hints)})
+
+    @resource("bounds.example.com/v1")
+    class Bounded(Resource):
+        spec: made
+
+    server.install(Bounded)
+
+    for key, (_, _, valid, invalid) in BOUNDS.items():
+        for value in valid:
+            assert server.apply(Bounded, name, spec={key: value})["spec"] == {key: value}
+        for value in invalid:
+            with pytest.raises(Refused, match=f"spec.{key}"):
+                server.apply(Bounded, name, spec={key: value})
+
+
 PINNED = {
     "region": "eu",
     "tls": {"namespace": "a"},

@@ -71,6 +71,21 @@ def frozen(shop: Shop) -> Manifest | None:
     return named(shop, "frozen", immutable=True, data=data) if shop.spec.tier == "cold" else None
 
 
+def bulky(shop, section):
+    data = {"bulk": "x" * 20_000} | ({} if "thin" in EDITS else {"old": "dropped-value"})
+    return named(shop, "bulky", **{section: data}) if shop.spec.tier == "bulky" else None
+
+
+@shops.child("v1", "ConfigMap")
+def bulky_map(shop: Shop) -> Manifest | None:
+    return bulky(shop, "data")
+
+
+@shops.child("v1", "Secret")
+def bulky_secret(shop: Shop) -> Manifest | None:
+    return bulky(shop, "stringData")
+
+
 if "add" in EDITS:
 
     @shops.child("rbac.authorization.k8s.io/v1", "Role")
@@ -180,6 +195,17 @@ def test_guarantee_11_no_value_of_a_secret_reaches_a_diff(kube, diff, edits):
     for value in (f"{which}-hush-value" for which in ("first", "second", "source")):
         assert value not in shown
         assert base64.b64encode(value.encode()).decode() not in shown
+
+
+def test_a_large_config_map_or_secret_shows_the_key_that_goes_and_no_other(kube, diff):
+    settle(kube, shop={"tier": "bulky"})
+
+    changes = json.loads(diff("thin", "-o", "json").stdout)["changes"]
+
+    assert {c["kind"]: [(f["path"], f.get("after")) for f in c["fields"]] for c in changes} == {
+        "ConfigMap": [("data.old", None)],
+        "Secret": [("data.old", None)],
+    }
 
 
 def test_no_step_runs_and_what_is_behind_one_is_not_guessed(kube, diff, tmp_path):

@@ -85,6 +85,14 @@ def test_guarantee_15_what_is_normalised_or_added_beside_costs_no_write(wrappers
     assert {w.resource for w in ours(audit.writes(mark), kube.namespace)} == {"wrappers"}
 
 
+def test_guarantee_15_an_empty_value_beside_a_large_one_costs_no_write(wrappers, kube, audit):
+    wrappers.render(kube, MAP, {"data": {"a": ""}})
+
+    kube.patch(MAP, "x", {"data": {"theirs": "x" * 20_000}})
+
+    assert wrappers.writes_at_rest(kube, audit) == []
+
+
 @pytest.mark.parametrize("strategy", ["apply", "replace"])
 def test_guarantee_15_an_aggregated_cluster_role_costs_no_write(wrappers, kube, audit, strategy):
     name, rules = kube.namespace, [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]

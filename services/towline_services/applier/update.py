@@ -4,7 +4,7 @@ import msgspec
 
 from towline.kube.discovery import APIResource
 from towline.kube.errors import ApiError, tolerating
-from towline.protocol import marks
+from towline.protocol import marks, readiness
 from towline.protocol.messages import DesiredChild, Event, SlotResult
 from towline.protocol.objects import TRIMMED, ObservedChild, read_object
 from towline_services.applier import (
@@ -51,7 +51,8 @@ class Update:
         """Settle what the snapshot left uncertain."""
         await self._resolve()
         live = self._live
-        if live.contested:
+        # A plan leaves out the data of a large ConfigMap or Secret.
+        if live.contested or not readiness.needs_body(live.identity.kind_key):
             whole = await self._read(live)
             managed = Managed.decode(whole)
             if self._take_over(managed, self._is_offered(whole)) is not managed:
