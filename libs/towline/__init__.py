@@ -1,8 +1,9 @@
 """Towline: Kubernetes operators as typed Python functions.
 
-This module, `towline.testing` and `towline.oam` are public. Everything else may change.
+This module, `towline.helm`, `towline.testing` and `towline.oam` are public. The rest may change.
 """
 
+from towline import helm as helm
 from towline.authoring.context import Context
 from towline.authoring.markers import (
     Atomic,

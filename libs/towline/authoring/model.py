@@ -13,6 +13,7 @@ from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 import msgspec
 
+from towline.authoring import foreign
 from towline.authoring.scalars import Quantity
 
 T = TypeVar("T")
@@ -107,6 +108,8 @@ def _scalar(value: object) -> Any:
         raise TypeError(f"JSON has no way to write {value}")
     if isinstance(value, datetime) and value.utcoffset() is None:
         raise TypeError("a datetime needs a time zone in the cluster; use datetime.now(UTC)")
+    if (fields := foreign.fields_of(value)) is not None:
+        return to_cluster(fields)
     builtins = msgspec.to_builtins(value)
     return to_cluster(builtins) if isinstance(builtins, dict) else builtins
 

@@ -1,11 +1,12 @@
 """Rendering with no cluster: a snapshot made from plain objects, and lookups answered from them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from towline.authoring.selector import Selector
+from towline.authoring.signals import Fail
 from towline.engine.program import Program, evaluate
 from towline.engine.render import ReadyCheck, Render
 from towline.protocol import marks
@@ -16,10 +17,14 @@ from towline.protocol.messages import (
     Readiness,
     RelatedQuery,
     RelatedResult,
+    SlotResult,
 )
 from towline.protocol.objects import ObservedChild, RawObject, as_child, read_object
 from towline.protocol.readiness import READY
 from towline.protocol.snapshot import KindFacts, build_snapshot, local_ticket, observe_parent
+
+Check = Callable[[Mapping[str, Any]], str]
+"""Why the API server would refuse a manifest, or ""."""
 
 _MAX_ASSUMING_ROUNDS = 100
 """A slot may give its child a new name each time."""
@@ -28,6 +33,17 @@ _MAX_ASSUMING_ROUNDS = 100
 class _Assuming(Render):
     offline = True
     assumed: Collection[ObjectKey] = ()
+    why_refused: Check | None = None
+
+    def put(self, slot: str, *arguments: Any, **options: Any) -> SlotResult:
+        result = super().put(slot, *arguments, **options)
+        for each in result.wanted:
+            self.admit(each.identity, msgspec.json.decode(each.manifest))
+        return result
+
+    def admit(self, identity: ObjectKey, manifest: Mapping[str, Any]) -> None:
+        if self.why_refused is not None and (why := self.why_refused(manifest)):
+            raise Fail(f"{identity}: {why}")
 
     def _readiness(self, live: ObservedChild, check: ReadyCheck | None) -> Readiness:
         return READY if live.identity in self.assumed else super()._readiness(live, check)
@@ -43,6 +59,7 @@ def plan_offline(
     steps: bool = False,
     step_results: dict[str, Any] | None = None,
     assume_ready: bool = False,
+    why_refused: Check | None = None,
 ) -> Plan:
     """An observed object is a child if a slot renders its identity, or if it carries a slot's name.
 
@@ -70,7 +87,7 @@ def plan_offline(
     rounds = _MAX_ASSUMING_ROUNDS if assume_ready else 0
     while True:
         render = _Assuming(change, spec, steps=steps)
-        render.step_results, render.assumed = results, assumed
+        render.step_results, render.assumed, render.why_refused = results, assumed, why_refused
         answer = evaluate(program, render)
         if not isinstance(answer, Plan):
             change.memo = answer.memo

@@ -93,6 +93,7 @@ PACKAGES: dict[str, CondaPackage | DebianPackage] = {
     "kubectl": CondaPackage("kubernetes-client", _KUBERNETES),
     "nats-server": DebianPackage("nats-server"),
     "jaeger-all-in-one": CondaPackage("jaeger", "1.31.0", x86_only=True),
+    "helm": CondaPackage("kubernetes-helm", "4.2.0"),
     "kustomize": CondaPackage("kustomize", "5.8.1"),
     "docker-compose": CondaPackage("docker-compose", "5.5.1"),
 }

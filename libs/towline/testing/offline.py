@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from towline import targets
+from towline import helm, targets
 from towline.authoring.observed import Manifest, format_path
 from towline.documents import Document
 from towline.documents.compare import differences, merged
@@ -32,6 +32,7 @@ from towline.protocol.messages import (
 )
 from towline.status.change import StatusChange
 from towline.status.entries import list_entries, title
+from towline.testing.builtin import why_refused
 from towline.testing.inputs import InvalidObject, Json, Kinds, Source, documents, key_of
 
 _NO_TIME = "1970-01-01T00:00:00Z"
@@ -173,12 +174,15 @@ def _render(
             steps=run_steps,
             step_results=results,
             assume_ready=assume_ready,
+            why_refused=why_refused,
         )
 
     plan = plan_with(live, run_steps=steps is True)
+    helm.forget()  # its cache would hide a chart's random values
     # A value that is generated once differs until its child exists, so that gets a third render.
     if unstable := _differing(plan, plan_with(live)):
         made = [_manifest(w) for slot in plan.slots if slot.name in unstable for w in slot.wanted]
+        helm.forget()
         again = _differing(plan, plan_with([*live, *made]))
         unstable = {slot: where for slot, where in again.items() if slot in unstable}
     warnings = [

@@ -1,0 +1,4 @@
+image: redis:7.4
+replicas: 1
+# A memory limit such as 64mb. With none, there is no ConfigMap.
+maxMemory: ""
