@@ -77,6 +77,11 @@ spec:
           spec:
             description: What one controller may read and write. It is generated from the operator.
             properties:
+              annotations:
+                description: Annotations that its parents have, each as "key" or "key=value".
+                items:
+                  type: string
+                type: array
               attemptSeconds:
                 default: 60
                 description: How long one reconcile may take before it is given up and tried again.
@@ -104,6 +109,20 @@ spec:
                   - kind
                   type: object
                 type: array
+              deletes:
+                description: The only related kinds that it may delete.
+                items:
+                  description: A kind, at the version in which it is watched.
+                  properties:
+                    apiVersion:
+                      type: string
+                    kind:
+                      type: string
+                  required:
+                  - apiVersion
+                  - kind
+                  type: object
+                type: array
               finalizer:
                 default: false
                 description: Whether every parent needs a finalizer.
@@ -114,6 +133,11 @@ spec:
                 items:
                   type: string
                 type: array
+              onLeave:
+                description: Whether a parent that stops matching is finalized, and its children deleted.
+                enum:
+                - delete
+                type: string
               operator:
                 description: The operator that the controller is part of.
                 type: string
@@ -128,10 +152,45 @@ spec:
                 - apiVersion
                 - kind
                 type: object
+              patches:
+                description: The only related kinds that it may patch.
+                items:
+                  description: A kind, at the version in which it is watched.
+                  properties:
+                    apiVersion:
+                      type: string
+                    kind:
+                      type: string
+                  required:
+                  - apiVersion
+                  - kind
+                  type: object
+                type: array
               patchesParent:
                 default: false
                 description: Whether its renders may change the parent's own spec and metadata.
                 type: boolean
+              probes:
+                description: What the watcher has the renderers run, outside any reconcile.
+                items:
+                  description: A function that runs for each parent on a schedule of its own.
+                  properties:
+                    everySeconds:
+                      exclusiveMinimum: true
+                      minimum: 0
+                      type: number
+                    name:
+                      type: string
+                    timeoutSeconds:
+                      exclusiveMinimum: true
+                      minimum: 0
+                      type: number
+                  required:
+                  - everySeconds
+                  - name
+                  - timeoutSeconds
+                  type: object
+                type: array
               related:
                 default: []
                 description: The kinds that its renders may look up.
@@ -146,6 +205,11 @@ spec:
                   - apiVersion
                   - kind
                   type: object
+                type: array
+              relatedNamespaces:
+                description: Where else a namespaced parent's renders may look. "*" means anywhere.
+                items:
+                  type: string
                 type: array
               resyncSeconds:
                 default: 600

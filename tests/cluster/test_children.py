@@ -293,8 +293,8 @@ def test_a_parent_may_have_several_of_the_largest_config_maps(lab, kube):
 
 
 def test_too_many_children_is_a_condition_and_writes_none(lab, kube):
-    kube.create(lab.kit, "kit", spec={"many": 2501})
+    kube.create(lab.kit, "kit", spec={"many": 10_001})
 
-    kube.synced(lab.kit, "kit", status="False", says="a parent may have 2500")
+    kube.synced(lab.kit, "kit", status="False", says="a parent may have 10000")
     assert kube.get("ConfigMap", "kit-0") is None
     kube.delete(lab.kit, "kit")

@@ -2,11 +2,13 @@
 
 import functools
 import logging
+import zlib
 from typing import TypeVar
 
 import msgspec
 
-from towline.protocol.messages import SCHEMA, Message
+from towline.protocol.limits import MAX_UNPACKED_BYTES
+from towline.protocol.messages import NEWEST_SCHEMA, SCHEMA, Message
 from towline.telemetry import metrics
 
 M = TypeVar("M", bound=Message)
@@ -15,17 +17,26 @@ encode = msgspec.msgpack.Encoder().encode
 
 _log = logging.getLogger("towline.bus")
 _decoder = functools.cache(msgspec.msgpack.Decoder)
+_SCHEMAS = range(SCHEMA, NEWEST_SCHEMA + 1)
+_COMPRESSED = b"\x78"
+"""How zlib begins. A message begins as a map does."""
+
+
+def compress(data: bytes) -> bytes:
+    return zlib.compress(data, 1)
 
 
 def decode(data: bytes, cls: type[M], controller: str, hop: str) -> M | None:
     """None for a message that can't be used. It is counted, and its content is never logged."""
     try:
+        if data.startswith(_COMPRESSED):
+            data = zlib.decompressobj().decompress(data, MAX_UNPACKED_BYTES)
         message: M = _decoder(cls).decode(data)
-        if message.schema == SCHEMA:
+        if message.schema in _SCHEMAS:
             return message
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except (msgspec.DecodeError, zlib.error, UnicodeDecodeError, RecursionError):
         pass
-    reason = "malformed" if _schema(data) in (None, SCHEMA) else "version"
+    reason = "malformed" if _schema(data) in (None, *_SCHEMAS) else "version"
     metrics.DROPPED.labels(controller, hop, reason).inc()
     what = "malformed message" if reason == "malformed" else "message of an unknown version"
     _log.warning("dropped a %s at the %s hop", what, hop)

@@ -84,9 +84,13 @@ class Connection:
     def on_connect(self, callback: Callable[[], None]) -> None:
         self._on_connect.append(callback)
 
+    @property
+    def limit(self) -> int:
+        return self.client.max_payload - _HEADER_ROOM
+
     def check_size(self, payload: bytes) -> None:
-        if len(payload) > (limit := self.client.max_payload - _HEADER_ROOM):
-            raise TooLarge(len(payload), limit)
+        if len(payload) > self.limit:
+            raise TooLarge(len(payload), self.limit)
 
     async def subscribe(self, subject: str, handler: Handler) -> None:
         self._handlers[subject] = handler

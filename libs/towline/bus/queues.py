@@ -1,5 +1,6 @@
 """The work queues: making them, putting work on them, and asking how much is there."""
 
+import asyncio
 import contextlib
 import dataclasses
 from collections.abc import Iterable, Mapping
@@ -14,7 +15,8 @@ from nats.js.api import AckPolicy, ConsumerConfig, RetentionPolicy, StorageType,
 from towline.bus import codec, replicas, subjects
 from towline.bus.connection import Connection
 from towline.bus.subjects import Hop, Queue
-from towline.protocol.messages import Done, Lookup, Work
+from towline.protocol.limits import MAX_UNPACKED_BYTES
+from towline.protocol.messages import Change, Done, Lookup, Probed, Work
 
 ACK_SECONDS = 4
 """How long after a worker's last sign of life its work goes to another."""
@@ -44,11 +46,21 @@ def jetstream(connection: Connection) -> JetStreamContext:
     return connection.client.jetstream(timeout=2)
 
 
-async def send(connection: Connection, hop: Hop, work: Work, headers: Mapping[str, str]) -> None:
-    """Returns once the stream has the message. Raises TooLarge, or one of BUS_ERRORS."""
-    ticket = work.ticket
+async def send(
+    connection: Connection, hop: Hop, work: Work, headers: Mapping[str, str], *, many: bool = False
+) -> None:
+    """Returns once the stream has the message. Raises TooLarge, or one of BUS_ERRORS.
+
+    With `many`, which only the newest schema allows, it is compressed if it would not fit.
+    """
+    ticket, payload = work.ticket, codec.encode(work)
     queue = subjects.queue(hop, connection.namespace, ticket.controller, ticket.revision)
-    answer = await connection.request(queue.subject, codec.encode(work), headers)
+    if isinstance(work, Change) and work.probe:
+        queue = subjects.probes(connection.namespace, ticket.controller, ticket.revision)
+    if many and connection.limit < len(payload) <= MAX_UNPACKED_BYTES:
+        packed = await asyncio.to_thread(codec.compress, payload)
+        payload = packed if len(packed) <= connection.limit else payload
+    answer = await connection.request(queue.subject, payload, headers)
     try:
         refusal = _pub_ack.decode(answer).error
     except msgspec.DecodeError:
@@ -57,9 +69,9 @@ async def send(connection: Connection, hop: Hop, work: Work, headers: Mapping[st
         raise nats.errors.Error(f"JetStream refused a message: {refusal.description}")
 
 
-async def answer(connection: Connection, work: Done | Lookup) -> None:
+async def answer(connection: Connection, work: Done | Lookup | Probed) -> None:
     """Only the watcher that sent an attempt can use its end, so that needs no queue."""
-    subject = subjects.done if isinstance(work, Done) else subjects.lookup
+    subject = {Done: subjects.done, Lookup: subjects.lookup, Probed: subjects.probed}[type(work)]
     address = subject(connection.namespace, work.ticket.controller, work.ticket.watcher)
     if not await connection.publish(address, codec.encode(work)):
         raise nats.errors.ConnectionReconnectingError

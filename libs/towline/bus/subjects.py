@@ -33,6 +33,17 @@ def queue(hop: Hop, namespace: str, controller: str, revision: str) -> Queue:
     return Queue(hop, f"towline.{hop}.{'.'.join(parts)}", "_".join(parts))
 
 
+def probes(namespace: str, controller: str, revision: str) -> Queue:
+    """Apart from the renders, so that none of those waits behind a probe."""
+    renders = queue(Hop.RENDER, namespace, controller, revision)
+    return Queue(Hop.RENDER, f"{renders.subject}.probes", f"{renders.consumer}_probes")
+
+
+def probed(namespace: str, controller: str, watcher: str) -> str:
+    """Under the lookups, which is where a renderer may answer a watcher. "" is every controller."""
+    return f"towline.lookup.{namespace}.{token(controller) if controller else '*'}.{watcher}.probed"
+
+
 def done(namespace: str, controller: str, watcher: str) -> str:
     return f"towline.done.{namespace}.{token(controller)}.{token(watcher)}"
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Mapping
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -28,6 +28,14 @@ class KindRef(Model):
     @property
     def key(self) -> str:
         return kind_key(self.api_version, self.kind)
+
+
+class ProbeSpec(Model):
+    """A function that runs for each parent on a schedule of its own."""
+
+    name: str
+    every_seconds: Annotated[float, msgspec.Meta(gt=0)]
+    timeout_seconds: Annotated[float, msgspec.Meta(gt=0)]
 
 
 class ControllerSpec(Model):
@@ -61,14 +69,32 @@ class ControllerSpec(Model):
     """Whether every parent needs a finalizer."""
     patches_parent: bool = False
     """Whether its renders may change the parent's own spec and metadata."""
+    # These are None where unused, so that an older CRD takes the Controller.
+    annotations: list[str] | None = None
+    """Annotations that its parents have, each as "key" or "key=value"."""
+    on_leave: Literal["delete"] | None = None
+    """Whether a parent that stops matching is finalized, and its children deleted."""
+    related_namespaces: list[str] | None = None
+    """Where else a namespaced parent's renders may look. "*" means anywhere."""
+    patches: list[KindRef] | None = None
+    """The only related kinds that it may patch."""
+    deletes: list[KindRef] | None = None
+    """The only related kinds that it may delete."""
+    probes: list[ProbeSpec] | None = None
+    """What the watcher has the renderers run, outside any reconcile."""
 
     def covers(self, namespace: str, name: str) -> bool:
         """Whether `namespaces` admits a parent. A Namespace counts as being in itself."""
         home = self.home(namespace, name)
         return not self.namespaces or not home or home in self.namespaces
 
-    def serves(self, namespace: str, name: str, labels: Mapping[str, str]) -> bool:
+    def serves(
+        self, namespace: str, name: str, labels: Mapping[str, str], annotations: Mapping[str, str]
+    ) -> bool:
         """Raises ValueError if the selector is not one."""
+        for key, sign, value in (each.partition("=") for each in self.annotations or ()):
+            if key not in annotations or (sign and annotations[key] != value):
+                return False
         return self.covers(namespace, name) and _selector(self.selector).matches(labels)
 
     def home(self, namespace: str, name: str) -> str:
@@ -82,11 +108,33 @@ class ControllerSpec(Model):
             return True
         return not parent_namespace and (not self.namespaces or namespace in self.namespaces)
 
+    def reach(self, parent_namespace: str) -> list[str]:
+        """Every namespace that `reaches` admits. "" is all of them."""
+        homes = [parent_namespace] if parent_namespace else self.namespaces
+        everywhere = not homes or ANYWHERE in self.child_namespaces
+        return [""] if everywhere else sorted({*homes, *self.child_namespaces})
+
+    def may_read(self, namespace: str, parent_namespace: str) -> bool:
+        more = self.related_namespaces or ()
+        return namespace in more or ANYWHERE in more or self.reaches(namespace, parent_namespace)
+
+    def related_refusal(
+        self, verb: Literal["patch", "delete"], target: ObjectKey, parent_namespace: str
+    ) -> str:
+        """Why this controller may not do that to a related object, or "" if it may."""
+        kinds = self.patches if verb == "patch" else self.deletes
+        if not any(kind.key == target.kind_key for kind in kinds or ()):
+            return f"the Controller may not {verb} a {target.kind_key}; run `towline install` again"
+        return self._out_of_reach(target, parent_namespace)
+
     def refusal(self, child: ObjectKey, parent_namespace: str) -> str:
         """Why this controller may not write that child, or "" if it may."""
         key = child.kind_key
         if not any(kind.key == key for kind in self.children):
             return f"the Controller does not list {key} among its child kinds"
+        return self._out_of_reach(child, parent_namespace)
+
+    def _out_of_reach(self, child: ObjectKey, parent_namespace: str) -> str:
         if not self.reaches(child.namespace, parent_namespace):
             bounds = "the parent's namespace" if parent_namespace else "the controller's namespaces"
             return (
@@ -143,8 +191,12 @@ class ControllerResource(Resource):
 
     @property
     def child_scope(self) -> list[str]:
-        """The namespaces in which children and related objects are watched. "" is all of them."""
+        """The namespaces in which children are watched. "" is all of them."""
         return self._scope(self.spec.child_namespaces)
+
+    @property
+    def related_scope(self) -> list[str]:
+        return self._scope([*self.spec.child_namespaces, *(self.spec.related_namespaces or ())])
 
     def finalizers(self, present: Iterable[str], installed: Iterable[str]) -> list[str]:
         """Of the finalizers on a parent that it serves, those that are this controller's to remove.
@@ -180,6 +232,10 @@ def share_parents(one: ControllerSpec, other: ControllerSpec) -> bool:
         return False
     if one.namespaces and other.namespaces and not set(one.namespaces) & set(other.namespaces):
         return False
+    values = dict(each.split("=", 1) for each in one.annotations or () if "=" in each)
+    for key, sign, value in (each.partition("=") for each in other.annotations or ()):
+        if sign and values.get(key, value) != value:
+            return False
     return Selector(one.selector).overlaps(Selector(other.selector))
 
 

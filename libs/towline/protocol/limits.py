@@ -1,10 +1,25 @@
 """The stated limits. Each is listed in docs/operations.md."""
 
-MAX_CHILDREN = 2500
-"""Children of one parent. Their entries in `status.resources` must fit in one etcd value."""
+MAX_CHILDREN = 10_000
+"""Children of one parent."""
+
+MAX_LISTED = 2500
+"""Entries in `status.resources`, which must fit in one etcd value."""
 
 MAX_RELATED = 1000
 """Lookups that one render may make, and objects that one selector may pick."""
+
+MAX_RELATED_METADATA = 20_000
+"""Objects that one selector may pick, if only their metadata is asked for."""
+
+MAX_UNPACKED_BYTES = 128 * 1024 * 1024
+"""A message that is compressed because it holds many objects."""
+
+MAX_STEP_RESULT_BYTES = 4096
+MAX_STEP_KEYS = 16
+"""The latest keys that are remembered of a step that runs once for each."""
+
+MAX_PROBE_RESULT_BYTES = 64 * 1024
 
 MAX_MANIFEST_BYTES = 3 * 1024 * 1024
 """One child as JSON: the most that an API server takes in a request."""

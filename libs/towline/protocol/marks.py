@@ -22,6 +22,9 @@ FINISHED = "towline.dev/finished"
 RECORD = "towline.dev/record"
 """On an Event: how the reconcile of a parent with no status of Towline's went."""
 
+PATCHED_BY = "patched-by.towline.dev/"
+"""Begins a label, by which a parent finds what it has patched, and each record's annotation."""
+
 # Set by users.
 ADOPT = "towline.dev/adopt"
 PAUSED = "towline.dev/paused"
@@ -50,6 +53,9 @@ EDIT_MANAGER = "towline-edit"
 """Makes the few writes that are not applies: finalizers, adoption, patches to a parent."""
 HANDOVER_MANAGER = "towline-handover"
 """Holds `spec.replicas` from when a render drops it until an autoscaler takes it."""
+
+PATCH_MANAGER = "towline-patch-"
+"""Begins the manager of one patch function of one parent."""
 
 FINALIZER_PREFIX = "towline.dev/"
 

@@ -1,6 +1,7 @@
 """The messages of one reconcile. Data flows one way: Change, Plan, Report, Done.
 
-A field may be added, with a default. Any other change needs a new SCHEMA.
+A field may be added, with a default. An older service drops it, so where that would do harm the
+message carries a newer schema, and such a service drops it whole.
 """
 
 import enum
@@ -12,9 +13,11 @@ from towline.protocol.keys import ObjectKey, group_of
 from towline.protocol.objects import ObservedChild, Parent
 
 SCHEMA = 1
+NEWEST_SCHEMA = 2
+"""Adds patches, deletes, probes and what else docs/running.md describes, and compression."""
 
 Strategy: TypeAlias = Literal["apply", "replace", "recreate"]
-State: TypeAlias = Literal["Ready", "Progressing", "Waiting", "Failed"]
+State: TypeAlias = Literal["Ready", "Progressing", "Waiting", "Failed", "Skipped"]
 
 
 class Ticket(Struct, array_like=True, gc=False):
@@ -38,6 +41,7 @@ class RelatedQuery(Struct, frozen=True, array_like=True, gc=False):
     namespace: str
     name: str = ""
     selector: str = ""
+    metadata_only: bool = False
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name or self.selector}"
@@ -47,6 +51,8 @@ class RelatedResult(Struct, array_like=True, gc=False):
     need: RelatedQuery
     bodies: list[bytes] = []
     error: str = ""
+    in_doubt: bool = False
+    """The watch that keeps it current has been interrupted."""
 
 
 class Streak(Struct, array_like=True, gc=False):
@@ -68,6 +74,40 @@ class UncachedChild(Struct, frozen=True, array_like=True, gc=False):
     identity: ObjectKey
 
 
+class Event(Struct, frozen=True, array_like=True, gc=False):
+    reason: str
+    message: str
+    warning: bool = False
+
+
+class StepRecord(Struct, frozen=True, gc=False):
+    """One item of `status.completedSteps`."""
+
+    step: str
+    key: str
+    result: str
+    """As JSON."""
+
+
+class ProbeInput(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What a render found for one of a probe's parameters. The probe renders nothing itself."""
+
+    held: str = ""
+    children: list[ObjectKey] = []
+    lookups: list[RelatedQuery] = []
+    value: bytes = b"null"
+
+
+class ProbeResult(Struct, frozen=True, omit_defaults=True, gc=False):
+    digest: str
+    """Another digest reconciles the parent."""
+    value: bytes = b""
+    """As JSON. Empty if there is none, and then `why` says why."""
+    why: str = ""
+    generation: int = 0
+    events: list[Event] = []
+
+
 class Memo(Struct, frozen=True, omit_defaults=True, gc=False):
     """What one reconcile tells the next, kept by the watcher. Safety never rests on it.
 
@@ -84,6 +124,9 @@ class Memo(Struct, frozen=True, omit_defaults=True, gc=False):
     """The finalizer functions that have returned."""
     lacked: list[str] = []
     """The slots and lookups that the render read, and a trimmed snapshot had left out."""
+    unstored: list[StepRecord] = []
+    """Steps that have succeeded, though the status does not say so yet."""
+    probe_inputs: dict[str, ProbeInput] = {}
 
     # The applier's. The watcher adds to `strays` when it builds a snapshot.
     streaks: dict[str, Streak] = {}
@@ -93,6 +136,8 @@ class Memo(Struct, frozen=True, omit_defaults=True, gc=False):
     """Children whose last write the API server refused. The next is tried as a dry run first."""
     strays: list[UncachedChild] = []
     """Children outside the watch, which says the same of a delete and of a lost label."""
+    intact: list[str] = []
+    """Digests of the patches found in place, each with its object's resourceVersion."""
 
     # The status-patcher's.
     posted: list[str] = []
@@ -128,6 +173,13 @@ class Change(Work, kw_only=True):
     """Children whose bodies were left out. To an older renderer, their kinds are `unavailable`."""
     parent_trimmed: bool = False
     """The parent's own content was left out. To an older renderer, the parent is paused."""
+    reads: int = SCHEMA
+    """The newest schema that the watcher, and every applier and status-patcher, can read."""
+    probed: dict[str, ProbeResult] = {}
+    resumed: list[str] = []
+    """The probes that have no result here, but may have had one before the watcher took over."""
+    probe: str = ""
+    """On the queue of probes: the one to run, instead of a render."""
 
 
 class Readiness(Struct, frozen=True, array_like=True, gc=False):
@@ -156,6 +208,8 @@ class DesiredChild(Struct, array_like=True, gc=False):
     readiness: Readiness | None = None
     """Of the live child, if there is one, or of one that has finished and gone."""
     once: Once | None = None
+    deferred: str = ""
+    """Why it may not be written yet."""
 
     @property
     def has_finished(self) -> bool:
@@ -184,12 +238,28 @@ class SlotResult(Struct, omit_defaults=True, gc=False):
     own_readiness: bool = False
     """Only the operator's code can tell whether these children are ready."""
     inputs: str = ""
+    orphan: bool = False
+    skip: bool = False
+    """A name that is someone else's is passed over."""
 
 
-class Event(Struct, frozen=True, array_like=True, gc=False):
-    reason: str
-    message: str
-    warning: bool = False
+class Patch(Struct, array_like=True, gc=False):
+    """Fields for an object that is not a child. Of the object, only its metadata is given."""
+
+    function: str
+    target: ObservedChild
+    fields: bytes
+    """As JSON. Empty to give up those that were set before."""
+    inputs: str = ""
+
+
+class Deletes(Struct, array_like=True, gc=False):
+    """The related objects that one function wants gone. Each has that function as its `slot`."""
+
+    function: str
+    targets: list[ObservedChild]
+    slots: list[str]
+    """Those that it read. It acts only if they are in the cluster as it saw them."""
 
 
 class Problem(Struct, frozen=True, array_like=True, gc=False):
@@ -218,6 +288,12 @@ class StatusInput(Struct, omit_defaults=True, gc=False):
     conditions: list[dict[str, Any]] | None = None
     reread: bool = False
     """The render reads the parent's status, so a change to it needs another."""
+    steps: list[StepRecord] | None = None
+    """None keeps the earlier ones, if `fields` does."""
+    unmet: list[str] = []
+    """Why the conditions that `ready_when` names do not hold."""
+    undecided: list[str] | None = None
+    """After a restart, what is held only until a probe has run. None if nothing waits for that."""
 
 
 class Plan(Work, kw_only=True):
@@ -237,6 +313,8 @@ class Plan(Work, kw_only=True):
     secrets: list[str] = []
     finished: dict[str, dict[str, str]] = {}
     """The parent's records of children that are made only once."""
+    patches: list[Patch] = []
+    deletes: list[Deletes] = []
 
 
 class Outcome(enum.Enum):
@@ -291,6 +369,10 @@ class Report(Work, kw_only=True):
     """The author's. The same one may come with every reconcile."""
     applier_events: list[Event] = field(name="deeds", default_factory=list)
     """What the applier did that deserves an Event."""
+    silent: bool = False
+    """The status stays as it is."""
+    left: bool = False
+    """The parent has stopped matching, and is finalized for that."""
     writes: list[Write] = []
     requeue_after: float | None = None
 
@@ -307,6 +389,16 @@ class Done(Work, kw_only=True):
 
 class Lookup(Work, kw_only=True):
     """The renderer's answer when `memo.needs` names something that the snapshot lacks."""
+
+
+class Probed(Work, kw_only=True):
+    """The renderer's answer to a Change that names a probe."""
+
+    result: ProbeResult | None
+    """None if no reconcile has worked out its inputs yet."""
+    lacks_input: bool = False
+    """It was not called, so it is worth trying after each reconcile."""
+    retry_after: float | None = None
 
 
 class ShardHealth(Struct, omit_defaults=True, gc=False):
@@ -341,6 +433,8 @@ class Beat(Message, kw_only=True):
     """For each controller that this replica can't serve, why. The key "" stands for all."""
     waiting: dict[str, list[int]] = {}
     """A renderer's attempts that are waiting in the operator's code, by their watcher."""
+    reads: int = SCHEMA
+    """The newest schema that it can read."""
 
     def problem(self, controller: str) -> str:
         return self.problems.get(controller) or self.problems.get("", "")

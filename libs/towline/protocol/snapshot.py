@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from towline.protocol.messages import SCHEMA, Change, Memo, Ticket
+from towline.protocol.messages import NEWEST_SCHEMA, SCHEMA, Change, Memo, Ticket
 from towline.protocol.objects import ObservedChild, Parent, RawObject, as_parent
 
 
@@ -52,4 +52,5 @@ def build_snapshot(
         cluster_scoped=kinds.cluster_scoped,
         unavailable=kinds.unavailable,
         nested=kinds.nested,
+        reads=NEWEST_SCHEMA,
     )

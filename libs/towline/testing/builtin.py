@@ -12,14 +12,10 @@ from typing import Any
 
 from towline.documents.schema import Schema, problems
 from towline.kube.loaders import client_model
-from towline.protocol.builtin import CLUSTER_SCOPED
+from towline.protocol.builtin import GROUPS
 from towline.protocol.keys import group_of
 
 _MAX_PROBLEMS = 5
-_GROUPS = {key.partition(".")[2] for key in CLUSTER_SCOPED} | {
-    *("apps", "autoscaling", "batch", "policy"),
-    *("coordination.k8s.io", "discovery.k8s.io", "events.k8s.io"),
-}
 _ANYTHING: Schema = {"x-kubernetes-preserve-unknown-fields": True, "nullable": True}
 _SCALARS: dict[str, Schema] = {
     "str": {"type": "string"},
@@ -50,7 +46,7 @@ def why_refused(manifest: Mapping[str, Any]) -> str:
 @functools.cache
 def _schema_of_kind(api_version: str, kind: str) -> Schema | None:
     group, name = group_of(api_version), api_version.rpartition("/")[2] + kind
-    if group not in _GROUPS:
+    if group not in GROUPS:
         return None
     # A name that two groups have is prefixed with the group's first word.
     for each in (f"{group.partition('.')[0] or 'core'}{name}", name):

@@ -91,7 +91,7 @@ class Kinds:
             spec = program.spec
             where = (metadata.get("namespace", ""), metadata.get("name", ""))
             if spec.parent.key == key_of(parent) and spec.serves(
-                *where, metadata.get("labels", {})
+                *where, metadata.get("labels", {}), metadata.get("annotations", {})
             ):
                 return program
         return None

@@ -116,7 +116,7 @@ class Attempt:
         return found.meta
 
     def own_finalizers(self, meta: Meta) -> list[str]:
-        if not self.spec.serves(meta.namespace, meta.name, meta.labels):
+        if not self.spec.serves(meta.namespace, meta.name, meta.labels, meta.annotations):
             return [name for name in meta.finalizers if name == self.finalizer]
         return self.controller.finalizers(meta.finalizers, self._installed)
 

@@ -1,4 +1,4 @@
-"""The one gate that every delete of a child passes.
+"""The one gate that every delete passes.
 
 A child may be deleted only if all of these hold:
 
@@ -13,6 +13,9 @@ A child may be deleted only if all of these hold:
 A parent that is being deleted has no slots left, and a child that is to be recreated is judged
 alone, so for those only the first and the last condition can fail.
 
+A related object goes only if a `delete` function returned it, it is not going already, and the
+slots that the function read are in the cluster as it saw them.
+
 Only this module makes a Deletion, and the writer deletes nothing else. It deletes with the child's
 uid and resourceVersion, after the parent has been read again. So a plan that has been overtaken
 deletes nothing that a newer one wants.
@@ -22,7 +25,7 @@ import enum
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from towline.protocol.messages import SlotResult, Verdict
+from towline.protocol.messages import Deletes, SlotResult, Verdict
 from towline.protocol.objects import ObservedChild
 
 After = Mapping[str, Sequence[str]]
@@ -35,12 +38,19 @@ class Cause(enum.Enum):
     """The parent has just been read, and is being deleted."""
     LATE_CREATE = enum.auto()
     """The child was made after its parent's last look for children."""
+    LEAVE = enum.auto()
+    """The parent has just been read, and has stopped matching a controller that deletes then."""
+    RELATED = enum.auto()
+    """It is no child. Its `slot` is the function that wants it gone."""
+
+
+Propagation = Literal["Background", "Foreground", "Orphan"]
 
 
 class Deletion(NamedTuple):
     child: ObservedChild
     cause: Cause
-    propagation: Literal["Background", "Foreground"]
+    propagation: Propagation
     """In the foreground, a Deployment lasts until its Pods have stopped."""
     awaited: bool
     """Something waits for this child to be gone, so another reconcile must follow."""
@@ -96,11 +106,25 @@ def gate(
             passed.append(child)
 
     def deletion(child: ObservedChild) -> Deletion:
-        ordered = child.slot in after and (cause is Cause.FINALIZE or bool(deferred))
-        propagation: Literal["Background", "Foreground"] = "Foreground" if ordered else "Background"
+        ordered = child.slot in after and (cause in (Cause.FINALIZE, Cause.LEAVE) or bool(deferred))
+        propagation: Propagation = "Foreground" if ordered else "Background"
         return Deletion(child, cause, propagation, ordered or cause is not Cause.PRUNE)
 
     return Gate([deletion(child) for child in passed], deferred)
+
+
+def gate_related(wanted: Deletes, unchanged: Collection[str]) -> Gate:
+    """`unchanged` names the slots that are applied in full, and were not written just now."""
+    behind = next((slot for slot in wanted.slots if slot not in unchanged), None)
+    deletions, deferred = [], []
+    for target in wanted.targets:
+        if target.terminating:
+            deferred.append((target, "it is being deleted"))
+        elif behind is not None:
+            deferred.append((target, f"it goes once {behind} is applied"))
+        else:
+            deletions.append(Deletion(target, Cause.RELATED, "Background", awaited=False))
+    return Gate(deletions, deferred)
 
 
 def is_deletable(parent_uid: str, child: ObservedChild) -> bool:

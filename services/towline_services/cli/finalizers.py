@@ -46,7 +46,7 @@ async def release(
     namesakes = [each.spec for each in others if each.metadata.name == name]
     async for kind, parent in _objects(client, spec):
         meta, key = parent.meta, parent.identity.kind_key
-        where = (meta.namespace, meta.name, meta.labels)
+        where = (meta.namespace, meta.name, meta.labels, meta.annotations)
         if not any(each.parent.key == key and each.serves(*where) for each in namesakes):
             released += await _release_one(client, kind, parent, finalizer)
     return released
@@ -71,7 +71,7 @@ def _fate(finalizer: str, parent: RawObject, candidates: Sequence[ControllerReso
         )
     for heir in candidates:
         with contextlib.suppress(ValueError):  # a bad selector, which its own status reports
-            serves = heir.spec.serves(meta.namespace, meta.name, meta.labels)
+            serves = heir.spec.serves(meta.namespace, meta.name, meta.labels, meta.annotations)
             if serves and heir.finalizers([finalizer], ()):
                 return (
                     f'has no Controller: "{heir.metadata.name}" removes it on deletion, if its '

@@ -33,7 +33,7 @@ def serves(controller: ControllerResource, parent: RawObject) -> bool:
     if spec.parent.key != parent.identity.kind_key:
         return False
     try:
-        return spec.serves(meta.namespace, meta.name, meta.labels)
+        return spec.serves(meta.namespace, meta.name, meta.labels, meta.annotations)
     except ValueError:  # a bad selector, which its own status reports
         return True
 

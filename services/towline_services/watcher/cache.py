@@ -117,7 +117,7 @@ class ParentHandler(EventHandler):
         held = cache.finalizer in meta.finalizers
         # A parent that is no longer served still has to be finalized when it is deleted.
         finalizing = held and meta.deletion_timestamp is not None
-        if finalizing or spec.serves(meta.namespace, meta.name, meta.labels):
+        if finalizing or spec.serves(meta.namespace, meta.name, meta.labels, meta.annotations):
             self._keep(stored)
         else:
             self._drop(meta.uid)

@@ -50,7 +50,8 @@ class Snapshots:
         places = [only] if only else self.controller.parent_scope
         for namespace in places if kind.namespaced else () if only else [""]:
             async for parent in client.objects(kind, namespace):
-                if spec.serves(parent.meta.namespace, parent.meta.name, parent.meta.labels):
+                meta = parent.meta
+                if spec.serves(meta.namespace, meta.name, meta.labels, meta.annotations):
                     self.parents.append(client.parent(parent))
         for each in spec.related:
             with tolerating(404):
