@@ -524,3 +524,23 @@ def test_other_documents_are_passed_over_with_a_note():
     assert notes == [
         'file.yaml: passing over EnvironmentConfig "shared", which is no XRD or Composition'
     ]
+
+
+@pytest.mark.parametrize(("name", "prefix"), [("app", "app"), ("a" * 53 + "-long-name", "a" * 53)])
+def test_names_are_those_that_the_first_release_gave(name, prefix):
+    """These were printed by d50a9d6. Another name would be another cloud resource."""
+    metadata = {"name": name, "uid": "6f1c2a9e-0b7d-4c35-9a41-d2e8f0a3b5c7"}
+    bucket = template(name="bucket")
+    prefixed = {"name": "p", "base": THING | {"metadata": {"generateName": "pre-"}}}
+    expected = {"bucket": f"{prefix}-328f9365", "p": "pre-a4cc23e1"}
+
+    def names(done):
+        return {slot: done[slot]["metadata"]["name"] for slot in done.slots}
+
+    pipeline = composition(mode="Pipeline", pipeline=[step(bucket, prefixed)])
+    assert names(run(pipeline, metadata=metadata)) == expected
+    done = run(composition(bucket, {"base": THING}, prefixed), metadata=metadata)
+    assert names(done) == expected | {"resource-1": f"{prefix}-4ac20d0a"}
+    (operator,) = load(definition(claimNames={"kind": "App", "plural": "apps"}), pipeline)
+    claim = {"apiVersion": "example.com/v1", "kind": "App", "metadata": metadata, "spec": {}}
+    assert names(render(operator, claim)) == {"composite": f"{prefix}-238811ef"}

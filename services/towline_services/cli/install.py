@@ -38,7 +38,7 @@ def install(settings: Settings, target: str, take_over_crds: bool) -> None:
             if xrds:
                 click.echo(
                     "Before Crossplane starts again, run "
-                    f"`kubectl delete --wait=false xrd {' '.join(xrds)}`, or it takes them back"
+                    f"`kubectl delete --cascade=orphan --wait=false xrd {' '.join(xrds)}`, or it takes them back"
                 )
 
     asyncio.run(run())
