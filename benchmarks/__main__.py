@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 import uvloop
 
-from benchmarks import recovery, report, scaling
+from benchmarks import recovery, report, runners, scaling
 from benchmarks.race import CONTENDERS, race
 
 ALONE = {
@@ -14,6 +14,7 @@ ALONE = {
     "flood": scaling.flood,
     "renderers": scaling.heavy_renders,
     "recovery": recovery.recovery,
+    "runners": runners.runners,
 }
 PARTS = ("w", "churn", *ALONE)
 
