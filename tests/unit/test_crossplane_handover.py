@@ -69,3 +69,11 @@ def test_a_composite_stays_the_child_of_one_that_crossplane_goes_on_serving():
 @pytest.mark.parametrize("write", [adopt, release])
 def test_each_write_can_be_repeated(write):
     assert write(write(nested())) == write(nested())
+
+
+def test_no_manager_is_left_that_could_remove_an_external_name():
+    live = nested()
+    notes = {"f:annotations": {"f:crossplane.io/external-name": {}}, "f:generateName": {}}
+    live["metadata"]["managedFields"][0]["fieldsV1"]["f:metadata"] = notes
+
+    assert adopt(live)["metadata"]["managedFields"][-1]["fieldsV1"] == {"f:spec": {"f:size": {}}}

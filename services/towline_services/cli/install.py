@@ -37,8 +37,8 @@ def install(settings: Settings, target: str, take_over_crds: bool) -> None:
             await installation.install(operators, take_over_crds=take_over_crds)
             if xrds:
                 click.echo(
-                    "Before Crossplane starts again, run "
-                    f"`kubectl delete --cascade=orphan --wait=false xrd {' '.join(xrds)}`, or it takes them back"
+                    "Crossplane would take these back, so before it starts again run "
+                    f"`kubectl delete --cascade=orphan --wait=false xrd {' '.join(xrds)}`"
                 )
 
     asyncio.run(run())

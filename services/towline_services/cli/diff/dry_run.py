@@ -26,7 +26,13 @@ from towline.telemetry.tracing import Tracing
 from towline_services.applier.attempt import Act, Attempt
 from towline_services.applier.report import ReportBuilder
 from towline_services.applier.service import carry_out
-from towline_services.cli.diff.result import Diff, ObjectDiff, Remark, changed_fields
+from towline_services.cli.diff.result import (
+    CHANGED_MEANWHILE,
+    Diff,
+    ObjectDiff,
+    Remark,
+    changed_fields,
+)
 from towline_services.cli.diff.snapshots import Snapshots
 
 _MAX_ROUNDS = 12
@@ -184,7 +190,7 @@ class DryRun:
         if plan.mode is Mode.PAUSED:
             say(into.notes, "left out: it is paused")
         if report.outcome is Outcome.STALE:
-            say(into.unknown, "it changed while it was being compared; run the diff again")
+            say(into.unknown, CHANGED_MEANWHILE)
         built = report.build()
         if built.problem and built.problem.message == synced:
             say(into.notes, f"fails now, and would still: {synced}")

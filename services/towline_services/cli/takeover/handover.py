@@ -27,6 +27,10 @@ XRD_GROUP, XRD = "apiextensions.crossplane.io", "CompositeResourceDefinition"
 _UPDATER = "crossplane"
 _FOR_CLAIM, _FOR_COMPOSITE = f"{XRD_GROUP}/claim", f"{XRD_GROUP}/composed"
 """The managers of a child. The second is followed by a hash of its composite."""
+_NAMES = (
+    ("f:metadata", "f:generateName"),
+    ("f:metadata", "f:annotations", f"f:{crossplane.EXTERNAL_NAME}"),
+)
 
 
 @dataclass
@@ -164,8 +168,8 @@ def _managers(
             ours = merged(ours, copy.deepcopy(entry.get("fieldsV1", {})))
         elif not goes(entry):
             kept.append(entry)
-    get(ours, ("f:metadata",), {}).pop("f:generateName", None)
-    get(ours, ("f:metadata", "f:annotations"), {}).pop(f"f:{crossplane.EXTERNAL_NAME}", None)
+    for path in _NAMES:
+        _disown(ours, path)
     entry = {"apiVersion": live["apiVersion"], "fieldsType": "FieldsV1"}
     if ours:
         entry |= {"manager": marks.MANAGER, "operation": "Apply", "subresource": subresource}
@@ -173,3 +177,11 @@ def _managers(
     # The API server takes an empty list to mean no change.
     entry |= {"manager": marks.EDIT_MANAGER, "operation": "Update"}
     return kept or [entry | {"fieldsV1": {"f:metadata": {"f:labels": {".": {}}}}}]
+
+
+def _disown(fields: Json, path: tuple[str, ...]) -> None:
+    """A node that was left empty would mean that the whole of its value is owned."""
+    if len(path) > 1 and (below := fields.get(path[0])):
+        _disown(below, path[1:])
+    if len(path) == 1 or not fields.get(path[0]):
+        fields.pop(path[0], None)
