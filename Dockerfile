@@ -14,7 +14,7 @@ RUN python -m venv --without-pip /opt/towline \
     && pip --python /opt/towline/bin/python install --no-cache-dir --constraint requirements-dev.txt \
         ".[functions,gotemplate,kcl]" \
     && pip --python /opt/towline/bin/python uninstall --yes \
-        anyio cryptography docker filelock py-rattler python-dotenv testcontainers watchfiles wrapt
+        anyio docker filelock py-rattler python-dotenv testcontainers watchfiles wrapt
 
 FROM ${PYTHON_IMAGE}
 COPY --from=build /opt/towline /opt/towline

@@ -6,6 +6,7 @@ import click
 import uvloop
 
 from benchmarks import recovery, report, runners, scaling
+from benchmarks.admission import admission
 from benchmarks.race import CONTENDERS, race
 
 ALONE = {
@@ -14,6 +15,7 @@ ALONE = {
     "flood": scaling.flood,
     "renderers": scaling.heavy_renders,
     "recovery": recovery.recovery,
+    "admission": admission,
     "runners": runners.runners,
 }
 PARTS = ("w", "churn", *ALONE)

@@ -20,6 +20,7 @@ from towline.authoring.markers import (
 )
 from towline.authoring.model import DefinitionError, Model
 from towline.authoring.observed import Manifest, Observed
+from towline.authoring.request import Request
 from towline.authoring.resource import Condition, ObjectMeta, OwnerReference, Resource, resource
 from towline.authoring.scalars import EmbeddedResource, FreeForm, IntOrString, Quantity
 from towline.authoring.selector import Selector
@@ -51,6 +52,7 @@ __all__ = [
     "OwnerReference",
     "PreserveUnknown",
     "Quantity",
+    "Request",
     "Resource",
     "Rule",
     "Scale",

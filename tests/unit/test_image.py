@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from tests.support.installation import ROOT, clean_env
 
-SANDBOX_AND_DEV = {"cryptography", "filelock", "py-rattler", "testcontainers", "watchfiles"}
+SANDBOX_AND_DEV = {"filelock", "py-rattler", "testcontainers", "watchfiles"}
 
 
 def needed_by(requirements, extras=("",)):

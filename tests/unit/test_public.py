@@ -13,9 +13,10 @@ from towline_services.cli import towline as cli
 NAMES = {
     towline: """Atomic Column Condition Context Controller DefinitionError EmbeddedResource Fail
         Format FreeForm Granular Immutable IntOrString ListMap ListSet Manifest Model ObjectMeta
-        Observed Operator OwnerReference PreserveUnknown Quantity Resource Rule Scale Selectable
-        Selector Wait resource""",
-    towline.testing: "Cluster InvalidObject Rendered Sandbox render",
+        Observed Operator OwnerReference PreserveUnknown Quantity Request Resource Rule Scale
+        Selectable Selector Wait resource""",
+    towline.testing: """Admitted Cluster Denied InvalidObject Rendered Sandbox admit
+        check_round_trips convert render""",
     towline.oam: "oam_operator operator",
 }
 
@@ -23,6 +24,13 @@ PARAMETERS = {
     towline.Operator.controller: """parent namespaces selector resync child_namespaces shards
         render_timeout name""",
     towline.Operator.lifespan: "hook",
+    towline.Operator.validate: "kind selector namespaces operations on_error timeout",
+    towline.Operator.mutate: "kind selector namespaces operations on_error timeout",
+    towline.Operator.convert: "function",
+    towline.Request.warn: "message",
+    towline.testing.admit: "operator new old request",
+    towline.testing.convert: "operator given to",
+    towline.testing.check_round_trips: "operator examples",
     towline.Controller.child: "api_version kind slot after ready strategy keep once",
     towline.Controller.related: "api_version kind",
     towline.Controller.retire: "api_version kind",
@@ -44,25 +52,29 @@ CLUSTER = "--towline-namespace --kubeconfig --context"
 NATS = "--nats-url --nats-user --nats-password --nats-creds --nats-ca --nats-cert --nats-key"
 SERVING = f"{NATS} --http-port --http-host --drain-seconds --log-level --log-format"
 SERVICE = f"{CLUSTER} --api-rate --watch-seconds {SERVING}"
+WEBHOOKS = "--webhook-url --webhook-certs"
+ISSUING = f"{WEBHOOKS} --webhook-cert-seconds"
 FLAGS = {
     "new": "--kind --group",
     "dev": "--apply --no-jaeger --context",
     "render": "--observed --steps --assume-ready",
-    "crds": "",
+    "crds": "--towline-namespace",
     "manifests": """--image --target-in-image --revision --replicas --kind --retired
-        --allow-escalation --towline-namespace""",
+        --allow-escalation --issuer-image --cert-manager --towline-namespace""",
     "diff": f"-n --namespace --all -o --output {CLUSTER}",
-    "install": f"--take-over-crds --revision {CLUSTER}",
+    "install": f"--take-over-crds --revision {CLUSTER} {ISSUING}",
+    "migrate": "--kubeconfig --context",
     "adopt": "-n --namespace -A --all-namespaces --unmarked --yes "
     "--towline-namespace --kubeconfig --context",
     "uninstall": f"--controller {CLUSTER}",
     "explain": f"-n --namespace -w --watch --all --jaeger-url -o --output {CLUSTER}",
     "status": f"-o --output {CLUSTER} {NATS}",
-    "run": f"--no-install --revision {SERVICE}",
+    "run": f"--no-install --revision {SERVICE} {ISSUING} --webhook-listen",
     "watcher": SERVICE,
-    "renderer": f"--towline-namespace --revision {SERVING}",
+    "renderer": f"--towline-namespace --revision {SERVING} {WEBHOOKS} --webhook-listen",
     "applier": SERVICE,
     "status-patcher": SERVICE,
+    "issuer": f"--crd {CLUSTER} {ISSUING} {SERVING.removeprefix(NATS)}",
 }
 for _name in (
     "dev",
@@ -71,6 +83,7 @@ for _name in (
     "manifests",
     "diff",
     "install",
+    "migrate",
     "uninstall",
     "run",
     "renderer",

@@ -5,7 +5,7 @@ they were spelled.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from towline.authoring.model import DefinitionError
@@ -19,10 +19,13 @@ from towline.generate.versions import check_compatible, served_versions
 _PROTECTED_GROUP = re.compile(r"(.*\.)?(k8s|kubernetes)\.io")
 
 
-def crd(cls: type, *, towline_status: bool = True) -> dict[str, Any]:
+def crd(
+    cls: type, *, towline_status: bool = True, converted: Collection[type] = ()
+) -> dict[str, Any]:
     """Return the CRD of a `@resource` class with all its served versions.
 
-    Raises DefinitionError for what the API server would refuse.
+    The classes in `converted` have converters, and so may have any shape. Raises DefinitionError
+    for what the API server would refuse.
     """
     info = resource_info(cls)
     if _PROTECTED_GROUP.fullmatch(info.group):
@@ -31,9 +34,10 @@ def crd(cls: type, *, towline_status: bool = True) -> dict[str, Any]:
         )
     served = served_versions(info)
     trees = [schema_tree(version.cls) for version in served]
-    for tree in trees:
+    for version, tree in zip(served, trees, strict=True):
         check_status(tree, towline_status=towline_status)
-        check_compatible(tree, trees[0])
+        if version.cls not in converted:
+            check_compatible(tree, trees[0])
     names = {
         "kind": info.kind,
         "listKind": f"{info.kind}List",
@@ -60,7 +64,9 @@ def crd(cls: type, *, towline_status: bool = True) -> dict[str, Any]:
     return with_towline_status(definition) if towline_status else _sorted_copy(definition)
 
 
-def crds(classes: Iterable[type], *, towline_status: bool = True) -> list[dict[str, Any]]:
+def crds(
+    classes: Iterable[type], *, towline_status: bool = True, converted: Collection[type] = ()
+) -> list[dict[str, Any]]:
     """Return one CRD for each kind, by name. A class in another's `also_served` joins that CRD."""
     infos = sorted(map(resource_info, dict.fromkeys(classes)), key=lambda i: (i.group, i.version))
     merged = {entry for info in infos for entry in info.also_served}
@@ -75,7 +81,9 @@ def crds(classes: Iterable[type], *, towline_status: bool = True) -> list[dict[s
                     f'({info.api_version}) are both called "{name}"; rename one or, if they are '
                     "versions of one kind, list the older in the stored one's also_served"
                 )
-    definitions = [crd(info.cls, towline_status=towline_status) for info in stored]
+    definitions = [
+        crd(info.cls, towline_status=towline_status, converted=converted) for info in stored
+    ]
     return sorted(definitions, key=lambda definition: definition["metadata"]["name"])
 
 

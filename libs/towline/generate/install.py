@@ -6,9 +6,13 @@ from typing import Any
 import msgspec
 
 from towline.authoring.model import to_cluster
+from towline.authoring.resource import resource_info
 from towline.generate.crd import crds
 from towline.operators.operator import Operator, contents
+from towline.operators.webhooks import Webhooks
 from towline.protocol.controller import API_VERSION, Anchor, ControllerResource
+from towline.protocol.settings import DEFAULT_NAMESPACE
+from towline.protocol.webhooks import CONVERTED_BY, INSTALLATION, Endpoint
 
 Json = dict[str, Any]
 
@@ -24,13 +28,34 @@ def towline_crds() -> list[Json]:
     return [_labelled(each) for each in crds([Anchor, ControllerResource], towline_status=False)]
 
 
-def operator_crds(operators: Sequence[Operator]) -> list[Json]:
-    held = [contents(operator) for operator in operators]
+def operator_crds(operators: Sequence[Operator], endpoint: Endpoint | None = None) -> list[Json]:
+    """`endpoint` is where versions are converted, if not in the default namespace's Service."""
+    held, webhooks = [contents(operator) for operator in operators], Webhooks(operators)
     served = [p.parent_type for each in held for p in each.programs if p.parent_type is not None]
-    others = [cls for each in held for cls in each.types if cls not in served]
+    known = {*served, *(other for cls in served for other in resource_info(cls).also_served)}
+    declared = [*(cls for each in held for cls in each.types), *webhooks.classes]
+    others = [cls for cls in declared if cls not in known]
     from_data = [definition for each in held for definition in each.definitions]
-    definitions = [*crds(served), *crds(others, towline_status=False), *from_data]
+    converted = {source for source, _ in webhooks.converters}
+    definitions = [
+        *crds(served, converted=converted),
+        *crds(others, towline_status=False, converted=converted),
+        *from_data,
+    ]
+    for definition in definitions:
+        if definition["metadata"]["name"] in webhooks.converted_crds:
+            _convert_at(definition, endpoint or Endpoint(webhooks.name, DEFAULT_NAMESPACE))
     return sorted(map(_labelled, definitions), key=lambda each: each["metadata"]["name"])
+
+
+def _convert_at(definition: Json, endpoint: Endpoint) -> None:
+    webhook = {
+        "clientConfig": endpoint.client_config("/convert"),
+        "conversionReviewVersions": ["v1"],
+    }
+    definition["spec"]["conversion"] = {"strategy": "Webhook", "webhook": webhook}
+    labels = {CONVERTED_BY: endpoint.name, INSTALLATION: endpoint.namespace}
+    definition["metadata"]["labels"] = labels
 
 
 def controllers(operators: Sequence[Operator], namespace: str, revision: str) -> list[Json]:

@@ -8,15 +8,18 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from towline.generate import install, rbac, renderer
+from towline.generate import install, rbac, renderer, webhook_workload
 from towline.generate.install import Json
 from towline.generate.kinds import Kinds
 from towline.generate.renderer import Source
 from towline.generate.sidecars import Functions
+from towline.generate.webhooks import configurations
 from towline.operators.operator import Operator, contents
+from towline.operators.webhooks import Webhooks
 from towline.protocol.errors import TowlineError
 from towline.protocol.names import digest
 from towline.protocol.settings import DEFAULT_NAMESPACE
+from towline.protocol.webhooks import PORT, Endpoint
 
 _IMAGE = re.compile(
     r"(?:[A-Za-z0-9][-A-Za-z0-9.]*(?::[0-9]+)?/)?[a-z0-9][-a-z0-9._/]*"
@@ -47,11 +50,16 @@ def manifests(
     retired: Sequence[str] = (),
     escalate: bool = False,
     functions: Functions | None = None,
+    issuer_image: str | None = None,
+    cert_manager: str | None = None,
 ) -> Manifests:
     functions = functions or Functions()
     revision = _revision(image, code, functions, revision)
-    definitions = [*install.towline_crds(), *install.operator_crds(operators)]
+    webhooks = Webhooks(operators)
+    endpoint = Endpoint(webhooks.name, namespace)
+    definitions = [*install.towline_crds(), *install.operator_crds(operators, endpoint)]
     kinds = Kinds(definitions, declared)
+    configured = configurations(webhooks, endpoint, kinds) if webhooks else []
     roles, notes = [], functions.notes
     for operator in sorted(operators, key=lambda each: each.name):
         granted: set[rbac.Grant] = set()
@@ -83,9 +91,20 @@ def manifests(
         revision=revision,
         replicas=replicas,
     )
+    if webhooks:
+        _revision(issuer_image or image, code, functions, None)  # refuses what is no image
+        deployment = next(each for each in workload if each["kind"] == "Deployment")
+        crds = webhooks.converted_crds
+        if cert_manager:
+            injected = [*configured, *(d for d in definitions if d["metadata"]["name"] in crds)]
+            issuing = webhook_workload.cert_manager(cert_manager, endpoint, injected)
+        else:
+            issuing = webhook_workload.issuer(deployment, endpoint, crds, issuer_image or image)
+        workload = [*issuing, *workload, *webhook_workload.expose(deployment, endpoint, PORT)]
     controllers = install.controllers(operators, namespace, revision)
     controllers.sort(key=lambda each: each["metadata"]["name"])
-    return Manifests([home, *definitions, *roles, *workload, *controllers], sorted(notes))
+    documents = [home, *definitions, *roles, *workload, *controllers, *configured]
+    return Manifests(documents, sorted(notes))
 
 
 def _revision(image: str, code: Source, functions: Functions, chosen: str | None) -> str:

@@ -1,4 +1,4 @@
-"""Several served versions of a kind, with no conversion between them.
+"""Several served versions of a kind, and what those that have no converters must share.
 
 Without conversion the API server only rewrites `apiVersion`, and prunes each object to the stored
 version's schema. So another version may leave out optional fields and may validate more strictly,
@@ -31,7 +31,7 @@ def served_versions(stored: ResourceInfo) -> list[ResourceInfo]:
 
 def check_compatible(other: Node, stored: Node) -> None:
     """Refuse a version whose objects would lose data or be unreadable once stored."""
-    remedy = "versions are not converted, so make them agree"
+    remedy = "make them agree, or add an @operator.convert each way"
     if stored.schema.get(PRESERVE_UNKNOWN) and stored.json_type is None:
         return
     for keyword in ("type", INT_OR_STRING, LIST_TYPE, LIST_MAP_KEYS):

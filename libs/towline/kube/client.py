@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlencode
 
@@ -120,6 +120,7 @@ class Client:
         seconds: int,
         *,
         labels: str = "",
+        fields: str = "",
         metadata_only: bool = False,
     ) -> contextlib.aclosing[AsyncGenerator[list[bytes]]]:
         """The server ends it after `seconds`, so one that stays silent for longer is dead."""
@@ -129,6 +130,7 @@ class Client:
             "resourceVersion": since,
             "timeoutSeconds": seconds,
             "labelSelector": labels,
+            "fieldSelector": fields,
         }
         target = f"{kind.path(namespace)}?{_encode(query)}"
         accept = _METADATA.format("") if metadata_only else JSON
@@ -167,6 +169,19 @@ class Client:
         target = f"{path}?fieldManager={marks.EDIT_MANAGER}{self._dry}"
         body = msgspec.json.encode(patch)
         return await self._send("patch", "PATCH", target, body, "application/merge-patch+json")
+
+    async def json_patch(
+        self,
+        kind: APIResource,
+        namespace: str,
+        name: str,
+        changes: Sequence[Mapping[str, Any]],
+        *,
+        manager: str,
+    ) -> bytes:
+        target = f"{kind.path(namespace, name)}?fieldManager={manager}{self._dry}"
+        body = msgspec.json.encode(changes)
+        return await self._send("patch", "PATCH", target, body, "application/json-patch+json")
 
     async def create(
         self,

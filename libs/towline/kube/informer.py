@@ -51,6 +51,12 @@ class Stream(NamedTuple):
     """List nothing, and watch metadata alone."""
     max_seconds: int = 2**31
     """Renew the watch this often at least, and so notice this soon that it is dead."""
+    name: str = ""
+    """Only the object of this name, for which a right by name is enough."""
+
+    @property
+    def fields(self) -> str:
+        return self.name and f"metadata.name={self.name}"
 
 
 class Listener(Protocol):
@@ -181,6 +187,7 @@ class _Informer:
             kind,
             stream.namespace,
             labels=stream.label,
+            fields=stream.fields,
             metadata_only=stream.changes_only,
             size=1 if stream.changes_only else 250,
         )
@@ -223,6 +230,7 @@ class _Informer:
             since,
             seconds,
             labels=stream.label,
+            fields=stream.fields,
             metadata_only=stream.changes_only,
         ) as batches:
             await anext(batches)
@@ -243,7 +251,9 @@ class _Informer:
             raise ApiError(410, "the server has not reached our version")
 
     async def _went_back(self, kind: APIResource) -> bool:
-        pages = self._client.pages(kind, self._stream.namespace, metadata_only=True, size=1)
+        pages = self._client.pages(
+            kind, self._stream.namespace, fields=self._stream.fields, metadata_only=True, size=1
+        )
         async with contextlib.aclosing(pages):
             theirs = (await anext(pages)).metadata.resource_version
         ours = self._version

@@ -5,17 +5,20 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from towline.authoring.model import DefinitionError
+from towline.authoring.request import Operation
 from towline.authoring.resource import Resource, resource_info
 from towline.authoring.selector import Selector
 from towline.engine.program import Program
 from towline.operators.annotations import signature
 from towline.operators.controller import Controller, kind_ref
+from towline.operators.hooks import HOOK_SECONDS, AdmissionHook, Hooks, OnError, Role, named
 from towline.operators.nodes import Function
 from towline.operators.program import FunctionProgram
 from towline.protocol.controller import ANYWHERE, ControllerSpec, share_parents
 from towline.protocol.limits import RENDER_SECONDS
 from towline.protocol.names import DNS_LABEL, token
 
+F = TypeVar("F", bound=Function)
 Hook = TypeVar("Hook", bound=Callable[[], AsyncIterator[Any]])
 
 
@@ -28,6 +31,7 @@ class Contents:
         """Kinds that the operator defines, but has no controller for."""
         self.definitions: list[dict[str, Any]] = []
         """CRDs that come from data, not from types."""
+        self.hooks = Hooks()
 
     def add(self, program: Program, spec: ControllerSpec) -> None:
         for other in self.programs:
@@ -117,6 +121,90 @@ class Operator:
             )
         self._lifespans[hook.__name__] = hook
         return hook
+
+    def validate(
+        self,
+        kind: type[Resource] | tuple[str, str],
+        /,
+        *,
+        selector: Selector | Mapping[str, str] | str | None = None,
+        namespaces: Sequence[str] = (),
+        operations: Sequence[Operation] = ("CREATE", "UPDATE"),
+        on_error: OnError | None = None,
+        timeout: float = HOOK_SECONDS,
+    ) -> Callable[[F], F]:
+        """Declare a validating hook: it takes the object, and raises Fail to deny the request.
+
+        It may also take `old` and `request`. `on_error` says what an exception, an overrun of
+        `timeout` or a dead renderer does: "deny" for a Resource class, else "allow".
+        """
+        return self._admit("validate", kind, selector, namespaces, operations, on_error, timeout)
+
+    def mutate(
+        self,
+        kind: type[Resource] | tuple[str, str],
+        /,
+        *,
+        selector: Selector | Mapping[str, str] | str | None = None,
+        namespaces: Sequence[str] = (),
+        operations: Sequence[Operation] | None = None,
+        on_error: OnError | None = None,
+        timeout: float = HOOK_SECONDS,
+    ) -> Callable[[F], F]:
+        """Declare a mutating hook: as `validate`, but it returns the object as it should be.
+
+        It is called for creates and updates; for a Pod, whose spec is immutable, only for creates.
+        """
+        return self._admit("mutate", kind, selector, namespaces, operations, on_error, timeout)
+
+    def convert(self, function: F, /) -> F:
+        """Declare one direction between a served version and the stored one, by its annotations."""
+        self._contents.hooks.converters.append(named(function, "convert"))
+        return function
+
+    def _admit(
+        self,
+        role: Role,
+        given: type[Resource] | tuple[str, str],
+        selector: Selector | Mapping[str, str] | str | None,
+        namespaces: Sequence[str],
+        operations: Sequence[Operation] | None,
+        on_error: OnError | None,
+        timeout: float,
+    ) -> Callable[[F], F]:
+        if isinstance(given, tuple) and len(given) == 2:
+            cls, kind = None, kind_ref(*given)
+        elif isinstance(given, type):
+            info = resource_info(given)
+            cls, kind = given, kind_ref(info.api_version, info.kind)
+        else:
+            raise DefinitionError(
+                f'{role} takes a kind: @operator.{role}(Db), or @operator.{role}(("v1", "Pod"))'
+            )
+        try:
+            labels = selector if isinstance(selector, Selector) else Selector(selector or "")
+        except ValueError as error:
+            raise DefinitionError(f"{role} of {kind.kind}: {error}") from None
+        if operations is None:
+            operations = ["CREATE"] if kind.key == "Pod" else ["CREATE", "UPDATE"]
+
+        def decorate(function: F) -> F:
+            hook = AdmissionHook(
+                role=role,
+                operator=self.name,
+                function=named(function, role),
+                kind=kind,
+                cls=cls,
+                selector=labels,
+                namespaces=_namespaces("namespaces", namespaces),
+                operations=sorted(set(operations)),
+                on_error=on_error,
+                timeout=timeout,
+            )
+            self._contents.hooks.add(hook)
+            return function
+
+        return decorate
 
     def __repr__(self) -> str:
         return f"Operator({self.name!r})"

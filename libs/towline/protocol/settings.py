@@ -28,3 +28,8 @@ class Settings:
     http_host: str = "127.0.0.1"
     http_port: int | None = None
     drain_seconds: float = 20
+
+    webhook_url: str | None = None
+    webhook_listen: str | None = None
+    webhook_certs: str | None = None
+    webhook_cert_seconds: float = 90 * 86400

@@ -8,6 +8,7 @@ from towline.authoring.model import DefinitionError
 from towline.engine.program import Program
 from towline.generate.sidecars import FUNCTION_TLS, FUNCTIONS, Functions
 from towline.operators.operator import Operator, contents
+from towline.operators.webhooks import Webhooks
 from towline.protocol.errors import TowlineError
 from towline.targets.python import load_python
 
@@ -38,10 +39,11 @@ def _load(target: str, to_run: bool, functions: Functions) -> list[Operator]:
             operators = load_python(target)
         for program in programs(operators):
             program.check()
+        webhooks = Webhooks(operators)
     except DefinitionError as error:
         raise TowlineError(f"{target}: {error}") from None
     names = [program.name for program in programs(operators)]
-    if not names:
+    if not (names or webhooks):
         raise TowlineError(f"{target} has no controller; add one with operator.controller(...)")
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise TowlineError(f'{target} has two controllers called "{twice}"; rename an operator')

@@ -36,3 +36,17 @@ DROPPED = Counter(
     "Messages dropped: malformed, of an unknown version, expired, or their handler crashed.",
     ["controller", "hop", "reason"],
 )
+WEBHOOKS = Histogram(
+    "towline_webhook_seconds",
+    "Calls of a hook. For a conversion, `hook` is the kind.",
+    ["role", "hook", "outcome"],
+    buckets=(0.001, 0.0025, *_SECONDS),
+)
+WEBHOOK_REFUSALS = Counter(
+    "towline_webhook_refusals", "Requests that were refused before any hook ran.", ["reason"]
+)
+CERTIFICATE_EXPIRY = Gauge(
+    "towline_webhook_certificate_expiry_seconds",
+    "When the webhook certificate expires, as a Unix time.",
+    ["operator"],
+)

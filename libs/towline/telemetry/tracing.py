@@ -78,6 +78,21 @@ class Tracing:
             set_status_on_exception=False,
         )
 
+    def request(
+        self, name: str, headers: Headers, tags: Mapping[str, Any]
+    ) -> AbstractContextManager[Span]:
+        """Serving a request of the API server's, within its trace if `headers` name one."""
+        if self._tracer is None:
+            return _NO_SPAN
+        return self._tracer.start_as_current_span(
+            name,
+            _propagator.extract(headers, Context()),
+            trace.SpanKind.SERVER,
+            attributes=tags,
+            record_exception=False,
+            set_status_on_exception=False,
+        )
+
     def close(self) -> None:
         """Export what is left, but never wait long for a collector that is down."""
         if self._tracer is not None:

@@ -4,8 +4,21 @@ With pytest, the fixtures `towline_cluster` and `towline_sandbox` are there with
 """
 
 from towline.sandbox import Sandbox
+from towline.testing.admission import Denied, InvalidObject
 from towline.testing.cluster import Cluster
-from towline.testing.inputs import InvalidObject
+from towline.testing.hooks import Admitted, admit, convert
 from towline.testing.offline import Rendered, render
+from towline.testing.round_trips import check_round_trips
 
-__all__ = ["Cluster", "InvalidObject", "Rendered", "Sandbox", "render"]
+__all__ = [
+    "Admitted",
+    "Cluster",
+    "Denied",
+    "InvalidObject",
+    "Rendered",
+    "Sandbox",
+    "admit",
+    "check_round_trips",
+    "convert",
+    "render",
+]

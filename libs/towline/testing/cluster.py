@@ -210,7 +210,10 @@ class Cluster:
 
     def _tidy(self) -> None:
         """A parent left behind would be reconciled by the next test's operator."""
+        from towline.kube.webhooks import remove_all
+
         self.stop()
+        self._call(remove_all(self._client, self._home, even_if_needed=True))
         parents = [
             (key, each["metadata"]["name"], self.namespace)
             for key in self._parents

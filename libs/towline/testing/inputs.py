@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from towline import targets
 from towline.authoring.model import to_cluster
+from towline.authoring.request import Request
 from towline.authoring.resource import Resource
 from towline.documents import Document, read_documents
 from towline.documents.schema import Schema, closest, defaulted, object_schema, problems
@@ -17,8 +18,9 @@ from towline.engine.program import Program
 from towline.generate.install import operator_crds
 from towline.operators.operator import Operator
 from towline.protocol.builtin import CLUSTER_SCOPED
-from towline.protocol.errors import TowlineError
+from towline.protocol.controller import KindRef, distinct
 from towline.protocol.keys import group_of, kind_key
+from towline.testing.admission import InvalidObject, OfflineHooks
 
 Json = dict[str, Any]
 Source: TypeAlias = Resource | Mapping[str, Any] | str | PathLike[str]
@@ -29,8 +31,7 @@ _MAX_PROBLEMS = 20
 _NAME = re.compile(r"[a-z0-9]+(?:(?:-+|\.)[a-z0-9]+)*")
 
 
-class InvalidObject(TowlineError):
-    """The API server would refuse this object. The message names each field."""
+__all__ = ["InvalidObject", "Json", "Kinds", "Source", "documents", "key_of"]
 
 
 def documents(sources: Source | Iterable[Source]) -> list[Document]:
@@ -51,6 +52,7 @@ class Kinds:
 
     def __init__(self, operators: Sequence[Operator]) -> None:
         self.programs = targets.programs(list(operators))
+        self.hooks = OfflineHooks(operators)
         self.crds = {
             f"{crd['spec']['names']['kind']}.{crd['spec']['group']}": crd
             for crd in operator_crds(operators)
@@ -60,13 +62,36 @@ class Kinds:
         self._open = any(program.has_open_kinds for program in self.programs)
         self.parents = {program.spec.parent.key: program.spec.parent for program in self.programs}
 
-    def admit(self, document: Document, namespace: str, *, whole: bool) -> Json:
-        """With `whole`, the CRD's schema applies. Without, a sketch of an object is enough."""
+    def admit(
+        self,
+        document: Document,
+        namespace: str,
+        *,
+        whole: bool,
+        hooks: bool = True,
+        old: Json | None = None,
+        request: Request | None = None,
+    ) -> Json:
+        """With `whole`, the CRD's schema and the hooks apply. Without, a sketch is enough."""
+        data = self._placed(document, namespace, whole=whole)
+        key, request = key_of(data), request or Request()
+        hooks = whole and hooks and key in self.hooks.kinds
+        if hooks:
+            if key in self.crds:  # the API server checks it only once it has been mutated
+                data = defaulted(data, self._schema(document, key))
+            data = self.hooks.run("mutate", document, request, data, old) or data
+        if whole and key in self.crds:
+            data = self._by_crd(Document(data, document.source), key)
+        if hooks:
+            self.hooks.run("validate", document, request, data, old)
+        if whole and (key in self.parents or key in self.crds):
+            data["metadata"].setdefault("uid", _UID)
+            data["metadata"].setdefault("generation", 1)
+        return data
+
+    def _placed(self, document: Document, namespace: str, *, whole: bool) -> Json:
         data = _checked(document, object_schema())
         key, metadata = key_of(data), data["metadata"]
-        if whole and key in self.crds:
-            data = self._by_crd(document, key)
-            metadata = data["metadata"]
         # A parent is its own home. Any other object is seen from the parent's.
         home = metadata.get("namespace", "") if whole else namespace
         presumed = (key in each.presumed_cluster_scoped(home) for each in self.programs)
@@ -77,13 +102,23 @@ class Kinds:
             metadata.pop("namespace", None)
         else:
             metadata["namespace"] = metadata.get("namespace") or namespace or "default"
-        if whole:
-            metadata.setdefault("uid", _UID)
-            metadata.setdefault("generation", 1)
         if key == "Secret" and isinstance(strings := data.pop("stringData", None), dict):
             encoded = {k: base64.b64encode(str(v).encode()).decode() for k, v in strings.items()}
             data["data"] = {**data["data"], **encoded} if data.get("data") else encoded
         return data
+
+    @property
+    def served(self) -> list[KindRef]:
+        hooked = (hook.kind for hook in self.hooks.webhooks.admission)
+        return distinct([*self.parents.values(), *hooked])
+
+    def earlier(self, data: Json, observed: Sequence[Document]) -> Json | None:
+        """The same object among the observed, in the same version."""
+        for document in observed:
+            found = self.admit(document, data["metadata"].get("namespace", ""), whole=False)
+            if _identity(found) == _identity(data):
+                return self.hooks.convert(document, found, data["apiVersion"])
+        return None
 
     def program_for(self, parent: Json) -> Program | None:
         metadata = parent["metadata"]
@@ -121,11 +156,21 @@ class Kinds:
                     f"did you mean apiVersion: {parent.api_version}, kind: {parent.kind}?"
                 )
 
+    def stored_version(self, key: str) -> str:
+        if key in self.parents:
+            return self.parents[key].api_version
+        spec = self.crds[key]["spec"]
+        return next(f"{spec['group']}/{v['name']}" for v in spec["versions"] if v["storage"])
+
+    def _schema(self, document: Document, key: str) -> Schema:
+        version, stored = document.data["apiVersion"], self.stored_version(key)
+        if (schema := object_schema(self.crds[key], version)) is None:
+            raise InvalidObject(f"{document.source}: {version} is not served; use {stored}")
+        return schema
+
     def _by_crd(self, document: Document, key: str) -> Json:
         crd, version = self.crds[key], document.data["apiVersion"]
-        stored = self.parents[key].api_version
-        if (schema := object_schema(crd, version)) is None:
-            raise InvalidObject(f"{document.source}: {version} is not served; use {stored}")
+        stored, schema = self.stored_version(key), self._schema(document, key)
         data = _checked(document, schema)
         name = data["metadata"]["name"]
         if len(name) > 253 or not _NAME.fullmatch(name):
@@ -135,8 +180,12 @@ class Kinds:
             )
         if version != stored:
             schema = object_schema(crd, stored) or schema
-            data = defaulted(data | {"apiVersion": stored}, schema, prune=True)
+            data = defaulted(self.hooks.convert(document, data, stored), schema, prune=True)
         return data
+
+
+def _identity(data: Json) -> tuple[str, str, str]:
+    return key_of(data), data["metadata"].get("namespace", ""), data["metadata"]["name"]
 
 
 def _checked(document: Document, schema: Schema | None) -> Json:

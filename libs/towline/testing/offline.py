@@ -13,6 +13,7 @@ import msgspec
 
 from towline import helm, targets
 from towline.authoring.observed import Manifest, format_path
+from towline.authoring.request import Request
 from towline.documents import Document
 from towline.documents.compare import differences, merged
 from towline.engine.offline import plan_offline
@@ -110,15 +111,27 @@ def render_all(
     steps: bool | Mapping[str, Any] = False,
     assume_ready: bool = False,
 ) -> list[Rendered]:
-    """Render each parent among `given`. The other objects there count as observed."""
+    """Render each parent among `given`. The other objects there count as observed.
+
+    The hooks run on all of them: for an update, if the same object is among the observed. One that
+    has hooks and is no parent is given last, as they leave it.
+    """
     kinds = Kinds(operators)
     for program in kinds.programs:
         program.check()
     parents, stray, unserved = [], [], []
+    only_admitted: list[Rendered] = []
     for document in given:
+        request = Request()
         data = kinds.admit(document, "default", whole=False)
+        if hooked := kinds.hooks.applies_to(key_of(data)):
+            old = kinds.earlier(data, observed)
+            data = kinds.admit(document, "default", whole=True, old=old, request=request)
         if kinds.program_for(data):
-            parents.append(document)
+            whole = data if hooked else kinds.admit(document, "default", whole=True)
+            parents.append((whole, request.warnings))
+        elif hooked and key_of(data) not in kinds.parents:
+            only_admitted.append(Rendered(data, {}, {}, {}, [], request.warnings))
         elif key_of(data) in kinds.parents:
             unserved.append(
                 f"{document.source}: no controller serves this {data['kind']}; its namespace or "
@@ -128,13 +141,16 @@ def render_all(
             kinds.refuse_near_miss(document)
             if not kinds.is_read(data):
                 stray.append(f"{document.source}: nothing reads a {data['kind']}")
+    if not parents and only_admitted:
+        only_admitted[0].warnings.extend([*stray, *unserved])
+        return only_admitted
     if not parents and unserved:
         raise InvalidObject(unserved[0])
     if not parents:
-        served = ", ".join(f"{k.kind} in {k.api_version}" for k in kinds.parents.values())
+        served = ", ".join(f"{k.kind} in {k.api_version}" for k in kinds.served)
         where = given[0].source.partition(", document")[0] if given else "the input"
         raise InvalidObject(f"{where} holds no parent; this operator serves {served}")
-    admitted = [kinds.admit(document, "default", whole=True) for document in parents]
+    admitted = [parent for parent, _ in parents]
     programs = [found for parent in admitted if (found := kinds.program_for(parent))]
     others = [d for d in given if key_of(d.data) not in kinds.parents or kinds.is_read(d.data)]
     live: dict[str, list[Json]] = {}
@@ -148,10 +164,14 @@ def render_all(
     finally:
         for program in set(programs):
             program.stop()
-    if unread := sorted({key_of(d.data) for d in observed if not kinds.is_read(d.data)}):
+    if unread := sorted(
+        {key_of(d.data) for d in observed if not kinds.is_read(d.data)} - kinds.hooks.kinds
+    ):
         stray.append(f"of the observed kinds, nothing reads {', '.join(unread)}")
+    for result, (_, warnings) in zip(rendered, parents, strict=True):
+        result.warnings.extend(warnings)
     rendered[0].warnings.extend([*stray, *unserved])
-    return rendered
+    return [*rendered, *only_admitted]
 
 
 def _render(

@@ -14,20 +14,20 @@ import click
 from towline.authoring.model import DefinitionError
 from towline.protocol.errors import TowlineError
 from towline.telemetry.logs import printable
-from towline_services.cli import adopt, dev, generate, inspect, install, serve
+from towline_services.cli import adopt, dev, generate, inspect, install, serve, webhooks
 from towline_services.cli.options import with_functions
 
 _SECTIONS = {
     "Write": ("new", "dev", "render"),
-    "Ship": ("diff", "crds", "manifests", "install", "uninstall"),
+    "Ship": ("diff", "crds", "manifests", "install", "migrate", "uninstall"),
     "Look": ("explain", "status"),
     "Mend": ("adopt",),
-    "Run": ("run", "watcher", "renderer", "applier", "status-patcher"),
+    "Run": ("run", "watcher", "renderer", "applier", "status-patcher", "issuer"),
 }
 _LEFT_OUT = {
     "uvloop": "the services do not run on Windows itself; use WSL",
     **dict.fromkeys(
-        ("cryptography", "filelock", "watchfiles"),
+        ("filelock", "watchfiles"),
         "the service image has no sandbox; run `dev` outside it, and give `run` a NATS_URL",
     ),
 }
@@ -70,7 +70,7 @@ def towline() -> None:
     """
 
 
-for _module in (adopt, dev, generate, inspect, install, serve):
+for _module in (adopt, dev, generate, inspect, install, serve, webhooks):
     for _command in _module.COMMANDS:
         _loads = any(each.name == "target" for each in _command.params)
         towline.add_command(with_functions(_command) if _loads else _command)

@@ -12,9 +12,11 @@ from towline.protocol.settings import Settings
 from towline_services.cli.options import (
     CLUSTER,
     INSTALLATION,
+    ISSUING,
     NATS,
     REVISION,
     SERVING,
+    WEBHOOKS,
     with_settings,
 )
 
@@ -62,7 +64,7 @@ def dev(target: str, samples: tuple[Path, ...], no_jaeger: bool, context: str | 
 @click.command("dev-renderer", hidden=True)
 @click.argument("target")
 @click.option("--reads", type=Path, required=True, help="Where to note the files that it reads.")
-@with_settings(INSTALLATION, REVISION, NATS, SERVING)
+@with_settings(INSTALLATION, REVISION, NATS, SERVING, WEBHOOKS)
 def dev_renderer(settings: Settings, target: str, reads: Path) -> None:
     from towline import targets
     from towline_services.cli.dev_reads import recording
@@ -77,7 +79,7 @@ def dev_renderer(settings: Settings, target: str, reads: Path) -> None:
 @click.argument("samples", type=Path, nargs=-1)
 @click.option("--report", type=Path, help="Where to say what was done. With none, only load.")
 @click.option("--reads", type=Path, help="Where to note the files that loading it reads.")
-@with_settings(INSTALLATION, REVISION, CLUSTER)
+@with_settings(INSTALLATION, REVISION, CLUSTER, ISSUING)
 def dev_install(
     settings: Settings,
     target: str,

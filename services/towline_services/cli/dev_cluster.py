@@ -12,11 +12,16 @@ from pathlib import Path
 from towline.kube import kubeconfig
 from towline.kube.cluster import connect
 from towline.kube.errors import ApiError, tolerating
+from towline.kube.webhooks import remove_all
 from towline.protocol.errors import TowlineError
 from towline.protocol.settings import Settings
+from towline.protocol.webhooks import is_loopback
 from towline.sandbox import Jaeger, Sandbox, choice
+from towline.sandbox.ports import HOST, free_port
 from towline.sandbox.workspace import Workspace
 from towline_services.cli.installation import Installation
+
+_WEBHOOK_ADDRESS = ("TOWLINE_WEBHOOK_URL", "TOWLINE_WEBHOOK_LISTEN")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +33,13 @@ class DevCluster:
     jaeger: Jaeger | None
     remarks: tuple[str, ...]
     notice_new_kinds: Callable[[], None] = lambda: None
+    webhook_env: Callable[[], dict[str, str]] = lambda: _on_a_new_port()
+    """Where the next renderer serves its hooks."""
+
+
+def _on_a_new_port() -> dict[str, str]:
+    """So that it can start beside the earlier one."""
+    return {"TOWLINE_WEBHOOK_URL": f"https://{HOST}:{free_port()}"}
 
 
 @contextlib.contextmanager
@@ -55,7 +67,7 @@ def own(context: str, say: Callable[[str], None], *, jaeger: bool) -> Iterator[D
     theirs = os.pathsep.join(str(Path(each).absolute()) for each in paths if each)
     namespace = f"towline-dev-{secrets.token_hex(3)}"
     settings = Settings(kubeconfig=theirs, context=context, namespace=namespace)
-    destination = asyncio.run(_reach(settings))
+    destination, is_local = asyncio.run(_reach(settings))
     say(f"Using {destination}")
     with contextlib.ExitStack() as stack:
         directory = stack.enter_context(contextlib.closing(Workspace())).directory
@@ -70,21 +82,28 @@ def own(context: str, say: Callable[[str], None], *, jaeger: bool) -> Iterator[D
             stack.enter_context(traces)
         stack.callback(lambda: asyncio.run(_leave(settings)))
         remarks = (
-            "Edits reload the operator. Ctrl-C removes its Controllers and finalizers, "
+            "Edits reload the operator. Ctrl-C removes its Controllers, webhooks and finalizers, "
             "and leaves its CRDs, parents and children.",
         )
-        yield DevCluster(destination, env, directory, traces, remarks)
+        cluster = DevCluster(destination, env, directory, traces, remarks)
+        told = {key: os.environ[key] for key in _WEBHOOK_ADDRESS if os.environ.get(key)}
+        yield (
+            dataclasses.replace(cluster, webhook_env=told.copy) if told or not is_local else cluster
+        )
 
 
-async def _reach(settings: Settings) -> str:
+async def _reach(settings: Settings) -> tuple[str, bool]:
     async with connect(settings, "towline-dev") as client:
         await client.raw("/version")
-        return client.transport.destination
+        return client.transport.destination, is_loopback(client.transport.server)
 
 
 async def _leave(settings: Settings) -> None:
     try:
         async with connect(settings, "towline-dev") as client:
+            needed = []
+            with tolerating(403):
+                needed = await remove_all(client, settings.namespace, even_if_needed=False)
             installation = Installation(client, settings, lambda _: None)
             await installation.uninstall(
                 [c.metadata.name for c in await installation.controllers()]
@@ -96,3 +115,8 @@ async def _leave(settings: Settings) -> None:
             f"the Controllers in {settings.namespace} may remain: {error}; remove each with "
             f"`towline uninstall --towline-namespace {settings.namespace} --controller NAME`"
         ) from None
+    if needed:
+        raise TowlineError(
+            f"{', '.join(needed)} has objects that nothing converts now; run the operator again, "
+            "and `towline migrate`"
+        )

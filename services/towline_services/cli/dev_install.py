@@ -1,7 +1,10 @@
 """What `towline dev` puts in its cluster at each edit: the operator, then the sample objects."""
 
+import asyncio
 import dataclasses
+import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from towline import targets
@@ -9,12 +12,19 @@ from towline.documents import Document, read_documents
 from towline.generate.install import operator_crds
 from towline.kube.client import Client
 from towline.kube.cluster import connect
-from towline.kube.errors import ApiError
+from towline.kube.errors import ApiError, tolerating
+from towline.kube.webhooks import configurations
 from towline.operators.operator import Operator
+from towline.operators.webhooks import Webhooks
 from towline.protocol.controller import share_parents
 from towline.protocol.errors import TowlineError
 from towline.protocol.settings import Settings
+from towline.protocol.webhooks import Endpoint, address, is_loopback
 from towline_services.cli.installation import Installation
+
+_START_SECONDS = 30
+_NOTICE_SECONDS = 0.5
+"""The API server does not say when it has noticed a webhook configuration."""
 
 
 async def install(
@@ -29,13 +39,37 @@ async def install(
         names = {operator.name for operator in operators}
         renamed = [c for c in await installation.controllers() if c.spec.operator not in names]
         await installation.uninstall([each.metadata.name for each in renamed])
-        await installation.install(operators, tidy=True)
+        webhooks = Webhooks(operators)
+        await _remove_renamed_webhooks(client, settings, webhooks)
+        await installation.install(operators, tidy=True, serve=partial(_until_listening, settings))
+        if webhooks and samples:
+            await asyncio.sleep(_NOTICE_SECONDS)
         for path in samples:
             try:
                 notes += [await _apply(client, each) for each in read_documents(path)]
             except TowlineError as error:
                 notes.append(str(error))
     return {"crds": [crd["metadata"]["name"] for crd in operator_crds(operators)], "notes": notes}
+
+
+async def _remove_renamed_webhooks(client: Client, settings: Settings, webhooks: Webhooks) -> None:
+    current = Endpoint(webhooks.name, settings.namespace).configuration
+    with tolerating(403, 404):
+        for kind, name in await configurations(client, settings.namespace):
+            if name != current:
+                await client.delete(kind, "", name)
+
+
+async def _until_listening(settings: Settings) -> None:
+    """The new renderer starts beside this process. If it dies, the session says why."""
+    give_up = time.monotonic() + _START_SECONDS
+    while settings.webhook_url and is_loopback(settings.webhook_url) and time.monotonic() < give_up:
+        try:
+            (await asyncio.open_connection(*address(settings.webhook_url)))[1].close()
+        except OSError:
+            await asyncio.sleep(0.05)
+        else:
+            return
 
 
 async def _refuse_rivals(client: Client, settings: Settings, operators: Sequence[Operator]) -> None:

@@ -93,6 +93,8 @@ class _Session:
         cluster = self._cluster
         env = cluster.env | _LOGS | {"TOWLINE_REVISION": f"dev-{self._edits}"}
         env |= cluster.jaeger.env if cluster.jaeger else {}
+        env |= {"TOWLINE_WEBHOOK_CERTS": str(self._workspace.directory / "webhook")}
+        env |= cluster.webhook_env()
         uncredentialed = {key: value for key, value in env.items() if key != "KUBECONFIG"}
         code = [self._target, f"--reads={self._reads.log}"]
         renderer = self._spawn(f"renderer-{self._edits}", uncredentialed, "dev-renderer", *code)

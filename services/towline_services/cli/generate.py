@@ -5,19 +5,22 @@ from typing import Any
 import click
 
 from towline.protocol.settings import Settings
+from towline.protocol.webhooks import Endpoint
 from towline_services.cli.options import INSTALLATION, with_settings
 
 
 @click.command()
 @click.argument("target")
-def crds(target: str) -> None:
+@with_settings(INSTALLATION)
+def crds(settings: Settings, target: str) -> None:
     """Print the CRDs of TARGET's kinds."""
     from towline import targets
     from towline.generate.install import operator_crds
     from towline.generate.yaml_stream import dump_documents
 
     operators = targets.load(target, to_run=False)
-    click.echo(dump_documents(operator_crds(operators)).encode(), nl=False)
+    endpoint = Endpoint(min(each.name for each in operators), settings.namespace)
+    click.echo(dump_documents(operator_crds(operators, endpoint)).encode(), nl=False)
 
 
 @click.command()
@@ -56,6 +59,16 @@ def crds(target: str) -> None:
     "escalate",
     is_flag=True,
     help="Let children that are roles or bindings give rights that the applier lacks.",
+)
+@click.option(
+    "--issuer-image",
+    metavar="IMAGE",
+    help="Runs the issuer of the webhooks' certificate. Default: --image. The stock one will do.",
+)
+@click.option(
+    "--cert-manager",
+    metavar="Issuer/NAME",
+    help="Have this Issuer or ClusterIssuer of cert-manager's issue that certificate.",
 )
 @with_settings(INSTALLATION)
 def manifests(

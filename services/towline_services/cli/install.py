@@ -6,7 +6,7 @@ import click
 
 from towline.protocol.settings import Settings
 from towline.telemetry.logs import printable
-from towline_services.cli.options import CLUSTER, INSTALLATION, REVISION, with_settings
+from towline_services.cli.options import CLUSTER, INSTALLATION, ISSUING, REVISION, with_settings
 
 
 @click.command()
@@ -16,9 +16,9 @@ from towline_services.cli.options import CLUSTER, INSTALLATION, REVISION, with_s
     is_flag=True,
     help="Replace CRDs that Towline did not install, and adopt what Crossplane has composed.",
 )
-@with_settings(INSTALLATION, REVISION, CLUSTER)
+@with_settings(INSTALLATION, REVISION, CLUSTER, ISSUING)
 def install(settings: Settings, target: str, take_over_crds: bool) -> None:
-    """Apply TARGET's namespace, CRDs and Controllers to the current cluster."""
+    """Apply TARGET's namespace, CRDs, webhooks and Controllers to the current cluster."""
     from towline import targets
     from towline.kube.cluster import connect
     from towline_services.cli.installation import Installation
@@ -49,21 +49,28 @@ def install(settings: Settings, target: str, take_over_crds: bool) -> None:
 @click.option("--controller", "names", multiple=True, help="Remove this Controller, by name.")
 @with_settings(INSTALLATION, CLUSTER)
 def uninstall(settings: Settings, target: str | None, names: tuple[str, ...]) -> None:
-    """Remove TARGET's Controllers, and release their finalizers.
+    """Remove TARGET's Controllers and webhooks, and release their finalizers.
 
     No CRD, parent or child is deleted, and no finalizer function runs.
     """
     from towline import targets
     from towline.kube.cluster import connect
+    from towline.operators.webhooks import Webhooks
     from towline_services.cli.installation import Installation
+    from towline_services.cli.webhook_installation import uninstall_webhooks
 
     if target is None and not names:
         raise click.UsageError("give a TARGET, or a --controller")
-    programs = targets.programs(targets.load(target, to_run=False)) if target else []
+    operators = targets.load(target, to_run=False) if target else []
+    programs = targets.programs(operators)
 
     async def run() -> None:
         async with connect(settings, "towline-install") as client:
             click.echo(f"Using {printable(client.transport.destination)}")
+            if operators:
+                await uninstall_webhooks(
+                    client, settings.namespace, Webhooks(operators), click.echo
+                )
             known = {program.name: program.spec for program in programs}
             await Installation(client, settings, click.echo).uninstall([*known, *names], known)
 

@@ -1,7 +1,7 @@
 """Putting an operator's CRDs and Controllers into a cluster, and taking the Controllers out."""
 
 import asyncio
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 
 import msgspec
 
@@ -12,6 +12,7 @@ from towline.kube.client import Client
 from towline.kube.discovery import APIResource
 from towline.kube.errors import ApiError, tolerating
 from towline.operators.operator import Operator
+from towline.operators.webhooks import Webhooks
 from towline.protocol import marks
 from towline.protocol.controller import (
     ANYWHERE,
@@ -25,6 +26,7 @@ from towline.protocol.objects import read_meta
 from towline.protocol.readiness import readiness
 from towline.protocol.settings import Settings
 from towline_services.cli import finalizers
+from towline_services.cli import webhook_installation as hooks
 from towline_services.cli.parents import installed_controllers
 
 _MANAGER = "towline-install"
@@ -39,15 +41,29 @@ _ESTABLISH_SECONDS = 60
 class Installation:
     def __init__(self, client: Client, settings: Settings, say: Callable[[str], None]) -> None:
         self._client = client
+        self._settings = settings
         self._namespace = settings.namespace
         self._revision = settings.revision
         self._say = say
 
     async def install(
-        self, operators: Sequence[Operator], *, take_over_crds: bool = False, tidy: bool = False
+        self,
+        operators: Sequence[Operator],
+        *,
+        take_over_crds: bool = False,
+        tidy: bool = False,
+        serve: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        """`tidy` uninstalls the Controllers that these operators no longer have."""
-        definitions = [*install.towline_crds(), *install.operator_crds(operators)]
+        """`tidy` uninstalls the Controllers that these operators no longer have.
+
+        `serve` starts to answer their webhooks. It is called once there is a certificate, and
+        before the API server is told of them.
+        """
+        client, webhooks = self._client, Webhooks(operators)
+        endpoint = None
+        if webhooks:
+            endpoint = await hooks.find_endpoint(client, self._settings, webhooks.name)
+        definitions = [*install.towline_crds(), *install.operator_crds(operators, endpoint)]
         wanted = install.controllers(operators, self._namespace, self._revision)
         names = {each["metadata"]["name"] for each in wanted}
         installed = {each.metadata.name: each for each in await self.controllers()}
@@ -62,8 +78,20 @@ class Installation:
 
         if await self._client.read(_NAMESPACES, "", self._namespace) is None:
             await self._apply(_NAMESPACES, install.namespace(self._namespace))
+        if endpoint and serve:
+            await hooks.issue(client, self._settings, webhooks, endpoint)
+            await serve()
         for definition in definitions:
             await self._apply(_CRDS, definition)
+        if endpoint:
+            for pair in await hooks.wanted_configurations(client, webhooks, endpoint, definitions):
+                await self._apply(*pair)
+            await hooks.issue(client, self._settings, webhooks, endpoint)
+        else:  # an earlier release's would go on calling a renderer that no longer listens
+            with tolerating(403):
+                await hooks.remove_configurations(
+                    client, self._namespace, webhooks.operators, self._say
+                )
         await asyncio.gather(*(self._established(d["metadata"]["name"]) for d in definitions))
         for controller in wanted:
             if earlier := installed.get(controller["metadata"]["name"]):

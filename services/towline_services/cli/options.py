@@ -10,6 +10,7 @@ import click
 
 from towline.protocol.names import DNS_LABEL
 from towline.protocol.settings import Settings
+from towline.protocol.webhooks import address
 from towline.telemetry import logs
 
 Command = Callable[..., Any]
@@ -115,6 +116,49 @@ SERVING = [
         "TOWLINE_LOG_FORMAT",
         "Default: text at a terminal, else json.",
         type=click.Choice(["json", "text"]),
+    ),
+]
+
+
+def _check_url(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+    if value is not None:
+        address(value)
+    return value
+
+
+_CERTS = _option(
+    "--webhook-certs",
+    "webhook_certs",
+    "TOWLINE_WEBHOOK_CERTS",
+    "The folder of the webhooks' tls.crt and tls.key.",
+    metavar="FOLDER",
+)
+_URL = _option(
+    "--webhook-url",
+    "webhook_url",
+    "TOWLINE_WEBHOOK_URL",
+    "Outside a cluster, where the API server calls the webhooks: https://HOST:PORT.",
+    callback=_check_url,
+)
+LISTENING = [
+    _option(
+        "--webhook-listen",
+        "webhook_listen",
+        "TOWLINE_WEBHOOK_LISTEN",
+        "Where to serve the webhooks, if not at their URL; *:PORT for every address.",
+        metavar="HOST:PORT",
+    )
+]
+WEBHOOKS = [_URL, _CERTS, *LISTENING]
+ISSUING = [
+    _URL,
+    _CERTS,
+    _option(
+        "--webhook-cert-seconds",
+        "webhook_cert_seconds",
+        "TOWLINE_WEBHOOK_CERT_SECONDS",
+        "How long a webhook certificate lasts. It is renewed half-way.",
+        type=click.FloatRange(10, 10 * 365 * 86400),
     ),
 ]
 

@@ -1,9 +1,12 @@
 """Putting a process together from one or more services."""
 
 import contextlib
+import dataclasses
 import gc
 import logging
+import tempfile
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import uvloop
 
@@ -11,11 +14,18 @@ from towline import targets
 from towline.bus.connection import Connection
 from towline.bus.presence import Presence
 from towline.operators.operator import Operator
+from towline.operators.webhooks import Webhooks
+from towline.protocol.errors import TowlineError
 from towline.protocol.settings import Settings
+from towline.protocol.webhooks import LOOPBACK_URL, Endpoint
 from towline.service.base import Dependencies, Service
 from towline.service.host import Host
 from towline.telemetry import scope
+from towline.telemetry.tasks import supervised
 from towline_services.renderer.service import Renderer
+
+if TYPE_CHECKING:
+    from towline.kube.client import Client
 
 ALL = ("watcher", "renderer", "applier", "status-patcher")
 
@@ -37,40 +47,87 @@ async def _serve(
 ) -> None:
     process = names[0] if len(names) == 1 else "run"
     scope.narrow(service=process)
+    webhooks = Webhooks(operators)
     async with contextlib.AsyncExitStack() as stack:
+        client = None if process == "renderer" else await _connect(stack, settings)
+        if webhooks and client:
+            settings = await _with_webhook_address(stack, client, settings, webhooks, install)
         connection = Connection(settings, process)
         dependencies = Dependencies(settings, connection, Presence(connection))
         services: dict[str, Service] = {}
+        server = None
         if "renderer" in names:
-            services["renderer"] = Renderer(dependencies, targets.programs(operators))
-        if process != "renderer":
-            services |= await _with_cluster(
-                stack, dependencies, names, operators if install else []
-            )
+            renderer = Renderer(dependencies, targets.programs(operators), webhooks)
+            services["renderer"] = renderer
+            if server := renderer.webhook_server:
+                # Last of all: the writes of an applier that is draining are admitted here.
+                stack.push_async_callback(server.close)
+        if client:
+            if server:
+                server.bind()  # a port that is taken must not be given to the API server
+            if install:
+                from towline_services.cli.installation import Installation
+
+                serve_hooks = server.start if server else None
+                await Installation(client, settings, _log.info).install(
+                    operators, serve=serve_hooks
+                )
+            services |= _with_cluster(stack, client, dependencies, names, webhooks)
         await stack.enter_async_context(connection)
         gc.freeze()  # what has been imported lives for ever
         await Host(dependencies, [services[name] for name in names]).run()
 
 
-async def _with_cluster(
+async def _connect(stack: contextlib.AsyncExitStack, settings: Settings) -> "Client":
+    from towline.kube.cluster import connect
+
+    agent = f"towline-{scope.current.get().service}"
+    client = await stack.enter_async_context(connect(settings, agent))
+    _log.info("using %s", client.transport.destination)
+    return client
+
+
+async def _with_webhook_address(
     stack: contextlib.AsyncExitStack,
+    client: "Client",
+    settings: Settings,
+    webhooks: Webhooks,
+    install: bool,
+) -> Settings:
+    """What `run` needs to serve hooks, where it was not told."""
+    from towline.sandbox.ports import free_port
+    from towline_services.cli.webhook_installation import find_endpoint
+
+    default = f"https://127.0.0.1:{free_port()}" if install else LOOPBACK_URL
+    endpoint = await find_endpoint(client, settings, webhooks.name, default)
+    if not endpoint.url:
+        raise TowlineError(
+            f"the Service {endpoint.service} in {endpoint.namespace} already serves these "
+            "webhooks; remove that deployment, or choose another --towline-namespace"
+        )
+    folder = settings.webhook_certs or stack.enter_context(tempfile.TemporaryDirectory())
+    return dataclasses.replace(settings, webhook_url=endpoint.url, webhook_certs=folder)
+
+
+def _with_cluster(
+    stack: contextlib.AsyncExitStack,
+    client: "Client",
     dependencies: Dependencies,
     names: Sequence[str],
-    to_install: list[Operator],
+    webhooks: Webhooks,
 ) -> dict[str, Service]:
-    from towline.kube.cluster import connect, watching
+    from towline.kube.cluster import watching
     from towline_services.applier.service import Applier
     from towline_services.status_patcher.service import StatusPatcher
     from towline_services.watcher.service import Watcher
 
     settings = dependencies.settings
-    agent = f"towline-{scope.current.get().service}"
-    client = await stack.enter_async_context(connect(settings, agent))
-    _log.info("using %s", client.transport.destination)
-    if to_install:
-        from towline_services.cli.installation import Installation
-
-        await Installation(client, settings, _log.info).install(to_install)
     cluster = stack.enter_context(watching(client, settings))
+    if webhooks:
+        from towline_services.cli.issuer.service import Issuer
+
+        endpoint = Endpoint(webhooks.name, settings.namespace, settings.webhook_url)
+        issuer = Issuer(client, settings, endpoint, webhooks.converted_crds)
+        stack.callback(supervised(issuer.run(cluster.informers), "the issuer").cancel)
     classes = (Watcher, Applier, StatusPatcher)
     return {cls.name: cls(dependencies, cluster) for cls in classes if cls.name in names}

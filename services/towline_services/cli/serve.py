@@ -9,10 +9,13 @@ from towline.protocol.settings import Settings
 from towline_services.cli.options import (
     CLUSTER,
     INSTALLATION,
+    ISSUING,
+    LISTENING,
     NATS,
     REVISION,
     SERVING,
     TUNING,
+    WEBHOOKS,
     with_settings,
 )
 
@@ -30,7 +33,7 @@ def watcher(settings: Settings) -> None:
 
 @click.command()
 @click.argument("target")
-@with_settings(INSTALLATION, REVISION, NATS, SERVING)
+@with_settings(INSTALLATION, REVISION, NATS, SERVING, WEBHOOKS)
 def renderer(settings: Settings, target: str) -> None:
     """Run TARGET's code. It needs no cluster credentials."""
     from towline import targets
@@ -60,7 +63,7 @@ def status_patcher(settings: Settings) -> None:
 @click.command()
 @click.argument("target")
 @click.option("--no-install", is_flag=True, help="Use the CRDs and Controllers that are there.")
-@with_settings(INSTALLATION, REVISION, CLUSTER, TUNING, NATS, SERVING)
+@with_settings(INSTALLATION, REVISION, CLUSTER, TUNING, NATS, SERVING, ISSUING, LISTENING)
 def run(settings: Settings, target: str, no_install: bool) -> None:
     """Install TARGET, then run all four services in this process.
 

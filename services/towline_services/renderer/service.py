@@ -7,6 +7,7 @@ import threading
 import time
 import traceback
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -18,12 +19,16 @@ from towline.engine.errors import authors_traceback, describe
 from towline.engine.program import Program
 from towline.engine.render import Render
 from towline.engine.threads import MAX_THREADS
+from towline.operators.webhooks import Webhooks
 from towline.protocol.limits import shorten
 from towline.protocol.messages import SCHEMA, Beat, Change, Lookup, Plan, Verdict
 from towline.protocol.objects import TRIMMED
 from towline.service.base import Dependencies, Service
 from towline.telemetry import logs, scope, tracing
 from towline_services.renderer.pool import Pool
+
+if TYPE_CHECKING:
+    from towline_services.renderer.webhook_server import WebhookServer
 
 _log = logging.getLogger("towline.renderer")
 
@@ -34,12 +39,25 @@ _TRACEBACK_SECONDS = 300
 class Renderer(Service):
     name = "renderer"
 
-    def __init__(self, dependencies: Dependencies, programs: Sequence[Program]) -> None:
+    def __init__(
+        self, dependencies: Dependencies, programs: Sequence[Program], webhooks: Webhooks
+    ) -> None:
         super().__init__(dependencies)
+        self.webhook_server: WebhookServer | None = None
+        if webhooks:  # aiohttp's server is 10 MB
+            from towline_services.renderer import webhook_server
+
+            self.webhook_server = webhook_server.WebhookServer(
+                self.settings, webhooks, self.tracing
+            )
         self._programs = programs
         self._pools = {program.name: Pool(program) for program in programs}
         self._workers: list[Worker[Change]] = []
         self._traced: dict[object, float] = {}
+
+    def unready(self) -> str:
+        """A Service sends nothing to a Pod that is not ready, and hooks need no bus."""
+        return self.webhook_server.problem if self.webhook_server else super().unready()
 
     def unhealthy(self) -> str:
         if (threads := threading.active_count()) > MAX_THREADS:
@@ -50,7 +68,8 @@ class Renderer(Service):
         waiting: dict[str, list[int]] = {}
         for ticket in (ticket for pool in self._pools.values() for ticket in pool.waiting):
             waiting.setdefault(ticket.watcher, []).append(ticket.attempt)
-        problems = {"": self.unhealthy()} | {each.name: each.problem for each in self._programs}
+        shared = self.unhealthy() or (self.webhook_server.problem if self.webhook_server else "")
+        problems = {"": shared} | {each.name: each.problem for each in self._programs}
         return Beat(
             schema=SCHEMA,
             service=self.name,
@@ -62,7 +81,8 @@ class Renderer(Service):
 
     async def run(self) -> None:
         logs.capture_uncaught()
-        await asyncio.gather(*map(self._serve, self._programs))
+        hooks = [self.webhook_server.run()] if self.webhook_server else []
+        await asyncio.gather(*map(self._serve, self._programs), *hooks)
 
     async def _serve(self, program: Program) -> None:
         program.start()
@@ -84,6 +104,8 @@ class Renderer(Service):
             await worker.nudge()
 
     async def drain(self) -> None:
+        if self.webhook_server:
+            self.webhook_server.leave()
         await asyncio.gather(*(w.stop(self.settings.drain_seconds) for w in self._workers))
         await asyncio.gather(*(asyncio.to_thread(program.stop) for program in self._programs))
 

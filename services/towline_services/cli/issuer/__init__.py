@@ -1,0 +1,1 @@
+"""The issuer: it keeps one target's webhook certificate fresh, and the API server trusting it."""

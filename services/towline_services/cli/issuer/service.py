@@ -1,0 +1,179 @@
+"""Watches one Secret and each caBundle by name, and takes the step that is due. It needs no bus.
+
+Every write carries the resourceVersion that it was decided on, so any number may run at once.
+"""
+
+import asyncio
+import base64
+import contextlib
+import logging
+import os
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from towline.generate.install import OPERATOR
+from towline.kube.client import Client
+from towline.kube.discovery import APIResource
+from towline.kube.errors import ApiError, tolerating
+from towline.kube.informer import Informers, Stream
+from towline.kube.webhooks import CONFIGURATION_KINDS, CRDS, disown, edit
+from towline.protocol.objects import RawObject
+from towline.protocol.settings import Settings
+from towline.protocol.webhooks import MANAGER, Endpoint
+from towline.sandbox import webhook_certificates as certificates
+from towline.telemetry import metrics
+from towline.telemetry.logs import ThrottledLog
+
+Json = dict[str, Any]
+
+SECRETS = APIResource("v1", "Secret", "secrets", True)
+
+_log = logging.getLogger("towline.issuer")
+
+_RACES = 5
+
+
+class Issuer:
+    controller = ""
+
+    def __init__(
+        self, client: Client, settings: Settings, endpoint: Endpoint, crds: Sequence[str]
+    ) -> None:
+        self._client = client
+        self._endpoint = endpoint
+        self._lifetime = settings.webhook_cert_seconds
+        self._folder = Path(settings.webhook_certs) if settings.webhook_certs else None
+        self._trusting = [(kind, endpoint.configuration) for kind in CONFIGURATION_KINDS]
+        self._trusting += [(CRDS, name) for name in crds]
+        self._trusted = (b"", 0.0)
+        """The ca.crt that every caBundle was last seen to be, and since when."""
+        self._wake = asyncio.Event()
+        self._error_log = ThrottledLog(_log)
+        self.problem = "it has not read its certificate yet"
+
+    async def run(self, informers: Informers) -> None:
+        for kind, name in [(SECRETS, self._endpoint.service), *self._trusting]:
+            where = self._endpoint.namespace if kind.namespaced else ""
+            informers.listen(Stream(kind.api_version, kind.kind, where, name=name), self)
+        while True:
+            self._wake.clear()
+            try:
+                await self.sync()
+            except (ApiError, OSError) as error:
+                self.problem = f"cannot keep the webhook certificate current: {error}"
+                self._error_log.set(self.problem)
+            else:
+                self.problem = ""
+                self._error_log.clear("the webhook certificate is current")
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(2 if self.problem else min(self._lifetime / 20, 600)):
+                    await self._wake.wait()
+            await asyncio.sleep(0.05)  # whoever undoes a caBundle in a loop is not raced
+
+    async def sync(self) -> None:
+        for _ in range(_RACES):
+            with tolerating(409):
+                return await self._sync()
+        return await self._sync()
+
+    async def _sync(self) -> None:
+        endpoint = self._endpoint
+        secret = await self._read(SECRETS, endpoint.service) or {}
+        files = {key: base64.b64decode(value) for key, value in secret.get("data", {}).items()}
+        found = [(kind, await self._read(kind, name)) for kind, name in self._trusting]
+        holders = [(kind, each) for kind, each in found if each is not None]
+        bundles = [bundle for _, each in holders for _, bundle in _bundles(each, endpoint)]
+
+        known, since = self._trusted
+        everywhere = known == files.get("ca.crt") and all(each == known for each in bundles)
+        wanted = certificates.advance(
+            files,
+            endpoint.host,
+            time.time(),
+            self._lifetime,
+            trusted_for=time.monotonic() - since if everywhere else 0,
+            in_use=bundles,
+        )
+        if wanted != files:
+            await self._store(wanted, secret.get("metadata", {}).get("resourceVersion"))
+            if wanted["tls.crt"] != files.get("tls.crt"):
+                _log.info("issued a certificate for %s", endpoint.host)
+        for kind, each in holders:
+            await self._trust(kind, each, wanted["ca.crt"])
+        if not everywhere or known != wanted["ca.crt"]:
+            self._trusted = (wanted["ca.crt"], time.monotonic())
+        if self._folder is not None:
+            _write_files(self._folder, wanted)
+        metrics.CERTIFICATE_EXPIRY.labels(endpoint.name).set(certificates.expiry(wanted))
+
+    async def _read(self, kind: APIResource, name: str) -> Json | None:
+        body = await self._client.read(kind, self._endpoint.namespace, name)
+        return None if body is None else msgspec.json.decode(body, type=Json)
+
+    async def _store(self, files: certificates.Files, version: str | None) -> None:
+        endpoint = self._endpoint
+        metadata = {"name": endpoint.service, "labels": {OPERATOR: endpoint.name}}
+        manifest = {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "type": "kubernetes.io/tls",
+            # With version 1 an apply only creates.
+            "metadata": metadata | {"resourceVersion": version or "1"},
+            "data": {key: base64.b64encode(value).decode() for key, value in files.items()},
+        }
+        await self._client.apply(
+            SECRETS, endpoint.namespace, endpoint.service, manifest, manager=MANAGER
+        )
+
+    async def _trust(self, kind: APIResource, holder: Json, bundle: bytes) -> None:
+        value = base64.b64encode(bundle).decode()
+        stale = [path for path, held in _bundles(holder, self._endpoint) if held != bundle]
+        if stale:
+            changes = [{"op": "add", "path": f"{path}/caBundle", "value": value} for path in stale]
+            holder = await edit(self._client, kind, holder, changes)
+        if kind is CRDS:
+            await disown(self._client, holder)
+
+    # As an informer's listener, it only wakes: `sync` reads for itself.
+
+    def put(self, stored: RawObject) -> None:
+        self._wake.set()
+
+    def listed(self) -> None:
+        self._wake.set()
+
+    remove = put
+
+    def listing(self, kind: APIResource) -> None: ...
+    def watching(self) -> None: ...
+    def outside(self, stored: RawObject) -> None: ...
+    def failed(self, error: ApiError) -> None: ...
+
+
+def _bundles(holder: Json, endpoint: Endpoint) -> Iterator[tuple[str, bytes]]:
+    """Each clientConfig that leads to this endpoint: its path, and its caBundle."""
+    configs = {
+        f"/webhooks/{index}/clientConfig": each["clientConfig"]
+        for index, each in enumerate(holder.get("webhooks") or ())
+    }
+    if webhook := holder.get("spec", {}).get("conversion", {}).get("webhook"):
+        configs["/spec/conversion/webhook/clientConfig"] = webhook["clientConfig"]
+    for path, config in configs.items():
+        if endpoint.is_behind(config):
+            yield path, base64.b64decode(config.get("caBundle", ""))
+
+
+def _write_files(folder: Path, files: certificates.Files) -> None:
+    """Outside a cluster, in place of the kubelet."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for name in ("tls.key", "tls.crt"):
+        if not (folder / name).exists() or (folder / name).read_bytes() != files[name]:
+            handle, draft = tempfile.mkstemp(dir=folder)
+            with os.fdopen(handle, "wb") as file:
+                file.write(files[name])
+            Path(draft).replace(folder / name)

@@ -1,0 +1,245 @@
+"""An AdmissionReview or a ConversionReview in, and its answer out, with a span and a metric."""
+
+import base64
+import contextlib
+import logging
+import time
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Raw
+
+from towline.authoring.request import Operation, Request
+from towline.authoring.signals import Fail
+from towline.engine.errors import Explained, authors_traceback, describe
+from towline.generate.serving import admission
+from towline.generate.serving.admission import Review
+from towline.generate.serving.conversion import convert
+from towline.generate.serving.patch import json_patch
+from towline.operators.hooks import AdmissionHook
+from towline.operators.webhooks import Webhooks
+from towline.protocol.limits import shorten
+from towline.protocol.nesting import decode_envelope, is_too_deep, truncate, why_too_deep
+from towline.telemetry import metrics, scope, tracing
+from towline.telemetry.tracing import Tracing
+from towline_services.renderer.calls import Calls
+
+Json = dict[str, Any]
+
+_log = logging.getLogger("towline.webhook")
+
+CONVERT_SECONDS = 25
+_MAX_WARNINGS = 20
+_TRACEBACK_SECONDS = 300
+
+
+class Malformed(Exception):
+    """It is not a review."""
+
+
+class _User(msgspec.Struct):
+    username: str = ""
+    groups: tuple[str, ...] = ()
+
+
+class _Admission(msgspec.Struct, rename="camel"):
+    uid: Annotated[str, msgspec.Meta(max_length=128)]
+    operation: Operation
+    name: str = ""
+    namespace: str = ""
+    user_info: _User = msgspec.field(default_factory=_User)
+    dry_run: bool | None = None
+    object: Raw = Raw(b"null")
+    old_object: Raw = Raw(b"null")
+
+
+class _AdmissionReview(msgspec.Struct):
+    kind: Literal["AdmissionReview"]
+    request: _Admission
+
+
+class _Conversion(msgspec.Struct):
+    uid: Annotated[str, msgspec.Meta(max_length=128)]
+    version: str = msgspec.field(name="desiredAPIVersion")
+    objects: list[Raw]
+
+
+class _ConversionReview(msgspec.Struct):
+    kind: Literal["ConversionReview"]
+    request: _Conversion
+
+
+class _Metadata(msgspec.Struct):
+    name: str = ""
+    namespace: str = ""
+    labels: dict[str, str | None] | None = None
+
+
+class _Head(msgspec.Struct, rename="camel"):
+    api_version: str
+    kind: str
+    metadata: _Metadata | None = None
+
+
+_admission_review = msgspec.json.Decoder(_AdmissionReview)
+_conversion_review = msgspec.json.Decoder(_ConversionReview)
+
+
+class Reviews:
+    def __init__(self, webhooks: Webhooks, traces: Tracing) -> None:
+        self._webhooks = webhooks
+        self._tracing = traces
+        self._calls = {hook: Calls(hook.name) for hook in webhooks.admission}
+        self._converting = Calls("convert")
+        self._traced: dict[object, float] = {}
+
+    async def admit(
+        self, role: str, path: Sequence[str], body: bytes, headers: Mapping[str, str]
+    ) -> bytes:
+        with _decoding():
+            asked = decode_envelope(_admission_review.decode, body).request
+            objects = [bytes(asked.object), bytes(asked.old_object)]
+            too_deep = any(map(is_too_deep, objects))
+            new, old = (_object(truncate(each) if too_deep else each) for each in objects)
+        if (new is None) != (asked.operation == "DELETE") or (new is None and old is None):
+            raise Malformed("its objects do not fit its operation")
+        request = Request(
+            operation=asked.operation,
+            user=asked.user_info.username,
+            groups=asked.user_info.groups,
+            dry_run=bool(asked.dry_run),
+            namespace=asked.namespace,
+            name=asked.name,
+        )
+        review = Review(request, new, old)
+        scrubber = review.scrubber()
+
+        def scrub(text: str) -> str:
+            return scope.recent(scrubber(text))
+
+        where = "/".join(filter(None, (asked.namespace, asked.name)))
+        scope.narrow(parent=where, scrub=scrub)
+        response: Json = {"uid": asked.uid, "allowed": True}
+        for hook in admission.chosen(self._webhooks, role, path, review):
+            if status := await self._judge(hook, review, headers, too_deep):
+                response |= {"allowed": False, "status": status}
+                break
+        if response["allowed"] and review.new is not new:
+            patch = msgspec.json.encode(list(json_patch(new, review.new)))
+            response |= {"patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
+        if request.warnings:  # the API server drops one that has a control character
+            lines = (" ".join(scrub(each).split()) for each in request.warnings[:_MAX_WARNINGS])
+            response["warnings"] = [_text(each) for each in lines]
+        return _reply("admission.k8s.io/v1", "AdmissionReview", response)
+
+    async def _judge(
+        self, hook: AdmissionHook, review: Review, headers: Mapping[str, str], too_deep: bool
+    ) -> Json | None:
+        """Why it is refused, if it is."""
+        request, began, kind = review.request, time.perf_counter(), hook.kind.kind
+        tags = {"hook": hook.name, "kind": kind, "operation": request.operation}
+        tags |= {"namespace": request.namespace, "name": request.name}
+        with self._tracing.request(f"{hook.role} {kind}", headers, tags) as span:
+            error: BaseException | None
+            if too_deep:
+                error = Explained(why_too_deep(f"the {kind}"))
+            else:
+                job = partial(admission.run, self._webhooks, hook, review)
+                result, error = await self._calls[hook].call(job, hook.timeout)
+            outcome, status = "allowed", None
+            if error is None:
+                outcome, review.new = ("allowed" if result is review.new else "patched"), result
+            elif isinstance(error, Fail):
+                outcome, status = "denied", {"code": 403, "message": _text(scope.scrub(error.why))}
+            else:
+                outcome, why = "error", _text(scope.scrub(admission.failure(hook, error)))
+                self._log_error(str(hook), error)
+                tracing.fail(span, why)
+                if hook.denies_on_error:
+                    status = {"code": 400 if isinstance(error, Explained) else 500, "message": why}
+                else:
+                    request.warn(f"{why}; the request was admitted without it")
+            span.set_attribute("outcome", outcome)
+        metrics.WEBHOOKS.labels(hook.role, hook.name, outcome).observe(time.perf_counter() - began)
+        return status
+
+    async def convert(self, body: bytes, headers: Mapping[str, str]) -> bytes:
+        with _decoding():
+            asked = decode_envelope(_conversion_review.decode, body).request
+        began, done = time.perf_counter(), list[Raw]()
+        latest: Json = {}
+
+        def convert_all() -> None:
+            for raw in asked.objects:
+                latest.clear()
+                with _decoding():
+                    data = _object(truncate(bytes(raw)))
+                if data is None:
+                    raise Malformed("one of its objects is null")
+                latest.update(data)
+                if is_too_deep(bytes(raw)):
+                    raise Explained(why_too_deep("it"))
+                done.append(Raw(msgspec.json.encode(convert(self._webhooks, data, asked.version))))
+
+        tags = {"version": asked.version, "objects": len(asked.objects)}
+        with self._tracing.request("convert", headers, tags) as span:
+            _, error = await self._converting.call(convert_all, CONVERT_SECONDS)
+            if isinstance(error, Malformed):
+                raise error
+            response: Json = {"uid": asked.uid}
+            kind, metadata = latest.get("kind", ""), latest.get("metadata") or {}
+            if error is None:
+                response |= {"result": {"status": "Success"}, "convertedObjects": done}
+            else:
+                where = "/".join(filter(None, map(metadata.get, ("namespace", "name"))))
+                what = f"converting {kind} {where} to {asked.version}"
+                self._log_error(what, error)
+                why = _text(scope.recent(admission.failure(what, error)))
+                response["result"] = {"status": "Failure", "message": why}
+                tracing.fail(span, why)
+            span.set_attribute("kind", kind)
+        known = any(key.partition(".")[0] == kind for key in self._webhooks.converted)
+        labels = ("convert", kind if known else "", "error" if error else "converted")
+        metrics.WEBHOOKS.labels(*labels).observe(time.perf_counter() - began)
+        return _reply("apiextensions.k8s.io/v1", "ConversionReview", response)
+
+    def close(self) -> None:
+        for calls in (*self._calls.values(), self._converting):
+            calls.close()
+
+    def _log_error(self, what: str, error: BaseException) -> None:
+        """A fault recurs with each request, so its traceback is not repeated."""
+        trace, now = authors_traceback(error), time.monotonic()
+        key = (type(error), *(line for _, line in traceback.walk_tb(trace)))
+        if isinstance(error, Explained | Fail) or now < self._traced.get(key, 0):
+            _log.error("%s failed: %s", what, describe(error))
+        else:
+            self._traced = {each: until for each, until in self._traced.items() if now < until}
+            self._traced[key] = now + _TRACEBACK_SECONDS
+            _log.error("%s raised", what, exc_info=(type(error), error, trace))
+
+
+@contextlib.contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise Malformed(shorten(str(error), 200)) from None
+
+
+def _object(raw: bytes) -> Json | None:
+    data: Json | None = msgspec.json.decode(raw)
+    if data is not None:
+        msgspec.convert(data, _Head)
+    return data
+
+
+def _text(message: str) -> str:
+    return shorten(message).encode(errors="replace").decode()
+
+
+def _reply(api_version: str, kind: str, response: Json) -> bytes:
+    return msgspec.json.encode({"apiVersion": api_version, "kind": kind, "response": response})
