@@ -1,5 +1,6 @@
 """Taking over what Crossplane has composed."""
 
+import contextlib
 import json
 import time
 
@@ -14,7 +15,8 @@ COMPOSITE, BUCKET, POLICY = (f"reports-x7k2p{suffix}" for suffix in ("", "-9fj4d
 
 @pytest.fixture
 def old(kube, tmp_path):
-    return Crossplane(kube, tmp_path)
+    with contextlib.closing(Crossplane(kube, tmp_path)) as made:
+        yield made
 
 
 @pytest.fixture

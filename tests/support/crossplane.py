@@ -4,12 +4,13 @@ Crossplane itself is not run. One claim has a pipeline's children, which are app
 has templates with no names, which are created, and one of them is a composite with a Go template.
 """
 
+import contextlib
 import secrets
 
 import yaml
 
 from tests.support import compositions
-from tests.support.cluster import uid
+from tests.support.cluster import Refused, uid
 from tests.support.compositions import NAME, READY
 from tests.support.installation import ROOT, towline
 
@@ -61,6 +62,18 @@ class Crossplane:
         found += [self.kube.get(CRD, name) for name in self.crds]
         named = {(each["kind"], each["metadata"]["name"]): each for each in found}
         return {key: each for key, each in named.items() if key[1] != "kube-root-ca.crt"}
+
+    def close(self):
+        """Other tests on this cluster call their own kinds by the same short names."""
+        for kind in (self.claim, self.composite, self.site, self.page):
+            for name in self.kube.names(kind):
+                with contextlib.suppress(Refused):  # it has just been collected
+                    self.kube.patch(kind, name, {"metadata": {"finalizers": None}})
+        names = [name for name in self.kube.names(CRD) if name.endswith(self.group)]
+        for name in names:
+            self.kube.delete(CRD, name)
+        for name in names:
+            self.kube.wait_gone(CRD, name)
 
     def _files(self):
         folder = ROOT / "examples/08_crossplane/platform"
