@@ -25,7 +25,9 @@ def wrappers(install_for_module, admin):
     admin.define(DISK, "disks")
     zone = {"type": "string", "x-kubernetes-validations": [{"rule": "self == oldSelf"}]}
     anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    spec = anything | {"properties": {"zone": zone, "size": {"type": "integer", "maximum": 9}}}
+    size = {"type": "integer", "maximum": 9}
+    tags = {"type": "array", "items": {"type": "string"}, "x-kubernetes-list-type": "set"}
+    spec = anything | {"properties": {"zone": zone, "size": size, "backup": anything, "tags": tags}}
     where = "/spec/versions/0/schema/openAPIV3Schema/properties"
     patch = [{"op": "add", "path": where, "value": {"spec": spec}}]
     admin.patch("CustomResourceDefinition", "disks.synced.example.com", patch)
@@ -126,6 +128,49 @@ def test_guarantee_15_a_default_of_the_old_strategy_goes_with_it(wrappers, kube,
     after = wrappers.render(kube, DEPLOYMENT, recreating, strategy)
 
     assert (after["spec"]["strategy"], uid(after)) == ({"type": "Recreate"}, uid(before))
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_guarantee_15_a_value_that_is_rendered_empty_stays(wrappers, kube, audit, strategy):
+    full = {"backup": {"daily": True}, "tags": ["a"], "free": {"a": 1}}
+    empty = {"backup": {}, "tags": [], "free": {}}
+    before = wrappers.render(kube, DISK, {"spec": full}, strategy)
+
+    after = wrappers.render(kube, DISK, {"spec": empty}, strategy)
+
+    assert (after["spec"], uid(after)) == (empty, uid(before))
+    assert wrappers.writes_at_rest(kube, audit) == []
+    for context in ({"runAsUser": 1}, {}):
+        manifest = workload(pod({"securityContext": context}), replicas=0)
+        after = wrappers.render(kube, DEPLOYMENT, manifest, strategy)
+        assert pod_spec(after)["containers"][0]["securityContext"] == context
+
+
+def test_guarantee_15_emptying_a_value_that_the_server_drops_is_one_rollout(wrappers, kube):
+    wrappers.render(kube, DEPLOYMENT, workload(pod(nodeSelector={"a": "b"}), replicas=0))
+    emptied = workload(pod({"image": "nginx:2"}, nodeSelector={}), replicas=0)
+
+    after = wrappers.render(kube, DEPLOYMENT, emptied)
+
+    assert (after["metadata"]["generation"], "nodeSelector" in pod_spec(after)) == (2, False)
+
+
+def test_guarantee_15_a_refused_reset_of_a_derived_field_can_be_undone(wrappers, kube):
+    spec = {"template": pod(restartPolicy="Never"), "suspend": True}
+    before = wrappers.render(kube, JOB, {"spec": spec})
+
+    wrappers.refused(kube, JOB, {"spec": spec | {"parallelism": 2}}, says="spec.completions")
+
+    assert wrappers.render(kube, JOB, {"spec": spec})["spec"] == before["spec"]
+
+
+def test_guarantee_15_a_service_can_not_become_headless_in_place(wrappers, kube):
+    wrappers.render(kube, SERVICE, {"spec": {"ports": [TCP], "ipFamilyPolicy": "PreferDualStack"}})
+    headless = {"spec": {"ports": [TCP], "clusterIP": "None"}}
+
+    wrappers.refused(kube, SERVICE, headless, says="undo the change")
+
+    assert wrappers.render(kube, SERVICE, headless, "recreate")["spec"]["clusterIP"] == "None"
 
 
 def test_guarantee_15_a_derived_value_that_someone_has_set_stays(wrappers, kube):

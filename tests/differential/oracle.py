@@ -32,13 +32,15 @@ def fresh(kube, kind, manifest):
 
 def mismatches(kube, kind, manifest, live):
     """Where `live` is not what `manifest` gives, together with what was added to it by hand."""
+    rendered = manifest
     for entry in live["metadata"]["managedFields"]:
         if entry["manager"] == HAND:
             manifest = _with_additions(manifest, live, entry["fieldsV1"])
     expected = fresh(kube, kind, manifest)
     if expected is None:
         return [f"the render and what was added by hand are not valid together: {manifest}"]
-    return list(_differences(_content(expected), _content(live), ""))
+    alone = expected if manifest is rendered else fresh(kube, kind, rendered)
+    return list(_differences(_content(expected), _content(live), _content(alone), ""))
 
 
 def _with_additions(rendered, live, fields):
@@ -88,12 +90,16 @@ def _without_assigned(value):
     }
 
 
-def _differences(expected, live, path):
+def _differences(expected, live, alone, path):
+    """`alone` is from the render alone: what it derives may outlast a hand edit of the source."""
     if isinstance(expected, dict) and isinstance(live, dict):
+        alone = alone if isinstance(alone, dict) else expected
         for key in sorted(expected.keys() | live.keys()):
-            yield from _differences(expected.get(key), live.get(key), f"{path}.{key}")
+            values = (each.get(key) for each in (expected, live, alone))
+            yield from _differences(*values, f"{path}.{key}")
     elif isinstance(expected, list) and isinstance(live, list) and len(expected) == len(live):
-        for place, pair in enumerate(zip(expected, live, strict=True)):
-            yield from _differences(*pair, f"{path}[{place}]")
-    elif expected != live:
+        alone = alone if isinstance(alone, list) and len(alone) == len(live) else expected
+        for place, values in enumerate(zip(expected, live, alone, strict=True)):
+            yield from _differences(*values, f"{path}[{place}]")
+    elif live not in (expected, alone):
         yield f"{path} is {json.dumps(live)}, not {json.dumps(expected)}"

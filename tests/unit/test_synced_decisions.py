@@ -10,7 +10,7 @@ from tests.support.applier import desired, entry, observed, slot, whole
 from towline.kube.errors import ApiError, Cause
 from towline.protocol import marks
 from towline_services.applier import collisions, derived, drift, recreate, refusals, takeover
-from towline_services.applier.managed import Managed, describe, field_path
+from towline_services.applier.managed import Managed, describe, field_path, may_empty
 
 PORT_80, PORT_81 = (f'k:{{"port":{number},"protocol":"TCP"}}' for number in (80, 81))
 ROLE = "rbac.authorization.k8s.io/v1/ClusterRole"
@@ -148,6 +148,7 @@ def test_what_was_derived_from_an_earlier_render_is_reset(key, new, old, reset):
     ("key", "new", "old", "named"),
     [
         ("Service", {}, {"clusterIP": "None"}, "clusterIP"),
+        ("Service", {"clusterIP": "None"}, {"clusterIP": "10.0.0.9"}, "clusterIP"),
         ("Namespace", {"finalizers": ["a"]}, {}, "finalizers"),
         ("CertificateSigningRequest.certificates.k8s.io", {"request": "b"}, {}, "request"),
     ],
@@ -251,6 +252,24 @@ def test_a_preview_removes_what_only_towline_held_and_merges_lists_by_key():
         "spec": {"dropped": None, "shared": {"mine": None}, "ports": [ports[0] | {"name": "a"}]}
     }
     assert describe(("f:finalizers", 'v:"a"')) == 'finalizers[="a"]'
+
+
+def test_only_towlines_fields_are_removed_from_a_value_that_is_rendered_empty():
+    ours = fields("spec.backup.mine", "spec.full.a", "spec.atomic")
+    ours["f:spec"]["f:ports"] = {PORT_80: fields("tls.a")}
+    port = {"port": 80, "protocol": "TCP"}
+    spec = {"backup": {"mine": 1, "theirs": 1}, "full": {"a": 1}, "atomic": {"a": 1}}
+    spec |= {"ports": [port | {"tls": {"a": 1}}]}
+    entries = [entry("towline", ours), entry("x", fields("spec.backup.theirs"))]
+    rendered = {"backup": {}, "full": {"b": 1}, "atomic": {}, "ports": [{"port": 80, "tls": {}}]}
+
+    assert managed(*entries, spec=spec).emptying({"spec": rendered}) == {
+        "spec": {"backup": {"mine": None}, "ports": [port | {"tls": {}}]}
+    }
+    live = observed(metadata={"managedFields": entries}, spec=spec)
+    assert may_empty(desired(spec=rendered), live)
+    assert not may_empty(desired(spec={"atomic": {}}), live)
+    assert not may_empty(desired(spec=spec), live)
 
 
 @pytest.mark.parametrize(

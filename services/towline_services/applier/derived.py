@@ -203,7 +203,7 @@ def _service(new: Json, old: Json, ours: Ours) -> Iterator[Stale]:
 
     if new.get("type") == "ExternalName":
         return
-    if is_headless(old) and not is_headless(new):
+    if old.get("clusterIP") and is_headless(old) != is_headless(new):
         yield Stale(field_path("spec.clusterIP"), immutable=True)
     policy, fresh = field_path("spec.ipFamilyPolicy"), family_policy(new)
     if _differs(new, old, "ipFamilyPolicy", fresh) and (

@@ -9,6 +9,8 @@ import msgspec
 
 from towline.protocol import marks
 from towline.protocol.fields import FieldSet, Items
+from towline.protocol.messages import DesiredChild
+from towline.protocol.objects import ObservedChild
 from towline_services.applier.ownership import Json
 
 FieldPath = tuple[str, ...]
@@ -64,6 +66,25 @@ class Managed:
         """
         patch: Json = _merge_patch(self.body, _applied(self.body, manifest, self.ours, self.others))
         return patch
+
+    def emptying(self, manifest: Json) -> Json:
+        """A merge patch that removes Towline's fields from the values that are rendered empty.
+
+        An apply that removes the last field of a value makes it null, though it gives `{}`.
+        """
+        content = {key: value for key, value in manifest.items() if key != "metadata"}
+        patch: Json = _merge_patch(self.body, _emptied(self.body, content, self.ours, self.others))
+        return patch
+
+
+def may_empty(desired: DesiredChild, observed: ObservedChild) -> bool:
+    """Whether it is worth reading the child's `managedFields`, for `emptying`."""
+    if b"{}" not in desired.manifest and b"[]" not in desired.manifest:
+        return False
+    body, manifest, ours = map(
+        msgspec.json.decode, (observed.body, desired.manifest, observed.applied or b"{}")
+    )
+    return bool(Managed(body, []).reassigned(ours, []).emptying(manifest))
 
 
 def is_ours(entry: Json) -> bool:
@@ -162,6 +183,23 @@ def _applied_list(live: list[Any], rendered: list[Any], ours: FieldSet, others: 
         elif mine is None or theirs == {} or "." in (theirs or ()):
             result.append(item)
     return result
+
+
+def _emptied(live: Any, rendered: Any, ours: FieldSet, others: FieldSet) -> Any:
+    if not ours.keys() - {"."} or type(live) is not type(rendered):
+        return live
+    if not rendered:
+        return _applied(live, rendered, ours, others)
+
+    def below(step: str, item: Any, wanted: Any) -> Any:
+        return _emptied(item, wanted, ours.get(step, {}), others.get(step, {}))
+
+    if isinstance(live, list):
+        pairs = zip(live, pair_items(live, rendered, ours | others), strict=True)
+        return [item if i is None else below(step, item, rendered[i]) for item, (step, i) in pairs]
+    if isinstance(live, dict):
+        return {key: below(f"f:{key}", item, rendered.get(key)) for key, item in live.items()}
+    return live
 
 
 def _merge_patch(before: Any, after: Any) -> Any:

@@ -19,9 +19,13 @@ from towline_services.applier import (
     takeover,
 )
 from towline_services.applier.attempt import Act, StaleSnapshot
-from towline_services.applier.managed import FieldPath, Managed, describe
+from towline_services.applier.managed import FieldPath, Managed, describe, may_empty
 from towline_services.applier.ownership import Json
 from towline_services.applier.writer import Writer, observe
+
+
+class _Unchangeable(Exception):
+    """An update would leave the child unlike its render, and perhaps not even be refused."""
 
 
 class Update:
@@ -73,14 +77,13 @@ class Update:
         generation = attempt.parent.generation
         await writer.establish(preconditions.of_update(attempt.owner, slot, before, generation))
         with writer.span("update", slot.name, before.identity, self._manifest):
-            if self._needs_preparing():
-                immutable = await writer.retrying(self._kind, before, self._prepare)
-                if immutable:
-                    cause = f"no update changes {', '.join(map(describe, immutable))}"
-                    return await self._recreate(ApiError(422, cause), is_immutable=True)
-            await self._keep_replicas()
             try:
+                if self._needs_preparing():
+                    await writer.retrying(self._kind, before, self._prepare)
+                await self._keep_replicas()
                 body = await self._apply_despite_collisions()
+            except _Unchangeable as error:
+                return await self._recreate(ApiError(422, str(error)), is_immutable=True)
             except ApiError as error:
                 if not recreate.may_help(error):
                     raise
@@ -96,10 +99,10 @@ class Update:
         live = self._live
         if takeover.may_apply(self._slot, live) or live.body == TRIMMED:
             return True
-        return derived.may_be_stale(self._manifest, live)
+        return derived.may_be_stale(self._manifest, live) or may_empty(self._desired, live)
 
-    async def _prepare(self, seen: ObservedChild) -> list[FieldPath]:
-        """Take over the fields that the apply must remove. Returns those that no apply can."""
+    async def _prepare(self, seen: ObservedChild) -> None:
+        """Take over the fields that the apply must remove, and remove those that it can't."""
         whole = await self._read(seen)
         adopt, managed = self._is_offered(whole), Managed.decode(whole)
         if not managed.entries and (adopt or self._slot.strategy == "replace"):
@@ -110,11 +113,37 @@ class Update:
             managed = Managed.decode(whole)
         taken = self._take_over(managed, adopt)
         repairs = derived.repairs(seen.identity.kind_key, self._manifest, taken)
+        if repairs.immutable:
+            raise _Unchangeable(f"no update changes {', '.join(map(describe, repairs.immutable))}")
         if repairs.explicit:
             self._manifest["spec"] = self._manifest.get("spec", {}) | repairs.explicit
-        if (taken := taken.taking(repairs.reset)) is not managed:
+        taken = taken.taking(repairs.reset)
+        emptying = taken.emptying(self._manifest)
+        # Only for an apply that will be accepted, or undoing the edit might not mend the child.
+        expected = await self._preview(taken) if repairs.reset or emptying else None
+        if taken is not managed:
             await self._store(taken, adopt=adopt)
-        return repairs.immutable
+        if emptying and not await self._apply_gives(expected):
+            now = self._supposed or Managed.decode(await self._read(self._live))
+            with tolerating(422):  # it may be valid only together with the rest of the render
+                await self._store(now, content=now.emptying(self._manifest))
+
+    async def _preview(self, managed: Managed) -> bytes | None:
+        """What the apply should give. None if colliding fields must go first."""
+        try:
+            patch = managed.preview(self._manifest)
+            return await self._writer.dry_run.patch(self._kind, *self._name, patch)
+        except ApiError as error:
+            if refusals.is_validation(error) and await self._find_collisions(managed):
+                return None
+            raise
+
+    async def _apply_gives(self, expected: bytes | None) -> bool:
+        if expected is not None:
+            with tolerating(422):
+                answer = await self._writer.dry_run.apply(self._kind, *self._name, self._manifest)
+                return not drift.would_change(observe(self._kind, expected), answer)
+        return False
 
     def _is_offered(self, whole: bytes) -> bool:
         """An offer to another parent is that parent's to take up."""
@@ -135,10 +164,12 @@ class Update:
             raise StaleSnapshot
         return whole
 
-    async def _store(self, managed: Managed, *, adopt: bool = False) -> None:
+    async def _store(
+        self, managed: Managed, *, adopt: bool = False, content: Json | None = None
+    ) -> None:
         await self._attempt.guard()
         body = await self._client.patch(
-            self._kind, *self._name, takeover.patch(managed, adopt=adopt)
+            self._kind, *self._name, (content or {}) | takeover.patch(managed, adopt=adopt)
         )
         stored = self._writer.expect(self._kind, self._live, body)
         if self._client.dry_run:
@@ -189,7 +220,7 @@ class Update:
                 raise
         return await self._apply()
 
-    async def _take_collisions(self) -> bool:
+    async def _find_collisions(self, managed: Managed) -> list[FieldPath]:
         async def accepts(patch: Json) -> bool:
             try:
                 await self._writer.dry_run.patch(self._kind, *self._name, patch)
@@ -199,12 +230,15 @@ class Update:
                 return False
             return True
 
+        return await collisions.find(managed, self._manifest, accepts)
+
+    async def _take_collisions(self) -> bool:
         async def take(seen: ObservedChild) -> None:
             now = Managed.decode(await self._read(seen))
             await self._store((self._supposed or now).taking(paths))
 
         managed = self._supposed or Managed.decode(await self._read(self._live))
-        if paths := await collisions.find(managed, self._manifest, accepts):
+        if paths := await self._find_collisions(managed):
             await self._writer.retrying(self._kind, self._live, take)
             what = f"{self._live.identity}: {collisions.explain(managed, paths)}"
             message = f"Removed what the render can't be applied beside from {what}"
