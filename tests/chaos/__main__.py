@@ -12,7 +12,7 @@ from tests.chaos.run import run
 @click.option("--seed", type=int, default=1)
 @click.option("--seeds", type=int, default=1, help="How many seeds to run, counting up.")
 @click.option("--parents", type=int, default=200)
-@click.option("--faults", type=int, default=9, help="Nine is one of each kind.")
+@click.option("--faults", type=int, help="Default: one of each kind.")
 @click.option("--without", type=click.Choice(["create", "update"]), help="Drop that precondition.")
 def main(seed, seeds, **options):
     failed = False

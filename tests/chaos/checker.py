@@ -7,7 +7,7 @@ from collections import defaultdict
 import msgspec
 
 from tests.chaos import flock
-from tests.support.cluster import uid
+from tests.support.cluster import condition, uid
 
 FOREIGN = "foreign"
 
@@ -18,6 +18,7 @@ def address(found):
 
 def fresh_render(parent):
     """The data of each child that the parent wants. None is for one that is to stay as it is."""
+    parent = parent | {"spec": parent["spec"] | {"junk": None}}
     decoded = msgspec.json.decode(json.dumps(parent), type=flock.Flock)
     children = [*flock.members(decoded), flock.far(decoded)]
     wanted = {address(flock.child(decoded, "fragile")): None}
@@ -45,8 +46,9 @@ def violations(parent_events, child_events, deleted_by_hand):
             if generation < (before := newest.get(uid(child), 0)):
                 yield f"a child went back: {name}, from {before} to {generation}, at {version}"
             newest[uid(child)] = generation
-            # A delete is sound if the parent has done without the child since it was last written.
-            dropped = any(
+            # A delete is sound if the parent has done without the child since it was last written,
+            # or if a restore has undone the parent's creation.
+            dropped = data["parent"] not in lives or any(
                 at < version and its >= generation and address(child) not in wanted
                 for at, its, wanted in lives[data["parent"]]
             )
@@ -63,6 +65,10 @@ def differences(parents, children):
             yield f"{meta['name']} is stuck in deletion"
         elif parent.get("status", {}).get("observedGeneration") != meta["generation"]:
             yield f"the status of {meta['name']} is behind"
+        elif "junk" in parent["spec"]:
+            if condition(parent, "Synced").get("reason") != "TooDeep":
+                yield f"{meta['name']} is not reported as too deep"
+            continue
         for where, data in fresh_render(parent).items():
             found = live.pop(where, None)
             if data is not None and found != data:

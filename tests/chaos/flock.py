@@ -1,6 +1,6 @@
 """The operator under chaos. Every child says which generation it was rendered from."""
 
-from towline import Manifest, Model, Operator, Resource, resource
+from towline import FreeForm, Manifest, Model, Operator, Resource, resource
 
 NEAR, FAR = "chaos", "chaos-far"
 
@@ -11,6 +11,7 @@ class FlockSpec(Model):
     contested: bool = False
     broken: bool = False
     nonce: int = 0
+    junk: FreeForm | None = None
 
 
 @resource("chaos.example.com/v1")

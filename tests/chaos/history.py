@@ -14,9 +14,14 @@ class History:
 
     def __init__(self, kube, kind):
         self.events = []
+        self._kube = kube
         self._path = kube.path(kind, namespace="")
-        since = kube.request("GET", f"{self._path}?limit=1")["metadata"]["resourceVersion"]
-        plane = kube.control_plane
+        self.resume()
+
+    def resume(self):
+        """From now. Nothing else may write this kind meanwhile."""
+        since = self._kube.request("GET", f"{self._path}?limit=1")["metadata"]["resourceVersion"]
+        plane = self._kube.control_plane
         self._connection = http.client.HTTPSConnection(
             "127.0.0.1", plane.port, context=plane.ssl_context()
         )
@@ -25,6 +30,11 @@ class History:
         self._closing = False
         self._thread = threading.Thread(target=self._record, daemon=True)
         self._thread.start()
+
+    def rewind(self, revision):
+        """Forget what a restore has undone. Returns the history as it was."""
+        undone, self.events = self.events, [each for each in self.events if each[0] <= revision]
+        return undone
 
     def catch_up(self, objects):
         newest = max((int(each["metadata"]["resourceVersion"]) for each in objects), default=0)

@@ -1,12 +1,15 @@
 """The random edits and the random faults."""
 
 import contextlib
+import threading
 import time
 
 from tests.chaos.checker import FOREIGN
 from tests.chaos.flock import FAR
+from tests.support import skewed
 from tests.support.cluster import Refused, uid
 from tests.support.installation import SERVICES
+from tests.support.nesting import deep
 
 FLOCK = "chaos.example.com/v1/Flock"
 MEMBERS = "abcd"
@@ -18,6 +21,7 @@ class Editor:
         self._names = [f"p{index}" for index in range(parents)]
         self.deleted_by_hand = set()
         self.edits = 0
+        self.turn = threading.Lock()
 
     def populate(self):
         for name in self._names:
@@ -29,9 +33,19 @@ class Editor:
         name = self._rng.choice(self._names[:10] if self._rng.random() < 0.5 else self._names)
         actions = [self._respecify, self._remake, self._delete_child, self._strip, self._imitate]
         (action,) = self._rng.choices(actions, [14, 1, 2, 2, 1])
-        with contextlib.suppress(Refused):  # it is gone, or not gone yet
+        with self.turn, contextlib.suppress(Refused):  # it is gone, or not gone yet
             action(name, f"{name}-{self._rng.choice(MEMBERS)}", self._spec())
             self.edits += 1
+
+    @contextlib.contextmanager
+    def poisoned(self):
+        """One new parent stays too deep to read. One of the busiest is so for a while."""
+        self._kube.create(FLOCK, f"poison-{self.edits}", spec={"members": ["a"], "junk": deep()})
+        with contextlib.suppress(Refused):
+            self._kube.edit(FLOCK, self._names[0], junk=deep())
+        yield
+        with contextlib.suppress(Refused):
+            self._kube.edit(FLOCK, self._names[0], junk=None)
 
     def _spec(self):
         rng = self._rng
@@ -75,21 +89,16 @@ class Editor:
 class Saboteur:
     """Each fault lasts a while, and is mended before the next."""
 
-    def __init__(self, towline, bus, link, proxy, rng):
-        self._towline, self._bus, self._link, self._proxy, self._rng = (
-            towline,
-            bus,
-            link,
-            proxy,
-            rng,
-        )
+    def __init__(self, towline, bus, link, proxy, editor, timeline, rng):
+        self._towline, self._bus, self._link, self._proxy = towline, bus, link, proxy
+        self._editor, self._timeline, self._rng = editor, timeline, rng
+        self.kinds = [name for name in dir(self) if name.startswith("fault_")]
         self._deck = []
         self.faults = []
 
     def strike(self):
         if not self._deck:
-            self._deck = [name for name in dir(self) if name.startswith("fault_")]
-            self._rng.shuffle(self._deck)
+            self._deck = self._rng.sample(self.kinds, len(self.kinds))
         name = self._deck.pop()
         self.faults.append(name.removeprefix("fault_"))
         getattr(self, name)()
@@ -148,3 +157,22 @@ class Saboteur:
         with self._proxy.silence_watches(lambda request: request.path.endswith(plural)):
             self._last(3)
             self._proxy.expire_watches().remove()
+
+    def fault_restore_etcd(self):
+        self._timeline.take_snapshot()
+        time.sleep(self._rng.uniform(2, 4))
+        # Neither the editor nor Towline may write before the history is being recorded again.
+        with self._editor.turn, self._proxy.answer(503):
+            self._timeline.restore()
+        self._last(3)
+
+    def fault_skew_clock(self):
+        """The replacement keeps its clock for the rest of the run."""
+        victim = self._victim()
+        skew = self._rng.choice([-3600, -90, 90, 3600])
+        self._towline.start(victim.service, command=skewed.COMMAND, SKEW=skew).wait_ready()
+        victim.stop()
+
+    def fault_poison(self):
+        with self._editor.poisoned():
+            self._last(3)

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 from tests.chaos import checker
 from tests.chaos.flock import FAR, NEAR
-from tests.chaos.history import History
 from tests.chaos.mischief import FLOCK, Editor, Saboteur
+from tests.chaos.timeline import Timeline
 from tests.support.cluster import Kube
 from tests.support.installation import SERVICES, Installation
+from tests.support.nesting import deep_recursion
 from tests.support.proxy import ApiProxy, TcpProxy
 from tests.support.waiting import eventually
 from towline.sandbox import Sandbox
@@ -29,9 +30,10 @@ class Result:
     violations: list[str]
 
 
-def run(seed, directory, *, parents=200, faults=9, without=None):
+def run(seed, directory, *, parents=200, faults=None, without=None):
     with contextlib.ExitStack() as stack:
         enter = stack.enter_context
+        enter(deep_recursion())
         sandbox = enter(Sandbox(kubelet=False))
         kube = enter(contextlib.closing(Kube(sandbox.cluster, NEAR)))
         proxy, link = enter(ApiProxy(sandbox.cluster)), enter(TcpProxy(sandbox.nats.port))
@@ -48,22 +50,23 @@ def run(seed, directory, *, parents=200, faults=9, without=None):
             kube.create("Namespace", namespace)
         towline.up(SERVICES * 2)
         sandbox.cluster.restart_controller_manager()
-        histories = [enter(contextlib.closing(History(kube, k))) for k in (FLOCK, "ConfigMap")]
+        timeline = enter(contextlib.closing(Timeline(kube, (FLOCK, "ConfigMap"), directory)))
 
         editor = Editor(kube, random.Random(f"edits {seed}"), parents)
-        saboteur = Saboteur(towline, sandbox.nats, link, proxy, random.Random(f"faults {seed}"))
+        rng = random.Random(f"faults {seed}")
+        saboteur = Saboteur(towline, sandbox.nats, link, proxy, editor, timeline, rng)
         editor.populate()
-        _make_mischief(editor, saboteur, faults)
+        _make_mischief(editor, saboteur, faults or len(saboteur.kinds))
 
         calm = time.monotonic()
         left = _converge(kube, 5 if without else 120)
         converged_in = time.monotonic() - calm
-        for history, kind in zip(histories, (FLOCK, "ConfigMap"), strict=True):
-            history.catch_up(kube.list(kind, NEAR))
-        events = [list(history.events) for history in histories]
-        found = [*checker.violations(*events, editor.deleted_by_hand), *left]
+        found, events = left, set()
+        for history in timeline.histories():
+            found += checker.violations(*history, editor.deleted_by_hand)
+            events.update(id(event) for kind in history for event in kind)
         found += [f"a {s} has died" for s in SERVICES if len(towline.all(s)) != 2]
-        return Result(editor.edits, saboteur.faults, sum(map(len, events)), converged_in, found)
+        return Result(editor.edits, saboteur.faults, len(events), converged_in, found)
 
 
 def _make_mischief(editor, saboteur, faults):

@@ -127,7 +127,8 @@ class Installation:
         for process in self.processes:
             process.kill()
         crashes = [p.log for p in self.processes if "a fault in Towline" in p.log]
-        crashes += [p.log for p in self.processes if "never retrieved" in p.log]
+        lost = (line for line in self.log.splitlines() if "never retrieved" in line)
+        crashes += [line for line in lost if "the author's task" not in line]
         assert not crashes, crashes[0][-4000:]
 
     def cli(self, *arguments, check=True, **variables):
@@ -137,12 +138,13 @@ class Installation:
         self.cli("install", target or self.target, **variables)
         return self
 
-    def start(self, service, target=None, **variables):
+    def start(self, service, target=None, command=None, **variables):
         env = self.env | _text(variables)
         arguments = [target or self.target] if service in ("renderer", "run") else []
         if service == "renderer":
             env["KUBECONFIG"] = clean_env()["KUBECONFIG"]
-        self.processes.append(Process(self.command, service, arguments, env, self._directory))
+        command = command or self.command
+        self.processes.append(Process(command, service, arguments, env, self._directory))
         return self.processes[-1]
 
     def up(self, services=SERVICES, wait=True):

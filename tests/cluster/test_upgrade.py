@@ -1,0 +1,108 @@
+"""From the last release to this code and back, one service at a time."""
+
+import contextlib
+import itertools
+
+import pytest
+
+from tests.support.cluster import Kube, condition
+from tests.support.installation import SERVICES
+from tests.support.released import install_release
+from tests.support.waiting import eventually
+from towline.documents import read_documents
+from towline.generate.yaml_stream import dump_documents
+from towline.sandbox import Sandbox
+
+TARGETS = ("01_web_app/web_app.py", "08_crossplane/platform", "09_oam/oam_platform.py")
+SAMPLES = ("01_web_app/sample.yaml", "08_crossplane/claim.yaml", "09_oam/application.yaml")
+WEB_APP = "example.com/v1/WebApp"
+PARENTS = {
+    WEB_APP: "storefront",
+    "platform.example.com/v1/SharedBucket": "reports",
+    "core.oam.dev/v1alpha2/ApplicationConfiguration": "shop",
+}
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    """With no controller manager, only Towline writes a child."""
+    with Sandbox(controller_manager=False, kubelet=False) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def admin(sandbox):
+    with contextlib.closing(Kube(sandbox.cluster)) as client:
+        yield client
+
+
+def children(admin, home):
+    kinds = {
+        f"{kind['apiVersion']}/{kind['kind']}"
+        for controller in admin.list("Controller", home)
+        for kind in controller["spec"].get("children", ())
+    }
+    return {
+        (kind, each["metadata"]["name"]): each
+        for kind in kinds
+        for each in admin.list(kind, "", labelSelector="towline.dev/controller")
+        if each["metadata"]["name"] != "canary"
+    }
+
+
+def test_an_upgrade_and_a_rollback_of_each_service_in_turn_change_no_child(
+    install, admin, tmp_path
+):
+    old = install_release(tmp_path)
+    examples = tmp_path / "examples"
+    towline, replicas = install(None, ()), itertools.count(1)
+    home = towline.namespace
+
+    def apply(path):
+        for document in read_documents(examples / path):
+            admin.apply(document.data)
+
+    def replace(service, release):
+        for process in towline.all(service):
+            process.stop()
+        targets = [examples / each for each in TARGETS] if service == "renderer" else [None]
+        for process in [towline.start(service, target, **release) for target in targets]:
+            process.wait_ready()
+
+    def everything_is_reconciled():
+        """A status that is erased shows when its parent has been through all four services."""
+        count = next(replicas)
+        admin.edit(WEB_APP, "canary", replicas=count)
+        admin.wait("Deployment", "canary", lambda found: found["spec"]["replicas"] == count)
+        for kind, name in PARENTS.items():
+            admin.set_status(kind, name, observedGeneration=None)
+        for kind, name in PARENTS.items():
+            found = admin.wait(kind, name, lambda parent: parent["status"]["observedGeneration"])
+            assert condition(found, "Synced")["status"] == "True"
+        towline.wait_controllers()
+
+    apply("08_crossplane/cloud-kinds.yaml")
+    for target in TARGETS:
+        towline.install(examples / target, **old)
+    for service in SERVICES:
+        replace(service, old)
+    for sample in SAMPLES:
+        apply(sample)
+    admin.create(WEB_APP, "canary", spec={"image": "nginx"})
+    for kind, name in PARENTS.items():
+        admin.synced(kind, name)
+    seen = []
+    eventually(lambda: seen.append(children(admin, home)) or seen[-6:] == [seen[-1]] * 6)
+    assert {"Deployment", "Bucket", "ContainerizedWorkload"} <= {
+        kind.rpartition("/")[2] for kind, _ in seen[-1]
+    }
+
+    for target in TARGETS:
+        towline.install(examples / target)
+    for release, service in itertools.product(({}, old), SERVICES):
+        replace(service, release)
+        everything_is_reconciled()
+        now = children(admin, home)
+        assert now.keys() == seen[-1].keys()
+        for key, before in seen[-1].items():
+            assert dump_documents([now[key]]) == dump_documents([before]), f"by the {service}"
