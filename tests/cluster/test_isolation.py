@@ -175,7 +175,9 @@ def test_guarantee_14_steps_that_wait_on_a_dead_service_leave_room_for_an_edit(o
         ("spin", "blocks the event loop at mishaps.py"),
     ],
 )
-def test_guarantee_14_a_step_that_stalls_its_loop_is_named_and_stops_no_other(ops, kube, does, says):
+def test_guarantee_14_a_step_that_stalls_its_loop_is_named_and_stops_no_other(
+    ops, kube, does, says
+):
     kube.create(ops.chore, does, spec={"does": does})
     kube.wait(ops.chore, does, lambda chore: chore["metadata"]["finalizers"])
 

@@ -14,10 +14,10 @@ from towline.generate.yaml_stream import dump_documents
 from towline.sandbox import Sandbox
 
 TARGETS = ("01_web_app/web_app.py", "08_crossplane/platform", "09_oam/oam_platform.py")
-SAMPLES = ("01_web_app/sample.yaml", "08_crossplane/claim.yaml", "09_oam/application.yaml")
+SAMPLES = ("08_crossplane/claim.yaml", "09_oam/application.yaml")
 WEB_APP = "example.com/v1/WebApp"
 PARENTS = {
-    WEB_APP: "storefront",
+    WEB_APP: "web",
     "platform.example.com/v1/SharedBucket": "reports",
     "core.oam.dev/v1alpha2/ApplicationConfiguration": "shop",
 }
@@ -88,7 +88,8 @@ def test_an_upgrade_and_a_rollback_of_each_service_in_turn_change_no_child(
         replace(service, old)
     for sample in SAMPLES:
         apply(sample)
-    admin.create(WEB_APP, "canary", spec={"image": "nginx"})
+    for name in ("web", "canary"):
+        admin.create(WEB_APP, name, spec={"image": "nginx"})
     for kind, name in PARENTS.items():
         admin.synced(kind, name)
     seen = []

@@ -14,6 +14,8 @@ from towline_services.applier.ownership import Json
 
 _UNTRACKED = "before-first-apply"
 """The API server's name for whoever wrote an object that had no `managedFields`."""
+_MADE_BY_TOWLINE = (*field_path("metadata.annotations"), f"f:{marks.HASH}")
+"""Another manager holds it if it has restored the object, and with it all that was assigned."""
 
 _ASSIGNED = {
     "ClusterRole.rbac.authorization.k8s.io": "rules",
@@ -53,7 +55,8 @@ def take_over(live: Managed, parent_uid: str, *, adopt: bool, replace: bool) -> 
     taken, others = [], []
     for entry in (each for each in live.entries if not is_ours(each)):
         fields, subresource = dict(entry.get("fieldsV1", {})), entry.get("subresource")
-        assigned = _assigned(live, fields) if entry["manager"] == _UNTRACKED else []
+        restored = adopt and at(fields, _MADE_BY_TOWLINE) is not None
+        assigned = _assigned(live, fields) if restored or entry["manager"] == _UNTRACKED else []
         if assigned:
             fields = dict(Managed(live.body, [entry]).taking(assigned).others)
         is_editor = entry["manager"] not in SYSTEM_MANAGERS
