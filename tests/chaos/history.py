@@ -5,6 +5,7 @@ import http.client
 import json
 import socket
 import threading
+import time
 
 from tests.support.waiting import eventually
 
@@ -54,6 +55,9 @@ class History:
                 target = f"{self._path}?watch=true&resourceVersion={self._version}"
                 self._connection.request("GET", target, headers=self._headers)
                 with self._connection.getresponse() as response:
+                    if response.status != 200:  # its cache is still filling, after a restore
+                        response.read()
+                        time.sleep(0.05)
                     for event in map(json.loads, response):
                         if event["type"] == "ERROR":
                             return
