@@ -124,6 +124,8 @@ class Memo(Struct, frozen=True, omit_defaults=True, gc=False):
     """The finalizer functions that have returned."""
     lacked: list[str] = []
     """The slots and lookups that the render read, and a trimmed snapshot had left out."""
+    unread: tuple[str, ...] = ()
+    """The slots of whose children's status the render used nothing but the built-in readiness."""
     unstored: list[StepRecord] = []
     """Steps that have succeeded, though the status does not say so yet."""
     probe_inputs: dict[str, ProbeInput] = {}
