@@ -1,10 +1,13 @@
 """Which watcher schedules which controller: a key each, with a time to live.
 
+One whose holder has fallen silent is taken sooner than that.
+
 A claim only saves work. Two watchers that both believe they hold one do no harm, because every
 write carries its own preconditions.
 """
 
 import contextlib
+from collections.abc import Callable
 
 import nats.js.errors
 from nats.js.api import KeyValueConfig, StorageType
@@ -22,8 +25,11 @@ TTL_SECONDS = 5
 class ShardLocks:
     """Every method raises one of BUS_ERRORS when NATS can't say."""
 
-    def __init__(self, connection: Connection, replica: str) -> None:
+    def __init__(
+        self, connection: Connection, replica: str, is_silent: Callable[[str], bool]
+    ) -> None:
         self._connection = connection
+        self._is_silent = is_silent
         self._replica = replica.encode()
         self._bucket: KeyValue | None = None
         self._revisions: dict[str, int] = {}
@@ -56,9 +62,10 @@ class ShardLocks:
             except nats.js.errors.KeyNotFoundError:
                 self._revisions[key] = await bucket.create(key, self._replica)
                 return True
-            if entry.value != self._replica:
+            # It can be ours after all, if the answer to a renewal was lost.
+            holder = entry.value or b""
+            if holder != self._replica and not self._is_silent(holder.decode(errors="replace")):
                 return False
-            # Ours after all: the answer to a renewal was lost.
             self._revisions[key] = await bucket.update(key, self._replica, entry.revision)
         except nats.js.errors.KeyWrongLastSequenceError:
             return False

@@ -1,4 +1,4 @@
-"""Who is alive. Each replica beats once a second, and at once when the roll is called."""
+"""Who is alive. Each replica beats once a second or more, and at once when the roll is called."""
 
 import asyncio
 import time
@@ -44,6 +44,11 @@ class Presence:
     def alive(self, service: str) -> list[Beat]:
         oldest = time.monotonic() - _GONE_SECONDS
         return [b for b, at in self._beats.values() if b.service == service and at > oldest]
+
+    def last_heard(self, service: str, replica: str) -> float | None:
+        """By the monotonic clock. None if never, or if it is leaving in good order."""
+        found = self._beats.get((service, replica))
+        return None if found is None or found[0].leaving else found[1]
 
     def renderers(self, controller: str, revision: str) -> int:
         return sum(beat.renders.get(controller) == revision for beat in self.alive("renderer"))

@@ -18,7 +18,7 @@ from towline.bus.subjects import Hop, Queue
 from towline.protocol.limits import MAX_UNPACKED_BYTES
 from towline.protocol.messages import Change, Done, Lookup, Probed, Work
 
-ACK_SECONDS = 4
+ACK_SECONDS = 2.5
 """How long after a worker's last sign of life its work goes to another."""
 
 _MAX_AGE_SECONDS = 15 * 60

@@ -25,6 +25,8 @@ from towline.telemetry.tasks import supervised
 W = TypeVar("W", bound=Work)
 
 _PULL_SECONDS = 2
+_PROGRESS_SECONDS = 0.4
+"""How often the work that is held is reported to be in progress."""
 
 _log = logging.getLogger("towline.bus")
 
@@ -91,9 +93,9 @@ class Worker(Generic[W]):
                 if now - self._asked_at > _PULL_SECONDS + 0.5:
                     await self.nudge()
                 for reply, since in list(self._held.values()):
-                    if now - since > 0.5:
+                    if now - since > _PROGRESS_SECONDS / 2:
                         await self._connection.publish(reply, b"+WPI")
-                await asyncio.sleep(1)
+                await asyncio.sleep(_PROGRESS_SECONDS)
         finally:
             await self._connection.unsubscribe(f"{self._inbox}.*")
 

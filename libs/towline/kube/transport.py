@@ -4,17 +4,18 @@ Bodies are bytes both ways. kubernetes-asyncio's models cost four times as much 
 """
 
 import asyncio
+import errno
 import functools
 import logging
 import time
 from collections.abc import AsyncGenerator
 from typing import Self
 
-import aiohttp
 from yarl import URL
 
 from towline.kube import credentials
 from towline.kube.errors import ApiError
+from towline.kube.http import Connection, Pool, Route
 from towline.kube.limiter import FairLimiter
 from towline.protocol.errors import TowlineError
 from towline.telemetry import metrics
@@ -26,7 +27,6 @@ _REQUEST_SECONDS = 15
 _RENEW_SECONDS = 60
 _PATIENCE_SECONDS = 20
 """How long one request goes on waiting as Retry-After tells it to."""
-_NO_ANSWER = (aiohttp.ClientError, OSError, TimeoutError)
 
 _log = logging.getLogger("towline.kube")
 _counter = functools.cache(metrics.API_REQUESTS.labels)
@@ -49,20 +49,14 @@ class Transport:
 
     async def __aenter__(self) -> Self:
         self._credentials = await credentials.load(self._kubeconfig, self._context)
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            headers={"User-Agent": self._agent},
-            skip_auto_headers=["Accept-Encoding"],
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=_REQUEST_SECONDS),
-            read_bufsize=2**18,
-        )
+        self._pool = Pool(_route(self._credentials))
         self._renewer = asyncio.create_task(self._keep_renewing())
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._renewer.cancel()
-        await self._session.close()
+        self._pool.close()
+        await asyncio.sleep(0)  # in which the sockets are closed
 
     @property
     def server(self) -> str:
@@ -88,32 +82,33 @@ class Transport:
         accept: str = JSON,
     ) -> bytes:
         """`target` is an encoded path and query. Raises ApiError for anything but success."""
-        response = await self._open(controller, verb, method, target, body, content_type, accept)
-        try:
-            return await response.read()
-        except _NO_ANSWER as error:
-            raise self._unreachable(error) from None
+        _, answer = await self._open(controller, verb, method, target, body, content_type, accept)
+        assert isinstance(answer, bytes)
+        return answer
 
     async def lines(
         self, controller: str, target: str, accept: str, silence: float
     ) -> AsyncGenerator[list[bytes]]:
         """A watch's lines, as many at a time as have come, after one empty batch when it opens."""
-        timeout = aiohttp.ClientTimeout(connect=_REQUEST_SECONDS, sock_read=silence)
-        response = await self._open(controller, "watch", "GET", target, None, JSON, accept, timeout)
+        pool, stream = await self._open(controller, "watch", "GET", target, None, JSON, accept)
+        assert isinstance(stream, Connection)
         try:
             yield []
-            # Not readline: one ConfigMap can be a 6 MB line, which is past its limit.
             partial: list[bytes] = []
-            async for chunk in response.content.iter_any():
+            while True:
+                async with asyncio.timeout(silence):
+                    chunk = await stream.read_some()
+                if not chunk:
+                    return
                 *whole, rest = chunk.split(b"\n")
                 if whole:
                     whole[0], partial = b"".join([*partial, whole[0]]), []
                     yield whole
                 partial.append(rest)
-        except _NO_ANSWER as error:
+        except OSError as error:
             raise self._unreachable(error) from None
         finally:
-            response.release()
+            pool.release(stream)
 
     async def _open(
         self,
@@ -124,8 +119,8 @@ class Transport:
         body: bytes | None,
         content_type: str,
         accept: str,
-        timeout: aiohttp.ClientTimeout | None = None,
-    ) -> aiohttp.ClientResponse:
+    ) -> tuple[Pool, Connection | bytes]:
+        """A watch's connection, with its body still to be read; or any other answer's body."""
         give_up = time.monotonic() + _PATIENCE_SECONDS
         renewed = False
         while True:
@@ -134,44 +129,40 @@ class Transport:
                     raise ApiError(429, "the API server is overloaded, and has asked us to wait")
                 await asyncio.sleep(pause)
             await self._limiter.acquire(controller)
-            using = self._credentials
-            headers = [("Accept", accept), ("Content-Type", content_type), *using.headers]
+            using, pool = self._credentials, self._pool
+            headers = [("User-Agent", self._agent), ("Accept", accept), *using.headers]
+            headers.append(("Content-Type", content_type))
+            status = 0
             try:
-                response = await self._session.request(
-                    method,
-                    URL(using.server + target, encoded=True),
-                    data=body,
-                    headers=headers,
-                    ssl=using.tls,
-                    server_hostname=using.context.cluster.tls_server_name or None,
-                    proxy=using.proxy,
-                    allow_redirects=False,
-                    timeout=timeout or self._session.timeout,
-                )
-                _counter(controller, verb, response.status).inc()
-                if response.status < 300:
-                    return response
-                refusal = ApiError.from_body(await response.read(), response.status)
-            except _NO_ANSWER as error:
-                _counter(controller, verb, 0).inc()
+                async with asyncio.timeout(_REQUEST_SECONDS):
+                    response = await pool.request(method, target, headers, body or b"")
+                    status, told = response.status, response.retry_after
+                    if verb == "watch" and status < 300:
+                        return pool, response
+                    try:
+                        answer = await response.read()
+                    finally:
+                        pool.release(response)
+            except OSError as error:
                 raise self._unreachable(error) from None
-            told = response.headers.get("Retry-After", "")
-            if response.status == 429 or (response.status >= 500 and told):
+            finally:
+                _counter(controller, verb, status).inc()
+            if status < 300:
+                return pool, answer
+            if status == 429 or (status >= 500 and told):
                 pause = min(max(int(told), 1), 300) if told.isdecimal() else 1
                 self._not_before[controller] = time.monotonic() + pause
-            elif response.status == 401 and not renewed:
+            elif status == 401 and not renewed:
                 renewed = True
                 await self._renew(using, refused=True)
             else:
-                raise refusal
+                raise ApiError.from_body(answer, status)
 
-    def _unreachable(self, error: BaseException) -> ApiError:
+    def _unreachable(self, error: OSError) -> ApiError:
         if isinstance(error, TimeoutError):
             return ApiError(0, f"the API server at {self.server} did not answer in time", "Timeout")
-        cause = getattr(error, "certificate_error", None) or getattr(error, "os_error", error)
-        said = "connection refused" if isinstance(cause, ConnectionRefusedError) else cause
-        if isinstance(error, aiohttp.ClientHttpProxyError):  # its text may hold a password
-            said = f"it answered {error.status} {error.message}"
+        refused = error.errno == errno.ECONNREFUSED
+        said = "connection refused" if refused else error
         proxy = self._credentials.proxy
         through = f" through the proxy {proxy.origin()}" if proxy else ""
         return ApiError(0, f"cannot reach the API server at {self.server}{through}: {said}")
@@ -187,6 +178,9 @@ class Transport:
                     self._credentials = await credentials.load(
                         self._kubeconfig, earlier=stale, refused=refused
                     )
+                if (route := _route(self._credentials)) != self._pool.route:
+                    self._pool.close()
+                    self._pool = Pool(route)
                 self._renewal.clear("the credentials have been renewed")
             except (TowlineError, TimeoutError) as error:
                 self._renewal.set(f"keeping the old credentials: {str(error) or 'timed out'}")
@@ -195,4 +189,10 @@ class Transport:
     async def _keep_renewing(self) -> None:
         while True:
             await asyncio.sleep(_RENEW_SECONDS)
+            self._pool.close_idle()
             await self._renew(self._credentials)
+
+
+def _route(using: credentials.Credentials) -> Route:
+    name = using.context.cluster.tls_server_name or None
+    return Route(URL(using.server, encoded=True), using.tls, name, using.proxy)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple
 
 from towline.bus.connection import Connection
-from towline.bus.presence import Presence
+from towline.bus.presence import BEAT_SECONDS, Presence
 from towline.protocol.messages import SCHEMA, Beat
 from towline.protocol.settings import Settings
 from towline.telemetry.tracing import Tracing
@@ -21,6 +21,7 @@ class Dependencies(NamedTuple):
 
 class Service(ABC):
     name: ClassVar[str]
+    beat_seconds: ClassVar[float] = BEAT_SECONDS
 
     def __init__(self, dependencies: Dependencies) -> None:
         self.settings, self.connection, self.presence = dependencies

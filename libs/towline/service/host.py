@@ -11,7 +11,6 @@ from typing import Any
 from nats.aio.msg import Msg
 
 from towline.bus import codec, subjects
-from towline.bus.presence import BEAT_SECONDS
 from towline.protocol.errors import TowlineError
 from towline.protocol.messages import SCHEMA, Beat
 from towline.service.base import Dependencies, Service
@@ -107,7 +106,7 @@ class Host:
                 if called:
                     await service.nudge()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(BEAT_SECONDS):
+                async with asyncio.timeout(min(each.beat_seconds for each in self._services)):
                     await self._presence.beat_now.wait()
 
     async def _say(self, beat: Beat) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 import msgspec
+from msgspec.structs import replace
 
 from towline.kube.discovery import APIResource
 from towline.kube.informer import Stream
@@ -14,8 +15,10 @@ from towline.protocol.messages import UncachedChild
 from towline.protocol.names import token
 from towline.protocol.objects import ObservedChild, RawObject, as_child, status_of
 from towline.protocol.snapshot import ObservedParent, observe_parent
+from towline_services.watcher.compact import compact, shared
 from towline_services.watcher.handler import EventHandler
 from towline_services.watcher.placement import shard_of
+from towline_services.watcher.predicates import only_status_changed
 from towline_services.watcher.priority import Priority
 from towline_services.watcher.states import Observed
 
@@ -135,7 +138,8 @@ class ParentHandler(EventHandler):
         if before is not None and before.body == stored.body:
             return
         self._uids.add(uid)
-        entry.observed = observe_parent(stored)
+        observed = observe_parent(stored)
+        entry.observed = replace(observed, status_applied=shared(observed.status_applied))
         now = entry.observed.parent
         edited = before is not None and not now.asks_the_same(before.parent)
         version = (uid, now.resource_version)
@@ -200,9 +204,13 @@ class ChildHandler(EventHandler):
         if before is not None and (before.owner, before.uid) != (child.owner, child.uid):
             self._drop(identity)
         if child.owner and cache.has_share(child.owner):
-            self._children[identity] = cache.entry(child.owner).children[identity] = child
+            child = compact(child)
+            self._children[child.identity] = child
+            cache.entry(child.owner).children[child.identity] = child
+            quiet = before is not None and only_status_changed(before, child)
             version = (child.uid, "" if child.terminating else child.resource_version)
-            cache.observer.child_changed(child.owner, Observed(version, Priority.CHILD))
+            event = Observed(version, Priority.CHILD, status_of=child.slot if quiet else None)
+            cache.observer.child_changed(child.owner, event)
 
     def remove(self, stored: RawObject) -> None:
         self._drop(stored.identity)

@@ -21,6 +21,7 @@ from towline.protocol.snapshot import build_snapshot
 from towline.service.base import Service
 from towline.telemetry import metrics, tracing
 from towline_services.watcher import states
+from towline_services.watcher.compact import expand
 from towline_services.watcher.gauges import Gauges, summarize
 from towline_services.watcher.priority import Priority
 from towline_services.watcher.progress import Progress
@@ -186,7 +187,7 @@ class Dispatcher:
             issued,
             issued + spec.attempt_seconds,
         )
-        children, kinds = entry.children.values(), self.sources.kinds()
+        children, kinds = list(map(expand, entry.children.values())), self.sources.kinds()
         change = build_snapshot(ticket, entry.observed, children, kinds, send.memo)
         self._charge(change, [change.body, *(child.body for child in children)])
         span = self._service.tracing.begin(self._name, spec.parent.kind, parent)

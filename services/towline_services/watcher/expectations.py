@@ -4,7 +4,7 @@ The event for a write can arrive before the Done that names it, or after. Either
 reconcile, and until all such events are in, the cache is known to be behind.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from towline.protocol.messages import Write
@@ -17,6 +17,7 @@ Version = tuple[str, str]
 class _Heard(NamedTuple):
     version: Version
     priority: Priority
+    status_of: str | None
     earlier: "_Heard | None"
 
 
@@ -46,24 +47,28 @@ class Expectations:
     def over(self) -> bool:
         return not self._in_flight and not self._expected
 
-    def hear(self, version: Version, priority: Priority) -> bool:
+    def hear(self, version: Version, priority: Priority, status_of: str | None = None) -> bool:
         """Whether an event is known, by now, to be someone else's change."""
         if self._in_flight:
-            self._heard = _Heard(version, priority, self._heard)
+            self._heard = _Heard(version, priority, status_of, self._heard)
             return False
         if version in self._expected:
             self._expected -= {version}
             return False
         return True
 
-    def done(self, writes: Iterable[Write]) -> Priority | None:
+    def done(self, writes: Iterable[Write], unread: Collection[str] = ()) -> Priority | None:
         """The follow-up's priority, if others made a change or the render read what it wrote."""
         heard: dict[Version, Priority] = {}
+        ignored = set()
         while self._heard is not None:
-            version, heard[version], self._heard = self._heard
+            version, heard[version], status_of, self._heard = self._heard
+            if status_of in unread:
+                ignored.add(version)
         written = {(write.uid, write.resource_version): write.counts for write in writes}
         self._in_flight, self._expected = False, frozenset(written.keys() - heard.keys())
-        priorities = [priority for version, priority in heard.items() if version not in written]
+        ignored.update(written)
+        priorities = [priority for version, priority in heard.items() if version not in ignored]
         return min([*priorities, *[Priority.CHILD] * any(written.values())], default=None)
 
     def _fields(self) -> tuple[bool, _Heard | None, frozenset[Version]]:

@@ -1,6 +1,7 @@
 """How one shard's parents and children stand, as of their last reconciles."""
 
 import contextlib
+import functools
 from collections import Counter
 from collections.abc import Mapping
 
@@ -16,13 +17,19 @@ _STATES: tuple[State, ...] = ("Ready", "Progressing", "Waiting", "Failed")
 
 def summarize(done: Done) -> Summary | None:
     """None if the reconcile says nothing of how the parent stands."""
+    counts = tuple(done.states.items())
     if done.outcome in _FAILED or done.states.get("Failed"):
-        return Summary("Failed", done.states)
+        return _shared("Failed", counts)
     if done.outcome is Outcome.WAITING:
-        return Summary("Waiting", done.states)
+        return _shared("Waiting", counts)
     if done.outcome is Outcome.SETTLED:
-        return Summary("Ready" if done.ready else "Progressing", done.states)
+        return _shared("Ready" if done.ready else "Progressing", counts)
     return None
+
+
+@functools.lru_cache(maxsize=256)
+def _shared(parent: str, children: tuple[tuple[State, int], ...]) -> Summary:
+    return Summary(parent, dict(children))
 
 
 class Gauges:

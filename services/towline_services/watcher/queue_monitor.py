@@ -24,6 +24,7 @@ class QueueMonitor:
         self._error_log = ThrottledLog(_log)
         self._replica_log = ThrottledLog(_log)
         self._replicas_due = 0.0
+        self._configured = False
         self._empty = 0
         self._suspects: set[int] = set()
         self.sound = False
@@ -44,9 +45,12 @@ class QueueMonitor:
         """Of the attempts that have been sent and not answered, those that never will be."""
         try:
             found = [await queues.depth(self._connection, queue) for queue in self._queues]
-            if None in found:
+            if (
+                None in found or not self._configured
+            ):  # an earlier release's may have other settings
                 self.sound = False
                 await queues.ensure(self._connection, self._queues)
+                self._configured = True
         except BUS_ERRORS as error:
             said = str(error) or "no answer; is JetStream enabled?"
             self._error_log.set(f"cannot use the queues on NATS: {said}")

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import time
 
 from nats.aio.msg import Msg
@@ -21,15 +22,19 @@ _log = logging.getLogger("towline.watcher")
 
 _HANDOVER_SECONDS = 2
 """How long reconciles in flight get to finish. The next holder reconciles everything anyway."""
+_SILENT_SECONDS = 2
+"""After this long with no beat, a watcher's shards are taken from it."""
 
 
 class Watcher(Service):
     name = "watcher"
+    beat_seconds = 0.5
 
     def __init__(self, dependencies: Dependencies, cluster: Cluster) -> None:
         super().__init__(dependencies)
         self._cluster = cluster
-        self._locks = ShardLocks(self.connection, self.replica)
+        self._locks = ShardLocks(self.connection, self.replica, self._is_silent)
+        self._connected_at = 0.0
         self._shards: dict[Key, Shard] = {}
         self._changed = asyncio.Event()
         self._turn = asyncio.Lock()
@@ -71,7 +76,7 @@ class Watcher(Service):
                     if not self._draining:
                         await self._balance()
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(1):
+                    async with asyncio.timeout(self._next_check()):
                         await self._changed.wait()
         finally:
             for shard in self._shards.values():
@@ -86,7 +91,25 @@ class Watcher(Service):
     async def nudge(self) -> None:
         self._changed.set()
 
+    def _silent_in(self, replica: str) -> float:
+        """Seconds until it counts as gone. Time in which we were cut off does not count."""
+        heard = self.presence.last_heard(self.name, replica)
+        if heard is None:
+            return math.inf
+        return max(heard, self._connected_at) + _SILENT_SECONDS - time.monotonic()
+
+    def _is_silent(self, replica: str) -> bool:
+        return self._silent_in(replica) <= 0
+
+    def _others(self) -> list[str]:
+        replicas = (beat.replica for beat in self.presence.alive(self.name))
+        return [each for each in replicas if each != self.replica and not self._is_silent(each)]
+
+    def _next_check(self) -> float:
+        return min([1, *(self._silent_in(each) + 0.01 for each in self._others())])
+
     def _reconnected(self) -> None:
+        self._connected_at = time.monotonic()
         for shard in self._shards.values():
             shard.nudge()
 
@@ -95,7 +118,7 @@ class Watcher(Service):
         if not self.connection.connected:
             return  # what is held stays held: a lock is not what makes it safe
         running = self._cluster.registry.running
-        others = sum(beat.replica != self.replica for beat in self.presence.alive(self.name))
+        others = len(self._others())
         quota = Quota({name: each.spec.shards for name, each in running.items()}, others + 1)
         held = [key for key in self._shards if key in quota.keys]
         try:

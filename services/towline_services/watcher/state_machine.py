@@ -8,7 +8,8 @@
                                         ^------------------------------------+
 
 Promised: a parent is never in flight twice; no change is lost, and those that come during a flight
-fold into one follow-up; its own writes cause none unless the render read them; every flight ends,
+fold into one follow-up; its own writes, and a child's status that leaves its readiness as it was,
+cause none unless the render read them; every flight ends,
 by its deadline at the latest; and an edit ends any back-off.
 """
 
@@ -124,12 +125,14 @@ def _observe(state: ParentState, event: Observed, now: float) -> ParentState:
         state = replace(state, retries=0)
     if state.expectations is not None:
         expectations = state.expectations.copy()
-        foreign = expectations.hear(event.version, event.priority)
+        foreign = expectations.hear(event.version, event.priority, event.status_of)
         state = replace(state, expectations=None if expectations.over else expectations)
         if isinstance(state.phase, InFlight):
             return _note_uncached(state, event)
         if not foreign:
             return _caught_up(state, now) if expectations.over else state
+    if event.status_of in state.memo.unread:
+        return state
     state = replace(_note_uncached(state, event), stale=0, rereads=0)
     return _request(state, event.priority, now)
 
@@ -167,7 +170,8 @@ def _finish(
         Write(w.uid, w.resource_version, False) if w.uid == state.uid else w for w in event.writes
     ]
     expectations = state.expectations.copy()
-    follow_up = _first(flight.follow_up, expectations.done(writes))
+    unread = () if event.memo is None else event.memo.unread
+    follow_up = _first(flight.follow_up, expectations.done(writes, unread))
     contradicted = event.outcome is Outcome.STALE and event.memo is not None and follow_up is None
     # Our own delete needs no looking into.
     deleted = {write.uid for write in writes if not write.resource_version}

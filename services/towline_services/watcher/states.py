@@ -88,6 +88,8 @@ class Observed(_Value, frozen=True):
     edited: bool = False
     """The parent asks for something else, so its earlier failures say nothing of the next try."""
     uncached: UncachedChild | None = None
+    status_of: str | None = None
+    """The child's slot, if nothing changed but its status, and its readiness is the same."""
 
 
 class Wake(_Value, frozen=True):
