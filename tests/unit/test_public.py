@@ -22,7 +22,7 @@ NAMES = {
 
 PARAMETERS = {
     towline.Operator.controller: """parent namespaces selector resync child_namespaces shards
-        render_timeout name""",
+        render_timeout name annotations on_leave related_namespaces ready_when""",
     towline.Operator.lifespan: "hook",
     towline.Operator.validate: "kind selector namespaces operations on_error timeout",
     towline.Operator.mutate: "kind selector namespaces operations on_error timeout",
@@ -31,11 +31,18 @@ PARAMETERS = {
     towline.testing.admit: "operator new old request",
     towline.testing.convert: "operator given to",
     towline.testing.check_round_trips: "operator examples",
-    towline.Controller.child: "api_version kind slot after ready strategy keep once",
-    towline.Controller.related: "api_version kind",
+    towline.Controller.child: """api_version kind slot after ready strategy keep once
+        after_created max_unavailable orphan on_conflict""",
+    towline.Controller.children: """kinds slot after ready strategy keep once
+        after_created max_unavailable orphan on_conflict""",
+    towline.Controller.patch: "related",
+    towline.Controller.delete: "related",
+    towline.Controller.probe: "function every timeout",
+    towline.helm.template: "chart values name namespace",
+    towline.Controller.related: "api_version kind metadata_only",
     towline.Controller.retire: "api_version kind",
     towline.Controller.status: "function",
-    towline.Controller.step: "function after timeout",
+    towline.Controller.step: "function after timeout once_per",
     towline.Controller.finalizer: "function timeout",
     towline.Controller.trait: "slots",
     towline.Context.event: "reason message warning",

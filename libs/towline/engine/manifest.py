@@ -92,6 +92,8 @@ def _metadata(given: Any, name: str, namespace: str | None) -> dict[str, Any]:
             raise Explained(f"metadata.{section} is a dict, not {type(entries).__name__}")
         for key in marks.RESERVED.intersection(entries):
             del entries[key]
+        for key in [key for key in entries if key.startswith(marks.PATCHED_BY)]:
+            del entries[key]
     references = metadata.get("ownerReferences", [])
     if not isinstance(references, list) or not all(isinstance(r, dict) for r in references):
         raise Explained("metadata.ownerReferences is a list of dicts")

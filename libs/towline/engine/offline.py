@@ -13,13 +13,14 @@ from towline.protocol import marks
 from towline.protocol.builtin import CLUSTER_SCOPED
 from towline.protocol.keys import ObjectKey, kind_key
 from towline.protocol.messages import (
+    Change,
     Plan,
+    ProbeResult,
     Readiness,
     RelatedQuery,
     RelatedResult,
-    SlotResult,
 )
-from towline.protocol.objects import ObservedChild, RawObject, as_child, read_object
+from towline.protocol.objects import ObservedChild, RawObject, as_child, metadata_of, read_object
 from towline.protocol.readiness import READY
 from towline.protocol.snapshot import KindFacts, build_snapshot, local_ticket, observe_parent
 
@@ -34,12 +35,6 @@ class _Assuming(Render):
     offline = True
     assumed: Collection[ObjectKey] = ()
     why_refused: Check | None = None
-
-    def put(self, slot: str, *arguments: Any, **options: Any) -> SlotResult:
-        result = super().put(slot, *arguments, **options)
-        for each in result.wanted:
-            self.admit(each.identity, msgspec.json.decode(each.manifest))
-        return result
 
     def admit(self, identity: ObjectKey, manifest: Mapping[str, Any]) -> None:
         if self.why_refused is not None and (why := self.why_refused(manifest)):
@@ -60,13 +55,15 @@ def plan_offline(
     step_results: dict[str, Any] | None = None,
     assume_ready: bool = False,
     why_refused: Check | None = None,
+    probed: dict[str, ProbeResult] | None = None,
 ) -> Plan:
     """An observed object is a child if a slot renders its identity, or if it carries a slot's name.
 
     The slots' own children count as written at what is rendered now, so that `after` can pass.
     `cluster_scoped` has the keys of such kinds besides the built-in ones, and `nested` those of
     kinds that are parents too. A step that is in `step_results` is not run; one that runs is added.
-    With `assume_ready`, a rendered child that is not observed is there, and is ready.
+    With `assume_ready`, a rendered child that is not observed is there, and is ready. With `steps`,
+    each probe runs too, and its result is added to `probed`.
     """
     stored = _stored(parent)
     objects = [_stored(each) for each in observed]
@@ -81,6 +78,7 @@ def plan_offline(
     facts = KindFacts([*CLUSTER_SCOPED, *cluster_scoped, *presumed], {}, list(nested))
     ticket = local_ticket(program.name, spec.revision)
     change = build_snapshot(ticket, observe_parent(stored), children.values(), facts)
+    change.probed = {} if probed is None else probed
     recognised: set[object] = set()
     results = {} if step_results is None else step_results
     assumed: set[ObjectKey] = set()
@@ -107,11 +105,25 @@ def plan_offline(
             for wanted in slot.wanted
             if wanted.identity in children and wanted.identity not in recognised
         ]
-        if not matches:
+        if not matches and not (steps and _run_probes(program, change, answer, results)):
             return answer
         for child, name, hash_ in matches:
             child.slot, child.hash = name, hash_
             recognised.add(child.identity)
+
+
+def _run_probes(program: Program, change: Change, plan: Plan, given: Collection[str]) -> bool:
+    """Whether any has a new result. One that could not be called yet is tried in the next round."""
+    before = dict(change.probed)
+    for probe in program.spec.probes or ():
+        earlier = before.get(probe.name)
+        if probe.name not in given and not (earlier and earlier.digest):
+            asked = msgspec.structs.replace(change, memo=plan.memo, probe=probe.name)
+            evaluate(program, render := Render(asked, program.spec))
+            if (answer := render.output.probed) and answer.result:
+                unfinished = msgspec.structs.replace(answer.result, digest="")
+                change.probed[probe.name] = unfinished if answer.lacks_input else answer.result
+    return change.probed != before
 
 
 def _belongs_to_another(child: RawObject, parent: RawObject) -> bool:
@@ -129,7 +141,7 @@ def _stored(document: Mapping[str, Any]) -> RawObject:
 def _find(need: RelatedQuery, objects: Sequence[RawObject]) -> RelatedResult:
     key, selector = kind_key(need.api_version, need.kind), Selector(need.selector)
     bodies = [
-        each.body
+        metadata_of(each) if need.metadata_only else each.body
         for each in objects
         if each.identity.kind_key == key
         and need.namespace in ("", each.identity.namespace)

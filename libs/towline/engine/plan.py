@@ -9,14 +9,19 @@ from towline.engine.snapshot import Snapshot
 from towline.protocol import limits, readiness
 from towline.protocol.messages import (
     SCHEMA,
+    Deletes,
     Event,
     Lookup,
     Memo,
     Mode,
+    Patch,
     Plan,
+    Probed,
+    ProbeInput,
     Problem,
     SlotResult,
     StatusInput,
+    StepRecord,
 )
 from towline.protocol.objects import ObservedChild, status_of
 
@@ -37,6 +42,13 @@ class Output:
     problem: Problem | None = None
     requeue_after: float | None = None
     parent_patch: bytes = b""
+    patches: list[Patch] = field(default_factory=list)
+    deletes: list[Deletes] = field(default_factory=list)
+    unstored: list[StepRecord] = field(default_factory=list)
+    probe_inputs: dict[str, ProbeInput] = field(default_factory=dict)
+    probed: Probed | None = None
+    """The answer, if the snapshot names a probe."""
+    schema: int = SCHEMA
 
 
 def build_plan(snapshot: Snapshot, output: Output) -> Plan | Lookup:
@@ -44,10 +56,7 @@ def build_plan(snapshot: Snapshot, output: Output) -> Plan | Lookup:
     if snapshot.missing and memo.lookups <= _MAX_LOOKUP_ROUNDS:
         return Lookup(schema=SCHEMA, ticket=change.ticket, parent=change.parent, memo=memo)
 
-    def clean(message: str) -> str:
-        """Masked first, so that shortening can't leave half a secret."""
-        return limits.shorten(snapshot.scrub(message)).encode(errors="replace").decode()
-
+    clean = snapshot.clean
     slots = fail_conflicts(list(output.results.values()), snapshot.children)
     problem = _past_limit(memo, slots) or output.problem
     mode = Mode.PAUSED if change.parent.paused else Mode.BROKEN if problem else output.mode
@@ -59,12 +68,13 @@ def build_plan(snapshot: Snapshot, output: Output) -> Plan | Lookup:
         slot.message = clean(slot.message)
     for each in output.status.conditions or ():
         each["message"] = clean(str(each.get("message", "")))
+    output.status.unmet = list(map(clean, output.status.unmet))
     if snapshot.spec.status:
         output.status.current = status_of(change.body)
         # The status that this reconcile writes is an input that it has not seen yet.
         output.status.reread |= snapshot.read_parent_status
     return Plan(
-        schema=SCHEMA,
+        schema=output.schema,
         ticket=change.ticket,
         parent=change.parent,
         memo=memo,
@@ -81,6 +91,8 @@ def build_plan(snapshot: Snapshot, output: Output) -> Plan | Lookup:
         events=[Event(clean(e.reason), clean(e.message), e.warning) for e in output.events],
         requeue_after=output.requeue_after,
         finished=snapshot.finished,
+        patches=output.patches if acts else [],
+        deletes=output.deletes if acts else [],
         secrets=[v for v in snapshot.scrub.values if _is_text(v)] if acts else [],
     )
 
@@ -93,6 +105,8 @@ def _next_memo(snapshot: Snapshot, output: Output) -> Memo:
         lookups=memo.lookups + 1 if snapshot.missing else 0,
         rejected=memo.rejected if snapshot.missing else output.rejected,
         finalized=output.finalized,
+        unstored=output.unstored,
+        probe_inputs=output.probe_inputs,
         lacked=list(snapshot.lacked),
     )
 

@@ -7,7 +7,7 @@ from towline.authoring.resource import Resource
 from towline.engine.errors import describe
 from towline.engine.render import Render
 from towline.protocol.controller import ControllerSpec
-from towline.protocol.messages import Lookup, Plan
+from towline.protocol.messages import SCHEMA, Lookup, Mode, Plan, Probed
 from towline.protocol.nesting import is_too_deep, why_too_deep
 
 
@@ -25,6 +25,16 @@ class Program(ABC):
         return False
 
     @property
+    def schema(self) -> int:
+        """The oldest schema whose services can carry out all that it asks for."""
+        return SCHEMA
+
+    @property
+    def stores_steps(self) -> bool:
+        """Whether its parents' status needs `completedSteps`."""
+        return False
+
+    @property
     def has_open_kinds(self) -> bool:
         """Whether a render with no cluster may use kinds that `spec` does not list."""
         return False
@@ -39,6 +49,10 @@ class Program(ABC):
 
     def finalize(self, render: Render) -> None:  # noqa: B027
         """The parent is being deleted. A slot that waits or fails here holds the parent."""
+
+    def probe(self, render: Render) -> Probed | None:
+        """Run the probe that the snapshot names. None if the render has given up."""
+        return None
 
     def presumed_cluster_scoped(self, parent_namespace: str) -> Collection[str]:
         """The keys of the kinds to take as having no namespace, when there is no cluster to ask."""
@@ -68,6 +82,10 @@ def evaluate(program: Program, render: Render) -> Plan | Lookup:
     """Run a program over a snapshot. Nothing that the program raises escapes."""
     change = render.change
     try:
+        if program.schema > change.reads:
+            _refuse_older_services(render)
+            return render.finish()
+        render.output.schema = program.schema
         if change.parent_trimmed:
             change.parent.paused = False
             render.give_up("TooLarge", change.too_large)
@@ -77,8 +95,22 @@ def evaluate(program: Program, render: Render) -> Plan | Lookup:
             program.finalize(render)
         elif is_too_deep(change.body):
             render.give_up("TooDeep", why_too_deep(f"{render.spec.parent.kind} {change.parent}"))
+        elif change.probe:
+            render.output.probed = program.probe(render)
         else:
             program.render(render)
     except (Exception, SystemExit) as error:
         render.give_up("RenderFailed", describe(error), error)
     return render.finish()
+
+
+def _refuse_older_services(render: Render) -> None:
+    """They would do a part of what is asked, and report it as the whole."""
+    parent = render.change.parent
+    metadata = render.parent()["metadata"]
+    marks = (metadata.get("labels", {}), metadata.get("annotations", {}))
+    if render.spec.status or render.spec.serves(parent.namespace, parent.name, *marks):
+        why = "the operator needs a newer watcher, applier and status-patcher; upgrade all of them"
+        render.give_up("ServicesTooOld", why)
+    else:  # such a watcher ignores `annotations`, and this object is not ours to comment on
+        render.output.mode = Mode.PAUSED

@@ -12,6 +12,7 @@ from towline.engine import finished
 from towline.engine import manifest as manifests
 from towline.engine.deadline import Deadline
 from towline.engine.errors import Explained, KindUnavailable, describe
+from towline.engine.mixed import LIST
 from towline.engine.plan import Output, build_plan
 from towline.engine.snapshot import Snapshot, Unreadable
 from towline.protocol import limits, marks, readiness
@@ -48,6 +49,8 @@ class Render(Snapshot):
 
     offline = False
     """There is no cluster, and so no Controller to bound it."""
+    paced = True
+    """Members wait their turn. A preview shows what all of them come to."""
 
     def __init__(
         self,
@@ -71,6 +74,8 @@ class Render(Snapshot):
             StatusInput(applied=change.status_applied),
             # A restore can bring a deleted parent back, and then its finalizers are owed again.
             finalized=list(change.memo.finalized) if deleting else [],
+            unstored=[] if deleting else change.memo.unstored,
+            probe_inputs=change.memo.probe_inputs,
         )
 
     @property
@@ -89,8 +94,12 @@ class Render(Snapshot):
 
     def complete(self, returned: Any, api_version: str, kind: str) -> Manifest:
         """A plain copy of a manifest, with its kind, name and namespace filled in."""
+        if (api_version, kind) == LIST:
+            api_version, kind = returned["apiVersion"], returned["kind"]
         if kind == "Secret" and isinstance(returned, dict):
             self.scrub.values.update(secret_values(returned))
+        if kind == "Secret" and isinstance(returned := manifests.plain(returned), dict):
+            self.scrub.values.update(secret_values(returned))  # those that were inside a model
         namespace = None if self.is_cluster_scoped(api_version, kind) else self.home
         return manifests.complete(returned, api_version, kind, self.change.parent.name, namespace)
 
@@ -126,7 +135,8 @@ class Render(Snapshot):
             manifest = self.complete(each, api_version, kind)
             metadata = manifest["metadata"]
             namespace, name = metadata.get("namespace", ""), metadata["name"]
-            identity = ObjectKey(group_of(api_version), kind, namespace, name)
+            version = manifest["apiVersion"]
+            identity = ObjectKey(group_of(version), manifest["kind"], namespace, name)
             if refusal := self.spec.refusal(identity, self.change.parent.namespace):
                 raise Explained(refusal)
             encoded = canonical(manifest)
@@ -136,7 +146,12 @@ class Render(Snapshot):
             hash_ = digest(self.change.parent.uid, slot, strategy, keep, msgspec.Raw(encoded))
             live = self.children.get(identity)
             state = None if live is None else self._readiness(live, ready)
-            child = DesiredChild(api_version, identity, encoded, hash_, state)
+            child = DesiredChild(version, identity, encoded, hash_, state)
+            self.admit(identity, manifest)
+            if self.unavailable and (why := self.unavailable.get(identity.kind_key)):
+                if identity.kind_key not in self.defined_kinds:
+                    raise KindUnavailable(why)
+                child.deferred = "its CRD is not in use yet"
             if has_ttl(identity.kind_key, manifest) if once is None else once:
                 child.once, child.readiness = self._judge_once(child, live)
             wanted.append(child)
@@ -152,6 +167,18 @@ class Render(Snapshot):
             inputs=inputs or self.inputs(),
         )
         return result
+
+    def admit(self, identity: ObjectKey, manifest: Mapping[str, Any]) -> None:
+        """Raise if the API server is known to refuse it. With a cluster, that server is asked."""
+
+    def members(self, result: SlotResult) -> list[DesiredChild]:
+        """What a slot wants, less the names that it passes over."""
+        if not result.skip:
+            return result.wanted
+        passed = {*self.change.memo.blocked}
+        passed.update(each.child.identity for each in self.entries if each.state == "Skipped")
+        passed -= self.children.keys()
+        return [each for each in result.wanted if each.identity not in passed]
 
     def hold(
         self, slot: str, error: BaseException, api_version: str = "", kind: str = ""
@@ -171,7 +198,7 @@ class Render(Snapshot):
     def unready(self, slot: str) -> str:
         """Why a slot that was `put` is not Ready at what was just rendered, or "" if it is."""
         self.read.add(slot)
-        for wanted in self.results[slot].wanted:
+        for wanted in self.members(self.results[slot]):
             live = self.children.get(wanted.identity)
             is_current = wanted.has_finished or (live is not None and live.hash == wanted.hash)
             if wanted.readiness is None or not is_current:
@@ -260,7 +287,7 @@ class Render(Snapshot):
         try:
             return readiness.of_child(
                 live.identity.kind_key,
-                lambda: self.body_of(live),
+                lambda: self._as_judged(live),
                 self.change.nested,
                 None if check is None else lambda: _run_check(check, self.body_of(live)),
                 terminating=live.terminating,
@@ -270,6 +297,14 @@ class Render(Snapshot):
             self.read.add(live.slot)
             self._unreadable.add(live.slot)
             return Readiness("Failed", str(error))
+
+    def _as_judged(self, live: ObservedChild) -> dict[str, Any]:
+        """With OnDelete, old Pods are no reason to wait, unless this controller deletes Pods."""
+        body = self.body_of(live)
+        replaced = live.identity.group == "apps" and self.spec.deletes_pods
+        if replaced and body.get("spec", {}).get("updateStrategy", {}).get("type") == "OnDelete":
+            del body["spec"]["updateStrategy"]
+        return body
 
 
 def _run_check(check: ReadyCheck, body: dict[str, Any]) -> Readiness:

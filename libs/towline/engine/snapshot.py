@@ -11,11 +11,11 @@ from towline.engine.errors import Explained
 from towline.protocol import once
 from towline.protocol.controller import ANYWHERE, ControllerSpec
 from towline.protocol.keys import ObjectKey, kind_key
-from towline.protocol.limits import MAX_RELATED
-from towline.protocol.messages import Change, RelatedQuery
+from towline.protocol.limits import MAX_RELATED, shorten
+from towline.protocol.messages import Change, Entry, RelatedQuery
 from towline.protocol.names import DNS_LABEL, is_path_segment
 from towline.protocol.nesting import is_too_deep, why_too_deep
-from towline.protocol.objects import TRIMMED, ObservedChild
+from towline.protocol.objects import TRIMMED, ObservedChild, status_of
 from towline.protocol.secrets import Scrubber, secret_values
 
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
@@ -40,6 +40,8 @@ class Snapshot:
         """The slots whose children's changes matter to this render, Towline's own included."""
         self.needs: dict[RelatedQuery, None] = {}
         self.missing = False
+        self.defined_kinds: dict[str, bool] = {}
+        """By key, whether each kind whose CRD is being rendered is cluster-scoped."""
         self.read_parent_status = False
         self.lacked: dict[str, None] = {}
         """The slots and lookups that were read, though the snapshot had no room for them."""
@@ -48,7 +50,7 @@ class Snapshot:
         self.unavailable = {k: v for k, v in change.unavailable.items() if v != change.too_large}
         self._found = {found.need: found for found in change.related}
         secrets = [c.body for c in change.children if c.identity[:2] == ("", "Secret")]
-        secrets += [b for f in change.related if f.need.kind == "Secret" for b in f.bodies]
+        secrets += [b for f in change.related if _holds_secrets(f.need) for b in f.bodies]
         if spec.parent.key == "Secret":
             secrets.append(change.body)
         for body in secrets:
@@ -57,13 +59,33 @@ class Snapshot:
     def parent(self) -> dict[str, Any]:
         return _decode(self.change.body)
 
+    def clean(self, message: str) -> str:
+        """Masked first, so that shortening can't leave half a secret."""
+        return shorten(self.scrub(message)).encode(errors="replace").decode()
+
     @property
     def home(self) -> str:
         """The namespace that children and lookups default to."""
         return self.spec.home(self.change.parent.namespace, self.change.parent.name)
 
     def is_cluster_scoped(self, api_version: str, kind: str) -> bool:
-        return kind_key(api_version, kind) in self.change.cluster_scoped
+        key = kind_key(api_version, kind)
+        return key in self.change.cluster_scoped or self.defined_kinds.get(key, False)
+
+    def is_resumed(self, probe: str) -> bool:
+        """Whether it may have had a result that the parent's children and status still reflect."""
+        if probe not in self.change.resumed:
+            return False
+        return not self.spec.status or "observedGeneration" in _decode(status_of(self.change.body))
+
+    @functools.cached_property
+    def entries(self) -> list[Entry]:
+        """What `status.resources` says now."""
+        try:
+            listed = _decode(status_of(self.change.body)).get("resources", [])
+            return msgspec.convert(listed, list[Entry])
+        except msgspec.ValidationError:
+            return []
 
     def existing(self, slot: str) -> list[dict[str, Any]]:
         """The live children that a slot made earlier, by name."""
@@ -86,20 +108,31 @@ class Snapshot:
         return self._whole(child.body)
 
     def lookup(
-        self, api_version: str, kind: str, which: str | Selector, namespace: str = ""
+        self,
+        api_version: str,
+        kind: str,
+        which: str | Selector,
+        namespace: str = "",
+        *,
+        metadata_only: bool = False,
     ) -> list[dict[str, Any]]:
         """The related objects with that name or those labels. Raises NotLookedUp the first time.
 
         A change to the answer reconciles this parent.
         """
-        need = self._need(api_version, kind, which, namespace)
+        return self.answer(self.query(api_version, kind, which, namespace, metadata_only))
+
+    def is_in_doubt(self, need: RelatedQuery) -> bool:
+        return self._found[need].in_doubt
+
+    def answer(self, need: RelatedQuery) -> list[dict[str, Any]]:
         if need not in self.needs and len(self.needs) >= MAX_RELATED:
             raise Explained(f"one render may make at most {MAX_RELATED} lookups")
         self.needs[need] = None
         found = self._found.get(need)
         if found is None:
             self.missing = True
-            raise NotLookedUp(f"{kind} {need.name or need.selector} has not been looked up")
+            raise NotLookedUp(f"{need.kind} {need.name or need.selector} has not been looked up")
         if found.error:
             if found.error == self.change.too_large:
                 self.lacked[str(need)] = None
@@ -115,8 +148,13 @@ class Snapshot:
             raise Unreadable(why_too_deep(key))
         return decoded
 
-    def _need(
-        self, api_version: str, kind: str, which: str | Selector, namespace: str
+    def query(
+        self,
+        api_version: str,
+        kind: str,
+        which: str | Selector,
+        namespace: str,
+        metadata_only: bool,
     ) -> RelatedQuery:
         by_name = isinstance(which, str)
         if isinstance(which, Selector):
@@ -130,7 +168,7 @@ class Snapshot:
         if namespace and not DNS_LABEL.fullmatch(namespace):
             raise Explained(f"{namespace!r} is not a valid namespace")
         name, selector = (str(which), "") if by_name else ("", str(which))
-        return RelatedQuery(api_version, kind, namespace, name, selector)
+        return RelatedQuery(api_version, kind, namespace, name, selector, metadata_only)
 
     @functools.cached_property
     def _by_slot(self) -> dict[str, list[ObservedChild]]:
@@ -138,3 +176,7 @@ class Snapshot:
         for _, child in sorted(self.children.items()):
             by_slot.setdefault(child.slot, []).append(child)
         return by_slot
+
+
+def _holds_secrets(need: RelatedQuery) -> bool:
+    return need.kind == "Secret" and not need.metadata_only

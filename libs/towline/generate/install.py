@@ -8,6 +8,7 @@ import msgspec
 from towline.authoring.model import to_cluster
 from towline.authoring.resource import resource_info
 from towline.generate.crd import crds
+from towline.generate.status import add_completed_steps
 from towline.operators.operator import Operator, contents
 from towline.operators.webhooks import Webhooks
 from towline.protocol.controller import API_VERSION, Anchor, ControllerResource
@@ -42,6 +43,11 @@ def operator_crds(operators: Sequence[Operator], endpoint: Endpoint | None = Non
         *crds(others, towline_status=False, converted=converted),
         *from_data,
     ]
+    storing = (p.spec.parent.key for each in held for p in each.programs if p.stores_steps)
+    for key in set(storing):
+        for definition in definitions:
+            if key == f"{definition['spec']['names']['kind']}.{definition['spec']['group']}":
+                add_completed_steps(definition)
     for definition in definitions:
         if definition["metadata"]["name"] in webhooks.converted_crds:
             _convert_at(definition, endpoint or Endpoint(webhooks.name, DEFAULT_NAMESPACE))

@@ -51,6 +51,8 @@ def grants(
     # As the watcher's child_scope.
     anywhere = not spec.namespaces or ANYWHERE in spec.child_namespaces
     reach = [EVERYWHERE] if anywhere else [*spec.namespaces, *spec.child_namespaces]
+    more = spec.related_namespaces or []
+    readable = [EVERYWHERE] if anywhere or ANYWHERE in more else [*reach, *more]
     # The kinds whose objects may be where no owner reference can point at the parent.
     unreferenced = [
         kind
@@ -62,7 +64,7 @@ def grants(
     for kind in prunable:
         yield from _allow("watcher", "list watch", kind, reach)
     for related in spec.related:
-        yield from _allow("watcher", "get list watch", kinds[related.key], reach)
+        yield from _allow("watcher", "get list watch", kinds[related.key], readable)
 
     yield from _allow("applier", "get", parent, home)
     # Any Job may turn out to have a TTL, and then its end is recorded on the parent.
@@ -75,6 +77,13 @@ def grants(
         yield from _allow("applier", "create patch", kind, reach)
     for kind in prunable:
         yield from _allow("applier", "get delete", kind, reach)
+    for kind in prunable if spec.on_leave else ():
+        yield from _allow("applier", "list", kind, reach)
+    for patched in spec.patches or ():
+        yield from _allow("applier", "get list patch", kinds[patched.key], reach)
+    for deleted in spec.deletes or ():
+        verb, subresource = ("create", "/eviction") if deleted.key == "Pod" else ("delete", "")
+        yield from _allow("applier", verb, kinds[deleted.key], reach, subresource)
     for kind in unreferenced:
         yield from _allow("applier", "list", kind, reach)
         yield from _allow("applier", "get create delete", _ANCHORS, home)

@@ -1,6 +1,7 @@
 """Towline's part of a parent's status: its schema, its columns, and how it shares the rest."""
 
 from towline.authoring.markers import Immutable, Marker
+from towline.authoring.model import DefinitionError
 from towline.authoring.resource import Condition
 from towline.generate.node import (
     LIST_MAP_KEYS,
@@ -55,6 +56,27 @@ def add_towline_status(version: Schema) -> None:
     before = [_condition_column(name) for name in ("Ready", "Synced") if name.lower() not in taken]
     age = {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}
     version["additionalPrinterColumns"] = before + own + ([] if "age" in taken else [age])
+
+
+def add_completed_steps(definition: Schema) -> None:
+    """Make room in a CRD, in place, for the results of steps that run once for each key."""
+    for version in definition["spec"]["versions"]:
+        status = version["schema"]["openAPIV3Schema"]["properties"]["status"]
+        if "completedSteps" in status["properties"]:
+            raise DefinitionError(
+                f"{definition['spec']['names']['kind']}: with once_per=, Towline writes "
+                "status.completedSteps; rename the field"
+            )
+        fields = {name: {"type": "string"} for name in ("key", "result", "step")}
+        steps = {
+            "description": "The steps that have succeeded, each for one key, with its result.",
+            "items": {"properties": fields, "type": "object"},
+            "type": "array",
+            LIST_TYPE: "atomic",
+        }
+        status["properties"] = dict(
+            sorted((status["properties"] | {"completedSteps": steps}).items())
+        )
 
 
 def _check_conditions(field: Node) -> None:

@@ -48,6 +48,9 @@ class ApiError(TowlineError):
             message = f"the API server did not accept the credentials: {message}"
         return cls(status, message, said.reason, said.details.causes if said.details else [])
 
+    def cause(self, reason: str) -> Cause | None:
+        return next((each for each in self.causes if each.reason == reason), None)
+
     @property
     def unreachable(self) -> bool:
         """The API server gave no answer, or a proxy said that it gave none."""

@@ -41,6 +41,10 @@ def evaluate(annotation: Any, function: Callable[..., Any]) -> Any:
             known[error.name] = _Unknown
 
 
+def mentions_unknown(annotation: Any) -> bool:
+    return annotation is _Unknown or any(map(mentions_unknown, typing.get_args(annotation)))
+
+
 class _Anything(type):
     def __getattr__(cls, name: str) -> Any:
         if name.startswith("_"):

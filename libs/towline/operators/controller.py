@@ -1,31 +1,21 @@
 """The decorators. Each records its function and returns it unchanged."""
 
 import re
-import typing
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, Literal, TypeVar, overload
 
 from towline.authoring.model import DefinitionError
 from towline.authoring.observed import Observed
+from towline.engine.mixed import LIST
+from towline.operators import options
 from towline.operators.nodes import Function, Node, Role
+from towline.operators.options import kind_ref as kind_ref
 from towline.operators.program import FunctionProgram
-from towline.protocol.controller import KindRef
 from towline.protocol.messages import Strategy
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_API_VERSION = re.compile(r"(?:[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?/)?[a-z][-a-z0-9]*")
-_KIND = re.compile(r"[A-Za-z][-A-Za-z0-9]*")
-
-
-def kind_ref(api_version: str, kind: str) -> KindRef:
-    texts = isinstance(api_version, str) and isinstance(kind, str)
-    if not (texts and _API_VERSION.fullmatch(api_version) and _KIND.fullmatch(kind)):
-        raise DefinitionError(
-            f'{api_version!r}, {kind!r} is not an apiVersion and a kind, like "apps/v1", '
-            '"Deployment"'
-        )
-    return KindRef(api_version=api_version, kind=kind)
+_MAX_PROBE_SECONDS = 60
 
 
 class Controller:
@@ -40,8 +30,8 @@ class Controller:
 
     def child(
         self,
-        api_version: str,
-        kind: str,
+        api_version: str | type,
+        kind: str | None = None,
         /,
         *,
         slot: str | None = None,
@@ -50,36 +40,92 @@ class Controller:
         strategy: Strategy = "apply",
         keep: bool = False,
         once: bool | None = None,
+        after_created: Sequence[Function | str] = (),
+        max_unavailable: int | None = None,
+        orphan: bool = False,
+        on_conflict: Literal["fail", "skip"] = "fail",
     ) -> Callable[[F], F]:
         """Declare a slot: a function that returns a child's manifest, a list of them, or None.
 
-        `after` waits until those slots are Ready at what was just rendered, and deletes in
-        reverse. `ready` replaces the built-in readiness rules. With `strategy="replace"` other
-        managers' fields go; with `"recreate"` a change to an immutable field deletes and creates
-        the child. With `keep` it is never pruned, and outlives the parent. With `once`, the default
-        for a Job with a TTL, a child that has finished is not made again for the same render.
+        The kind is two strings, or a class. `after` waits until those slots are Ready at what was
+        just rendered, and deletes in reverse; `after_created` holds only the first creation.
+        `ready` replaces the built-in readiness rules. With `strategy="replace"` other managers'
+        fields go; with `"recreate"` a change to an immutable field deletes and creates the child,
+        and `orphan` leaves its dependents. With `keep` it is never pruned, and outlives the parent.
+        With `once`, the default for a Job with a TTL, a child that has finished is not made again
+        for the same render. `max_unavailable` updates a list's members in turn. With
+        `on_conflict="skip"` a name that is someone else's is passed over.
         """
-        kind_ref(api_version, kind)
-        if strategy not in typing.get_args(Strategy):
-            raise DefinitionError(f'strategy is "apply", "replace" or "recreate", not {strategy!r}')
-        if keep and strategy == "recreate":
-            raise DefinitionError('keep=True never deletes, and strategy="recreate" does; drop one')
-        return self._declare(
-            Role.SLOT,
-            slot,
-            api_version=api_version,
-            kind=kind,
-            after=_listed(after),
-            ready=ready,
+        named = _kind(api_version, kind)
+        checked = options.slot(
+            after=after,
+            after_created=after_created,
             strategy=strategy,
             keep=keep,
-            once=once,
+            orphan=orphan,
+            on_conflict=on_conflict,
+            max_unavailable=max_unavailable,
         )
+        return self._declare(Role.SLOT, slot, ready=ready, once=once, **named, **checked)
 
-    def related(self, api_version: str, kind: str, /) -> Callable[[F], F]:
+    def children(
+        self,
+        /,
+        *,
+        kinds: Sequence[options.Kind],
+        slot: str | None = None,
+        after: Sequence[Function | str] = (),
+        ready: Callable[[Observed], bool] | None = None,
+        strategy: Strategy = "apply",
+        keep: bool = False,
+        once: bool | None = None,
+        after_created: Sequence[Function | str] = (),
+        max_unavailable: int | None = None,
+        orphan: bool = False,
+        on_conflict: Literal["fail", "skip"] = "fail",
+    ) -> Callable[[F], F]:
+        """Declare a slot of several kinds, whose manifests each name their own. See `child`."""
+        checked = options.slot(
+            after=after,
+            after_created=after_created,
+            strategy=strategy,
+            keep=keep,
+            orphan=orphan,
+            on_conflict=on_conflict,
+            max_unavailable=max_unavailable,
+        )
+        named = {"api_version": LIST[0], "kind": LIST[1], "kinds": options.kinds(kinds)}
+        return self._declare(Role.SLOT, slot, ready=ready, once=once, **named, **checked)
+
+    def related(
+        self, api_version: str | type, kind: str | None = None, /, *, metadata_only: bool = False
+    ) -> Callable[[F], F]:
         """Declare a lookup: a function that returns a name, a list of names, a Selector or None."""
-        kind_ref(api_version, kind)
-        return self._declare(Role.RELATED, api_version=api_version, kind=kind)
+        return self._declare(Role.RELATED, metadata_only=metadata_only, **_kind(api_version, kind))
+
+    def patch(self, related: Function | str | None = None, /) -> Callable[[F], F]:
+        """Declare a function that returns fields to set on each object of that lookup.
+
+        It takes the parent, the object and any inputs. With no lookup it patches the parent, and
+        takes that and any inputs.
+        """
+        self._require_declared(related, "lookup", "for the parent write @controller.patch()")
+        return self._declare(Role.PATCH, of=related)
+
+    def delete(self, related: Function | str, /) -> Callable[[F], F]:
+        """Declare a function that takes that lookup's objects, and returns those that must go."""
+        self._require_declared(related, "lookup", "write @controller.delete(pods), with a lookup")
+        return self._declare(Role.DELETE, of=related or "")
+
+    @overload
+    def probe(self, function: F, /) -> F: ...
+    @overload
+    def probe(self, /, *, every: float = 30, timeout: float = 5) -> Callable[[F], F]: ...
+    def probe(self, function: Any = None, /, *, every: float = 30, timeout: float = 5) -> Any:
+        """Declare a look at the outside world, every so many seconds. No reconcile waits for it."""
+        timeout = options.seconds(timeout, _MAX_PROBE_SECONDS)
+        declare = self._declare(Role.PROBE, every=options.interval(every), timeout=timeout)
+        return declare if function is None else declare(function)
 
     def status(self, function: F, /) -> F:
         """Declare the function that gives the parent's own status fields. It never waits."""
@@ -89,13 +135,33 @@ class Controller:
     def step(self, function: F, /) -> F: ...
     @overload
     def step(
-        self, /, *, after: Sequence[Function | str] = (), timeout: float = 30
+        self,
+        /,
+        *,
+        after: Sequence[Function | str] = (),
+        timeout: float = 30,
+        once_per: Callable[[Any], object] | None = None,
     ) -> Callable[[F], F]: ...
     def step(
-        self, function: Any = None, /, *, after: Sequence[Function | str] = (), timeout: float = 30
+        self,
+        function: Any = None,
+        /,
+        *,
+        after: Sequence[Function | str] = (),
+        timeout: float = 30,
+        once_per: Callable[[Any], object] | None = None,
     ) -> Any:
-        """Declare an async effect outside the cluster. It runs at least once in each reconcile."""
-        declare = self._declare(Role.STEP, after=_listed(after), timeout=_seconds(timeout))
+        """Declare an effect outside the cluster. It runs at least once in each reconcile.
+
+        With `once_per`, it runs until it has succeeded for the key that this gives for the parent,
+        and its result is stored.
+        """
+        declare = self._declare(
+            Role.STEP,
+            after=options.listed("after", after),
+            timeout=options.seconds(timeout),
+            once_per=options.key_function(once_per),
+        )
         return declare if function is None else declare(function)
 
     @overload
@@ -103,43 +169,40 @@ class Controller:
     @overload
     def finalizer(self, /, *, timeout: float = 30) -> Callable[[F], F]: ...
     def finalizer(self, function: Any = None, /, *, timeout: float = 30) -> Any:
-        """Declare an async clean-up. Returning releases the parent; raising holds it."""
-        declare = self._declare(Role.FINALIZER, timeout=_seconds(timeout))
+        """Declare a clean-up. Returning releases the parent; raising holds it."""
+        declare = self._declare(Role.FINALIZER, timeout=options.seconds(timeout))
         return declare if function is None else declare(function)
 
     def trait(self, *slots: Function | str) -> Callable[[F], F]:
         """Declare a function that reshapes what those slots render. With none named: every slot."""
-        if len(slots) == 1 and callable(slots[0]) and not self._program.declares(slots[0]):
-            raise DefinitionError(
-                f'"{slots[0].__name__}" is no slot of this controller; '
-                "for every slot write @controller.trait(), with the brackets"
-            )
+        if len(slots) == 1:
+            remedy = "for every slot write @controller.trait(), with the brackets"
+            self._require_declared(slots[0], "slot", remedy)
         return self._declare(Role.TRAIT, after=slots)
 
-    def retire(self, api_version: str, kind: str, /) -> None:
+    def retire(self, api_version: str | type, kind: str | None = None, /) -> None:
         """Keep the permission to prune a kind that no slot renders any more."""
         self._program.retire(kind_ref(api_version, kind))
 
-    def _declare(self, role: Role, name: str | None = None, **options: Any) -> Callable[[F], F]:
+    def _require_declared(self, given: object, what: str, remedy: str) -> None:
+        if callable(given) and not self._program.declares(given):
+            name = getattr(given, "__name__", given)
+            raise DefinitionError(f'"{name}" is no {what} of this controller; {remedy}')
+
+    def _declare(self, role: Role, name: str | None = None, **fields: Any) -> Callable[[F], F]:
         def decorate(function: F) -> F:
             chosen = name or getattr(function, "__name__", "")
             if not callable(function) or not re.fullmatch(r"[\w.-]{1,253}", chosen):
                 raise DefinitionError(
                     f"{chosen!r} can't name a {role}: use up to 253 letters, digits, _, . and -"
                 )
-            self._program.add(Node(role, chosen, function, **options))
+            self._program.add(Node(role, chosen, function, **fields))
             return function
 
         return decorate
 
 
-def _listed(after: Sequence[Function | str]) -> tuple[Function | str, ...]:
-    if isinstance(after, str) or callable(after):
-        raise DefinitionError("after= takes a list, like after=[migration]")
-    return tuple(after)
-
-
-def _seconds(timeout: float) -> float:
-    if not 0 < timeout <= 600:
-        raise DefinitionError(f"timeout is {timeout}; it must be above 0 and at most 600 seconds")
-    return timeout
+def _kind(api_version: str | type, kind: str | None) -> dict[str, Any]:
+    found = kind_ref(api_version, kind)
+    declared = api_version if isinstance(api_version, type) else None
+    return {"api_version": found.api_version, "kind": found.kind, "declared": declared}

@@ -6,16 +6,19 @@ again on a new one. For a while, each call of the blocking function then gets a 
 that many parents with the same mistake don't stall the shared loop one after another.
 """
 
+import asyncio
 import concurrent.futures
 import contextlib
+import contextvars
+import inspect
 import logging
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from towline.engine.errors import Explained
-from towline.engine.threads import Overruns, interrupt
+from towline.engine.errors import Explained, describe
+from towline.engine.threads import Interrupt, Overruns, interrupt
 from towline.operators.event_loop import Call, Effect, EventLoop
 from towline.operators.nodes import Function
 
@@ -92,6 +95,36 @@ class Effects:
                 self._isolate(call)
                 self._retire(loop)
         raise Explained(why)
+
+    def run_in_thread(
+        self,
+        effect: Callable[[Mapping[str, Any]], Any],
+        timeout: float,
+        function: str = "",
+        parent: str = "",
+        inputs: str = "",
+    ) -> Any:
+        """As `run`, for a plain function. It has a thread of its own, and blocks nothing else."""
+        outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        outcome.set_running_or_notify_cancel()
+        threads: list[threading.Thread] = []
+
+        async def start(shared: Mapping[str, Any]) -> Any:
+            if not threads:  # it is called again if it is moved to another loop
+                work = (_settle, outcome, lambda: effect(shared))
+                run = contextvars.copy_context().run
+                threads.append(threading.Thread(target=run, args=work, name=function, daemon=True))
+                threads[0].start()
+            result = await asyncio.wrap_future(outcome)
+            return await result if inspect.isawaitable(result) else result
+
+        try:
+            return self.run(start, timeout, function, parent, inputs)
+        except Explained as error:
+            if threads and not outcome.done():
+                interrupt(threads[0])
+                self._overruns.add(parent, function, threads[0], str(error), inputs.__eq__)
+            raise
 
     def stop(self) -> None:
         with self._lock:
@@ -199,6 +232,17 @@ class Effects:
         self._private.pop(loop, None)
         self._retired.add(loop)
         self._abandoned = [each for each in (*self._abandoned, loop.thread) if each.is_alive()]
+
+
+def _settle(outcome: concurrent.futures.Future[Any], work: Callable[[], Any]) -> None:
+    with contextlib.suppress(Interrupt):
+        try:
+            outcome.set_result(work())
+        except Interrupt:
+            raise
+        except BaseException as error:
+            ordinary = isinstance(error, Exception) and not isinstance(error, StopIteration)
+            outcome.set_exception(error if ordinary else RuntimeError(describe(error)))
 
 
 def _slow_hook(loop: EventLoop, seconds: float) -> str:

@@ -6,30 +6,55 @@ import inspect
 import types
 import typing
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from towline.authoring.context import Context
+from towline.authoring.foreign import lightkube_kind
 from towline.authoring.model import DefinitionError
 from towline.authoring.selector import Selector
-from towline.operators import annotations
+from towline.operators import annotations, values
 from towline.operators.nodes import Function, Node, Parameter, Role, Source
 
-_NAMED = (Role.SLOT, Role.RELATED, Role.STEP)
-_EFFECTS = (Role.STEP, Role.FINALIZER)
+_NAMED = (Role.SLOT, Role.RELATED, Role.STEP, Role.PROBE)
+_EFFECTS = (Role.STEP, Role.FINALIZER, Role.PROBE)
 _NEVER_WAIT = (Role.STATUS, Role.FINALIZER)
 
 
-def wire(nodes: Sequence[Node], lifespans: Collection[str]) -> list[Node]:
-    """Fill in each node, and return the slots, lookups and steps in an order that they can run."""
+def wire(
+    nodes: Sequence[Node], lifespans: Collection[str], parent_model: type | None = None
+) -> list[Node]:
+    """Fill in each node, and return those that are inputs, in an order that they can run.
+
+    `parent_model` is the lightkube class that the controller was declared with.
+    """
     named = {node.name: node for node in nodes if node.role in _NAMED}
     hints = {node: _hints(node) for node in nodes}
     for node in nodes:
         _check_colour(node)
-        node.optional, node.many = _shape(hints[node].get("return", Any))
+        returns = hints[node].get("return", Any)
+        node.optional, node.many = _shape(returns)
+        node.many |= bool(node.kinds)
+        node.returns = Any if annotations.mentions_unknown(returns) else returns
         node.traits = []
+        _check_result(node)
+        if node.of is not None:
+            lookup = named[_resolve(node, node.of, named)]
+            node.target, node.api_version, node.kind = lookup.name, lookup.api_version, lookup.kind
     for node in nodes:
         node.parameters = _parameters(node, hints[node], named, lifespans)
         node.predecessors = [_resolve(node, each, named) for each in node.after]
+        node.gates = [_resolve(node, each, named) for each in node.after_created]
+        first, *rest = (
+            hints[node].get(n, Any) for n in annotations.signature(node.function).parameters
+        )
+        node.parent_model = parent_model if first is Any else _model(first, None)
+        if node.role is Role.PATCH and node.target:
+            node.target_model = _model_for(node, rest[0], named[node.target])
+        if node.role is Role.DELETE and node.target not in (p.name for p in node.parameters):
+            raise DefinitionError(
+                f'{node} must choose among "{node.target}"; give it a parameter of that name'
+            )
     for trait in (node for node in nodes if node.role is Role.TRAIT):
         for slot in named.values():
             if slot.role is Role.SLOT and slot.name in (trait.predecessors or named):
@@ -38,8 +63,12 @@ def wire(nodes: Sequence[Node], lifespans: Collection[str]) -> list[Node]:
 
 
 def needs(node: Node) -> list[str]:
+    return [*node.predecessors, *node.gates, *(each.name for each in _inputs(node))]
+
+
+def _inputs(node: Node) -> list[Parameter]:
     parameters = [*node.parameters, *(p for trait in node.traits for p in trait.parameters)]
-    return [*node.predecessors, *(p.name for p in parameters if p.source is Source.NODE)]
+    return [each for each in parameters if each.source is Source.NODE]
 
 
 def _hints(node: Node) -> dict[str, Any]:
@@ -71,10 +100,43 @@ def _shape(annotation: Any) -> tuple[bool, bool]:
     )
 
 
+def _model(annotation: Any, declared: type | None) -> type | None:
+    """The lightkube class in an annotation, or the class that its kind was `declared` with."""
+    annotation = getattr(annotation, "__value__", annotation)
+    if lightkube_kind(annotation) or (declared is not None and annotation is declared):
+        return typing.cast(type, annotation)
+    return next(filter(None, (_model(a, declared) for a in typing.get_args(annotation))), None)
+
+
+def _model_for(node: Node, annotation: Any, giver: Node) -> type | None:
+    if giver.role not in (Role.SLOT, Role.RELATED):
+        return None
+    model = _model(annotation, giver.declared)
+    if model is None:
+        return None
+    takes = f'{node} takes "{giver.name}" as {model.__name__}'
+    if model is not giver.declared and lightkube_kind(model) != (giver.api_version, giver.kind):
+        gives = "several kinds" if giver.kinds else f"{giver.kind} in {giver.api_version}"
+        raise DefinitionError(f"{takes}, but that gives {gives}; write Observed")
+    if giver.metadata_only:
+        raise DefinitionError(f"{takes}, but that gives only metadata; write Observed")
+    return model
+
+
+def _check_result(node: Node) -> None:
+    if node.max_unavailable and not node.many:
+        raise DefinitionError(
+            f"{node} has max_unavailable=, which is for a list; annotate it -> list[Manifest]"
+        )
+    if (node.role is Role.PROBE or node.once_per) and (why := values.why_unfit(node.returns)):
+        raise DefinitionError(f"{node}: its result is kept as JSON, but {why}; return one of those")
+
+
 def _check_colour(node: Node) -> None:
     is_async = inspect.iscoroutinefunction(node.function)
-    if node.role in _EFFECTS and not is_async:
-        raise DefinitionError(f"{node} must be async; write async def {node.name}(...)")
+    yields = inspect.isgeneratorfunction(node.function) or inspect.isasyncgenfunction(node.function)
+    if node.role in _EFFECTS and yields:
+        raise DefinitionError(f"{node} yields, so its body would never run; make it return")
     if node.role not in _EFFECTS and (is_async or inspect.isasyncgenfunction(node.function)):
         raise DefinitionError(
             f"{node} is async, but it may only compute; move its I/O to a step, "
@@ -89,6 +151,8 @@ def _parameters(
 ) -> list[Parameter]:
     declared = list(annotations.signature(node.function).parameters.values())
     leading = ["the parent", "the child"] if node.role is Role.TRAIT else ["the parent"]
+    if node.role is Role.PATCH and node.target:
+        leading.append("the object")
     for position, each in enumerate(declared):
         first = (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
         later = (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
@@ -116,12 +180,15 @@ def _parameters(
                 f'{node} takes "{name}", which is no slot{_suggest(name, [*named, *lifespans])}'
             )
         if source in (Source.CONTEXT, Source.LIFESPAN) and node.role not in _EFFECTS:
-            raise DefinitionError(f'{node} takes "{name}", which only a step or a finalizer may')
+            raise DefinitionError(
+                f'{node} takes "{name}", which only a step or a finalizer may, or a probe'
+            )
         if hint is Any and source in (Source.NODE, Source.OWN):
             many = named[name].many
             optional = source is Source.OWN or node.role in _NEVER_WAIT
         parameter = Parameter(name, source, optional, many)
         if source in (Source.NODE, Source.OWN):
+            parameter = replace(parameter, model=_model_for(node, hint, named[name]))
             _check_fit(node, parameter, named[name])
         parameters.append(parameter)
     return parameters
@@ -129,10 +196,10 @@ def _parameters(
 
 def _check_fit(node: Node, parameter: Parameter, giver: Node) -> None:
     takes = f'{node} takes "{giver.name}"'
-    if giver.role is Role.STEP:
+    if giver.role in (Role.STEP, Role.PROBE):
         if node.role is Role.FINALIZER:
             raise DefinitionError(
-                f"{takes}, but no step runs once the parent is being deleted; "
+                f"{takes}, but no {giver.role} runs once the parent is being deleted; "
                 "take what it needs from the parent or its status"
             )
         if node.role is Role.STATUS and not parameter.optional:
@@ -148,7 +215,7 @@ def _check_fit(node: Node, parameter: Parameter, giver: Node) -> None:
             why = "which does not exist at first"
         elif node.role in _NEVER_WAIT:
             why = "but it never waits"
-        elif giver.optional:
+        elif giver.optional and giver.name != node.target:
             why = "which may be unwanted"
         else:
             return
@@ -157,6 +224,14 @@ def _check_fit(node: Node, parameter: Parameter, giver: Node) -> None:
 
 def _resolve(node: Node, reference: Function | str, named: dict[str, Node]) -> str:
     roles = (Role.SLOT,) if node.role is Role.TRAIT else (Role.SLOT, Role.STEP)
+    if node.role in (Role.PATCH, Role.DELETE):
+        return _find(node, reference, named, (Role.RELATED,))
+    return _find(node, reference, named, roles)
+
+
+def _find(
+    node: Node, reference: Function | str, named: dict[str, Node], roles: tuple[Role, ...]
+) -> str:
     candidates = {name: other for name, other in named.items() if other.role in roles}
     for name, other in candidates.items():
         if reference == name or reference is other.function:
@@ -176,14 +251,27 @@ def _suggest(name: str, names: Iterable[str]) -> str:
 
 
 def _order(named: dict[str, Node]) -> list[Node]:
-    sorter = graphlib.TopologicalSorter({name: needs(node) for name, node in named.items()})
+    def awaited(node: Node) -> list[str]:
+        """What can go ahead without a probe may also be that probe's input."""
+        taken = (p for p in _inputs(node) if not (p.optional and named[p.name].role is Role.PROBE))
+        return [*node.predecessors, *node.gates, *(each.name for each in taken)]
+
     try:
-        sorter.prepare()
+        graphlib.TopologicalSorter({n: awaited(node) for n, node in named.items()}).prepare()
     except graphlib.CycleError as error:
         cycle = " -> ".join(reversed(error.args[1]))
-        raise DefinitionError(f"these wait for each other, so none could run: {cycle}") from None
+        probes = [name for name in error.args[1] if named[name].role is Role.PROBE]
+        remedy = f'; add "| None" where "{probes[0]}" is taken' if probes else ""
+        raise DefinitionError(
+            f"these wait for each other, so none could run: {cycle}{remedy}"
+        ) from None
+    # A reconcile only reads a probe's last result, which needs nothing.
+    sorter = graphlib.TopologicalSorter(
+        {name: [] if node.role is Role.PROBE else needs(node) for name, node in named.items()}
+    )
+    sorter.prepare()
     # Lookups go first and steps last, so that a render sent back for a lookup has had no effect.
-    rank = {Role.RELATED: 0, Role.SLOT: 1, Role.STEP: 2}
+    rank = {Role.PROBE: 0, Role.RELATED: 1, Role.SLOT: 2, Role.STEP: 3}
     position = {name: (rank[node.role], i) for i, (name, node) in enumerate(named.items())}
     order: list[Node] = []
     runnable: list[str] = []

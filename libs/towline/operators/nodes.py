@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from towline.authoring.observed import Observed
+from towline.protocol.controller import KindRef
 from towline.protocol.messages import Strategy
 
 Function = Callable[..., Any]
@@ -18,6 +19,9 @@ class Role(enum.StrEnum):
     STATUS = "status"
     FINALIZER = "finalizer"
     TRAIT = "trait"
+    PATCH = "patch"
+    DELETE = "delete"
+    PROBE = "probe"
     LIFESPAN = "lifespan"
 
 
@@ -36,6 +40,8 @@ class Parameter:
     source: Source
     optional: bool = False
     many: bool = False
+    model: type | None = None
+    """The class that it takes live objects as, if not Observed."""
 
 
 @dataclass(eq=False)
@@ -52,13 +58,33 @@ class Node:
     keep: bool = False
     once: bool | None = None
     timeout: float = 0
+    declared: type | None = None
+    """The class that named its kind, if one did."""
+    kinds: tuple[KindRef, ...] = ()
+    """For a slot of several."""
+    after_created: tuple[Function | str, ...] = ()
+    max_unavailable: int = 0
+    orphan: bool = False
+    skip: bool = False
+    metadata_only: bool = False
+    once_per: Function | None = None
+    every: float = 0
+    of: Function | str | None = None
+    """For a patch or a delete, the lookup whose objects it acts on."""
 
     # Worked out by `wire`, once every function is declared.
     optional: bool = False
     many: bool = False
     parameters: list[Parameter] = field(default_factory=list)
     predecessors: list[str] = field(default_factory=list)
+    gates: list[str] = field(default_factory=list)
+    """The names in `after_created`."""
     traits: list["Node"] = field(default_factory=list)
+    target: str = ""
+    """The name of `of`. Empty for a patch of the parent."""
+    parent_model: type | None = None
+    target_model: type | None = None
+    returns: Any = Any
 
     def __str__(self) -> str:
         return f'{self.role} "{self.name}"'

@@ -1,9 +1,11 @@
 """An Operator: the controllers that ship together, in one image and one renderer."""
 
 import inspect
+import re
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
+from towline.authoring.foreign import lightkube_kind
 from towline.authoring.model import DefinitionError
 from towline.authoring.request import Operation
 from towline.authoring.resource import Resource, resource_info
@@ -20,6 +22,9 @@ from towline.protocol.names import DNS_LABEL, token
 
 F = TypeVar("F", bound=Function)
 Hook = TypeVar("Hook", bound=Callable[[], AsyncIterator[Any]])
+
+_LIBRARIES = ("lightkube.", "kubernetes.", "kubernetes_asyncio.")
+_ANNOTATION = re.compile(r"(?:[a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9][-\w.]{0,62}", re.ASCII)
 
 
 class Contents:
@@ -59,7 +64,7 @@ class Operator:
 
     def controller(
         self,
-        parent: type[Resource] | tuple[str, str],
+        parent: type | tuple[str, str],
         /,
         *,
         namespaces: Sequence[str] = (),
@@ -69,21 +74,43 @@ class Operator:
         shards: int = 1,
         render_timeout: float = RENDER_SECONDS,
         name: str | None = None,
+        annotations: Mapping[str, str | None] | None = None,
+        on_leave: Literal["keep", "delete"] = "keep",
+        related_namespaces: Sequence[str] = (),
+        ready_when: Sequence[str] = (),
     ) -> Controller:
         """Serve a Resource class, or a kind that others define, such as `("v1", "Namespace")`.
 
-        `namespaces` and `selector` limit which parents it serves. `resync` is the seconds between
-        reconciles of a settled parent. `child_namespaces` is where else a namespaced parent's
-        children may go. `shards` divides the parents among the watchers. `render_timeout` is the
-        seconds that each plain function may take.
+        `namespaces`, `selector` and `annotations` limit which parents it serves, and with
+        `on_leave="delete"` one that stops matching loses its children. `resync` is the seconds
+        between reconciles of a settled parent. `child_namespaces` is where else a namespaced
+        parent's children may go, and `related_namespaces` where else it may look. `shards` divides
+        the parents among the watchers. `render_timeout` is the seconds that each plain function
+        may take. `ready_when` names the conditions of your own that Ready also needs.
         """
+        parent_type: type[Resource] | None = None
+        parent_model = None
         if isinstance(parent, tuple):
-            parent_type, kind = None, kind_ref(*parent)
+            kind = kind_ref(*parent)
+        elif (
+            isinstance(parent, type) and parent.__module__.startswith(_LIBRARIES)
+        ) or lightkube_kind(parent):
+            parent_model, kind = parent, kind_ref(parent)
         else:
             info = resource_info(parent)
-            parent_type, kind = parent, kind_ref(info.api_version, info.kind)
+            parent_type, kind = info.cls, kind_ref(info.api_version, info.kind)
             if namespaces and not info.namespaced:
                 raise DefinitionError(f"{info.kind} is cluster-scoped, so it has no namespaces=")
+            if related_namespaces and not info.namespaced:
+                raise DefinitionError(
+                    f"{info.kind} is cluster-scoped, so it needs no related_namespaces="
+                )
+        if on_leave not in ("keep", "delete"):
+            raise DefinitionError(f'on_leave is "keep" or "delete", not {on_leave!r}')
+        if ready_when and parent_type is None:
+            raise DefinitionError(
+                f"others define {kind.kind}, so its status is left alone; drop ready_when="
+            )
         if not (resync >= 0 and render_timeout > 0 and shards in range(1, 65)):
             raise DefinitionError(
                 f"the controller of {kind.kind} needs resync >= 0, render_timeout > 0, "
@@ -102,9 +129,21 @@ class Operator:
             resync_seconds=resync,
             shards=shards,
             status=parent_type is not None,
+            annotations=_annotations(annotations),
+            on_leave="delete" if on_leave == "delete" else None,
+            related_namespaces=_namespaces("related_namespaces", related_namespaces, ANYWHERE)
+            or None,
         )
         full_name = token(f"{self.name}-{name or kind.kind.lower()}")
-        program = FunctionProgram(full_name, parent_type, spec, self._lifespans, render_timeout)
+        program = FunctionProgram(
+            full_name,
+            parent_type,
+            spec,
+            self._lifespans,
+            render_timeout,
+            ready_when=_conditions(ready_when),
+            parent_model=parent_model,
+        )
         self._contents.add(program, spec)
         return Controller(program)
 
@@ -212,6 +251,27 @@ class Operator:
 
 def contents(operator: Operator) -> Contents:
     return operator._contents
+
+
+def _annotations(given: Mapping[str, str | None] | None) -> list[str] | None:
+    if not isinstance(given, Mapping | None):
+        raise DefinitionError('annotations= takes a dict, like {"example.com/copy": None}')
+    for key, value in (given or {}).items():
+        if not (isinstance(key, str) and _ANNOTATION.fullmatch(key)):
+            raise DefinitionError(f"annotations has {key!r}, which is not a valid annotation key")
+        if not isinstance(value, str | None):
+            raise DefinitionError(
+                f"annotations[{key!r}] is {value!r}; give a string, or None for any"
+            )
+    return sorted(k if v is None else f"{k}={v}" for k, v in (given or {}).items()) or None
+
+
+def _conditions(types: Sequence[str]) -> list[str]:
+    if isinstance(types, str) or not all(isinstance(each, str) and each for each in types):
+        raise DefinitionError('ready_when takes a list of types, like ready_when=["Healthy"]')
+    for each in set(types) & {"Ready", "Synced", "Stable", "Paused"}:
+        raise DefinitionError(f"ready_when has {each}, which is Towline's own; name one of yours")
+    return list(dict.fromkeys(types))
 
 
 def _namespaces(option: str, names: Sequence[str], *also: str) -> list[str]:

@@ -1,7 +1,7 @@
 """A controller's declared functions, as a Program."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -9,14 +9,19 @@ import msgspec
 from towline.authoring.model import DefinitionError
 from towline.authoring.observed import Observed
 from towline.authoring.resource import Resource, decode_resource
+from towline.engine.errors import Explained
 from towline.engine.program import Program
+from towline.engine.related import Patches
 from towline.engine.render import Render
+from towline.operators import probes, readiness
 from towline.operators.effects import Effects
 from towline.operators.evaluation import Evaluation
 from towline.operators.graph import needs, wire
 from towline.operators.nodes import Function, Node, Role
+from towline.operators.once_per import RecentRuns, Records
 from towline.operators.status_reads import watch_status
-from towline.protocol.controller import ControllerSpec, KindRef, distinct
+from towline.protocol.controller import ControllerSpec, KindRef, ProbeSpec, distinct
+from towline.protocol.messages import NEWEST_SCHEMA, SCHEMA, Probed
 
 
 class FunctionProgram(Program):
@@ -27,6 +32,9 @@ class FunctionProgram(Program):
         base: ControllerSpec,
         lifespans: Mapping[str, Function],
         render_seconds: float,
+        *,
+        ready_when: Sequence[str] = (),
+        parent_model: type | None = None,
     ) -> None:
         self.name = name
         self.parent_type = parent_type
@@ -34,6 +42,9 @@ class FunctionProgram(Program):
         self._lifespans = lifespans
         self._seconds = render_seconds
         self._nodes: dict[str, Node] = {}
+        self._ready_when = ready_when
+        self._parent_model = parent_model
+        self._recent = RecentRuns()
         self._retired: list[KindRef] = []
         self._effects = Effects(name, lifespans)
         if parent_type is not None:
@@ -44,6 +55,11 @@ class FunctionProgram(Program):
             raise DefinitionError(f"{node}: the controller already has the {other[0]}")
         if node.role is Role.STATUS and not self._base.status:
             raise DefinitionError(f"{node}: others define this kind, so its status is left alone")
+        if node.once_per is not None and not self._base.status:
+            raise DefinitionError(
+                f"{node}: once_per= stores its result in the status, and others define this kind; "
+                "drop it, and make the step safe to repeat"
+            )
         if node.name in self._nodes or node.name in self._lifespans:
             raise DefinitionError(
                 f'{node}: the name "{node.name}" is taken; rename the function, '
@@ -61,6 +77,19 @@ class FunctionProgram(Program):
 
     def check(self) -> None:
         self._order  # noqa: B018
+        if self._ready_when and not self._of(Role.STATUS):
+            raise DefinitionError(
+                f'ready_when needs the condition "{self._ready_when[0]}", but nothing sets it; '
+                "return it from a function under @controller.status"
+            )
+
+    @property
+    def schema(self) -> int:
+        return self._schema
+
+    @property
+    def stores_steps(self) -> bool:
+        return bool(self._once)
 
     @property
     def spec(self) -> ControllerSpec:
@@ -68,7 +97,7 @@ class FunctionProgram(Program):
 
     @property
     def blocks(self) -> bool:
-        return bool(self._of(Role.STEP, Role.FINALIZER))
+        return bool(self._of(Role.STEP, Role.FINALIZER, Role.PROBE))
 
     @property
     def problem(self) -> str:
@@ -95,14 +124,34 @@ class FunctionProgram(Program):
             and not render.has_finalizer()
         ):
             return
-        for node in self._order:
+        if self._once:
+            evaluation.records = Records(render, self._once, self._recent)
+        if self._patches:
+            evaluation.patches = self._earlier_patches(render)
+        for node in self._sequence:
             evaluation.run(node)
-        for node in self._of(Role.STATUS):
-            evaluation.run(node)
+        if self._patches:
+            evaluation.patches.release_the_rest(self._patches)
+        if self.spec.probes and not render.missing:
+            taken = {name for node in self._of(Role.PROBE) for name in needs(node)}
+            givers = (n for n in self._order if n.name in taken and n.role is not Role.PROBE)
+            probes.note_inputs(render, evaluation.inputs, givers)
         if not self._of(Role.STATUS):
             render.set_status(None)
+        elif self._ready_when:
+            status = self._of(Role.STATUS)[0]
+            readiness.require(render, self._ready_when, status, evaluation.inputs, self._nodes)
         in_order = {name: render.results[name] for name in self._nodes if name in render.results}
         render.output.results = in_order | render.results
+
+    def probe(self, render: Render) -> Probed | None:
+        node = self._nodes.get(render.change.probe)
+        if node is None or node.role is not Role.PROBE:
+            raise Explained("the renderer has no such probe; run `towline install` again")
+        if (evaluation := self._begin(render)) is None:
+            return None
+        inputs, gates_ready = evaluation.inputs, bool(self._ready_when)
+        return probes.run(render, inputs, self._nodes, evaluation.call, by_generation=gates_ready)
 
     def finalize(self, render: Render) -> None:
         render.output.after = self._after
@@ -136,23 +185,55 @@ class FunctionProgram(Program):
             return None
         return Evaluation(render, self._nodes, parent, self._effects, self._seconds)
 
+    def _earlier_patches(self, render: Render) -> Patches:
+        patches = Patches(render)
+        try:
+            patches.look_up_earlier()
+        except Explained as error:
+            render.hold("patched objects", error)
+        return patches
+
     def _of(self, *roles: Role) -> list[Node]:
         return [node for node in self._nodes.values() if node.role in roles]
 
     def _forget(self) -> None:
-        for cached in ("_order", "_after", "_spec"):
+        for cached in ("_order", "_sequence", "_after", "_spec", "_schema", "_once", "_patches"):
             vars(self).pop(cached, None)
 
     @functools.cached_property
     def _order(self) -> list[Node]:
-        return wire(list(self._nodes.values()), self._lifespans)
+        return wire(list(self._nodes.values()), self._lifespans, self._parent_model)
+
+    @functools.cached_property
+    def _sequence(self) -> list[Node]:
+        """All that a render calls."""
+        return [*self._order, *self._of(Role.PATCH, Role.DELETE), *self._of(Role.STATUS)]
+
+    @functools.cached_property
+    def _once(self) -> list[str]:
+        return [node.name for node in self._of(Role.STEP) if node.once_per is not None]
+
+    @functools.cached_property
+    def _patches(self) -> list[str]:
+        return [node.name for node in self._of(Role.PATCH)]
+
+    @functools.cached_property
+    def _schema(self) -> int:
+        base = self._base
+        newer = (
+            *(self._ready_when, base.annotations, base.on_leave, base.related_namespaces),
+            *self._of(Role.PATCH, Role.DELETE, Role.PROBE),
+            *(n.kinds or n.after_created or n.max_unavailable for n in self._nodes.values()),
+            *(n.orphan or n.skip or n.metadata_only or n.once_per for n in self._nodes.values()),
+        )
+        return NEWEST_SCHEMA if any(newer) else SCHEMA
 
     @functools.cached_property
     def _after(self) -> dict[str, list[str]]:
         """For each slot, every slot that it comes after, directly or through others."""
         before: dict[str, set[str]] = {}
         for node in self._order:
-            direct = node.predecessors
+            direct = [*node.predecessors, *node.gates]
             before[node.name] = set(direct).union(*(before[name] for name in direct))
         slots = {node.name for node in self._of(Role.SLOT)}
         return {s: sorted(before[s] & slots) for s in sorted(slots) if before[s] & slots}
@@ -160,14 +241,30 @@ class FunctionProgram(Program):
     @functools.cached_property
     def _spec(self) -> ControllerSpec:
         def kinds(role: Role) -> list[KindRef]:
-            return [KindRef(api_version=n.api_version, kind=n.kind) for n in self._of(role)]
+            nodes = (node for node in self._of(role) if node.kind)
+            return distinct(
+                kind
+                for node in nodes
+                for kind in node.kinds or [KindRef(api_version=node.api_version, kind=node.kind)]
+            )
 
+        after = self._after  # wiring also gives a patch or a delete its kind
         effects = sum(node.timeout for node in self._of(Role.STEP, Role.FINALIZER))
+        schedules = [
+            ProbeSpec(name=node.name, every_seconds=node.every, timeout_seconds=node.timeout)
+            for node in self._of(Role.PROBE)
+        ]
         return msgspec.structs.replace(
             self._base,
             children=distinct([*kinds(Role.SLOT), *self._retired]),
-            related=distinct(kinds(Role.RELATED)),
+            related=kinds(Role.RELATED),
             attempt_seconds=50 + self._seconds + effects,
-            finalizer=bool(self._of(Role.FINALIZER) or self._after),
-            patches_parent=any(node.once for node in self._of(Role.SLOT)),
+            finalizer=any(
+                (self._of(Role.FINALIZER), after, kinds(Role.PATCH), self._base.on_leave)
+            ),
+            patches_parent=any(node.once for node in self._of(Role.SLOT))
+            or any(node.of is None for node in self._of(Role.PATCH)),
+            patches=kinds(Role.PATCH) or None,
+            deletes=kinds(Role.DELETE) or None,
+            probes=schedules or None,
         )

@@ -83,6 +83,10 @@ class ControllerSpec(Model):
     probes: list[ProbeSpec] | None = None
     """What the watcher has the renderers run, outside any reconcile."""
 
+    @property
+    def deletes_pods(self) -> bool:
+        return any(kind.key == "Pod" for kind in self.deletes or ())
+
     def covers(self, namespace: str, name: str) -> bool:
         """Whether `namespaces` admits a parent. A Namespace counts as being in itself."""
         home = self.home(namespace, name)

@@ -12,8 +12,11 @@ MAX_RELATED = 1000
 MAX_RELATED_METADATA = 20_000
 """Objects that one selector may pick, if only their metadata is asked for."""
 
+MANY = 1000
+"""A message with more objects than this is compressed if it would not fit: they are much alike."""
+
 MAX_UNPACKED_BYTES = 128 * 1024 * 1024
-"""A message that is compressed because it holds many objects."""
+"""Such a message, before it is compressed."""
 
 MAX_STEP_RESULT_BYTES = 4096
 MAX_STEP_KEYS = 16

@@ -157,6 +157,14 @@ def read_meta(data: bytes) -> Meta:
     return _meta.decode(_members.decode(data)["metadata"])
 
 
+def metadata_of(stored: RawObject) -> bytes:
+    """The object with only its metadata, less kubectl's copy of the rest."""
+    metadata = msgspec.json.decode(_members.decode(stored.body)["metadata"])
+    metadata.get("annotations", {}).pop("kubectl.kubernetes.io/last-applied-configuration", None)
+    head = {"apiVersion": stored.api_version, "kind": stored.identity.kind, "metadata": metadata}
+    return msgspec.json.encode(head)
+
+
 def status_of(body: bytes) -> bytes:
     status = bytes(_with_status.decode(body).status)
     return status if status.startswith(b"{") else b"{}"

@@ -12,6 +12,7 @@ from towline.protocol.fields import project
 from towline.protocol.messages import Mode, Report
 from towline.status import conditions
 from towline.status.conditions import Json
+from towline.status.entries import abridged
 
 _TOWLINES = ("observedGeneration", "conditions", "resources")
 _MESSAGE_BUDGET = 128 * 1024
@@ -30,6 +31,8 @@ class StatusChange:
             fields = {key: value for key, value in self._ours.items() if key not in _TOWLINES}
         else:
             fields = msgspec.json.decode(given.fields)
+        if given.steps:
+            fields["completedSteps"] = msgspec.to_builtins(given.steps)
         authors = given.conditions
         if authors is None:
             authors = [each for type_, each in earlier.items() if type_ not in conditions.OURS]
@@ -40,7 +43,8 @@ class StatusChange:
             observed = self._ours.get("observedGeneration")
         else:
             observed = generation
-        listed = report.mode is Mode.APPLY or (report.mode is Mode.FINALIZE and report.entries)
+        finalizing = report.mode is Mode.FINALIZE and (report.entries or report.left)
+        listed = report.mode is Mode.APPLY or finalizing
         resources = _resources(report) if listed else self._ours.get("resources")
         stamped = conditions.stamp(
             [*towlines, *authors], self.current.get("conditions"), generation, now
@@ -55,7 +59,7 @@ class StatusChange:
 
 
 def _resources(report: Report) -> list[Json]:
-    entries: list[Json] = msgspec.to_builtins(report.entries)
+    entries: list[Json] = msgspec.to_builtins(abridged(report.entries))
     spent = 0
     for entry in entries:
         spent += len(entry.get("message", ""))

@@ -11,6 +11,7 @@ from towline.protocol.messages import Mode, Report
 Json = dict[str, Any]
 
 OURS = ("Synced", "Ready", "Stable", "Paused")
+NOT_SERVED = "NotServed"
 
 _NAMED = 3
 
@@ -73,12 +74,15 @@ def _ready(report: Report) -> Json:
     why: dict[str, dict[str, None]] = {"Failed": {}, "Waiting": {}, "Progressing": {}}
     why["Waiting"].update(dict.fromkeys(report.waits))
     for entry in report.entries:
-        if entry.state != "Ready":
+        if entry.state in why:
             why[entry.state][f"{entry.slot}: {entry.message}"] = None
     if report.failures:
         why["Failed"] = dict.fromkeys(report.failures)
     reason = next((state for state, messages in why.items() if messages), None)
     message = _several([message for messages in why.values() for message in messages])
+    if report.left:
+        said = "it no longer matches its controller, so its children have been deleted"
+        return condition("Ready", False, NOT_SERVED, said)
     if report.mode is Mode.FINALIZE:
         return condition("Ready", False, "Deleting", message)
     return condition("Ready", reason is None, reason or "Ready", message)

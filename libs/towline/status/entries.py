@@ -1,12 +1,25 @@
 """What `status.resources` will say: each slot's children, in slot order."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
 from towline.protocol.keys import ObjectKey
-from towline.protocol.messages import Entry, Plan, Readiness, SlotResult, UncachedChild, Verdict
+from towline.protocol.limits import MAX_LISTED
+from towline.protocol.messages import (
+    Entry,
+    Plan,
+    Readiness,
+    SlotResult,
+    State,
+    UncachedChild,
+    Verdict,
+)
 from towline.protocol.objects import ObservedChild
+
+_LISTED_OF_A_STATE = 100
+_MORE = "more that are not listed"
 
 
 class _Status(msgspec.Struct):
@@ -68,6 +81,26 @@ def list_entries(
             place = Entry(slot.name, held.state, slot.api_version, slot.kind, message=held.message)
             entries += [entry(slot.name, c.api_version, c.identity, held) for c in made] or [place]
     return entries + unwanted(child for children in by_slot.values() for child in children)
+
+
+def abridged(entries: Sequence[Entry]) -> Sequence[Entry]:
+    """If they are too many for a status: the first of each state, and a count of the rest."""
+    if len(entries) <= MAX_LISTED:
+        return entries
+    kept, room = [], Counter[str]()
+    rest: Counter[tuple[str, State, str, str]] = Counter()
+    for each in entries:
+        room[each.state] += 1
+        if room[each.state] <= _LISTED_OF_A_STATE:
+            kept.append(each)
+        else:
+            rest[each.slot, each.state, each.api_version, each.kind] += 1
+    return [*kept, *(Entry(*key, message=f"{count:,} {_MORE}") for key, count in rest.items())]
+
+
+def is_abridged(plan: Plan) -> bool:
+    """Whether the status may leave out some children."""
+    return _MORE.encode() in plan.status.current
 
 
 def title(slot: SlotResult) -> str:

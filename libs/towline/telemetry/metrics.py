@@ -29,6 +29,7 @@ WATCH_RESTARTS = Counter(
     "Watches that ended other than on schedule.",
     ["controller", "kind", "reason"],
 )
+PROBES = Counter("towline_probes", "Runs of probes: ok or failed.", ["controller", "outcome"])
 CHILDREN = Gauge("towline_children", "Children, by state.", ["controller", "shard", "state"])
 PARENTS = Gauge("towline_parents", "Parents, by state.", ["controller", "shard", "state"])
 DROPPED = Counter(

@@ -6,7 +6,7 @@ objects counts as just created.
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -26,11 +26,13 @@ from towline.protocol.messages import (
     Mode,
     Outcome,
     Plan,
+    ProbeResult,
     Readiness,
     Report,
     SlotResult,
     Verdict,
 )
+from towline.protocol.objects import ObservedChild
 from towline.status.change import StatusChange
 from towline.status.entries import list_entries, title
 from towline.testing.builtin import why_refused
@@ -56,6 +58,10 @@ class Rendered:
     events: list[tuple[str, str]]
     """The reason and message of each Event that a step posted."""
     warnings: list[str]
+    patches: dict[str, list[Manifest]] = field(default_factory=dict)
+    """For each patch function, the fields that it sets, under each object's kind and name."""
+    deletes: dict[str, list[Manifest]] = field(default_factory=dict)
+    """For each delete function, the kind and name of each object that must go."""
 
     @property
     def status(self) -> Manifest:
@@ -89,10 +95,10 @@ def render(
 ) -> Rendered:
     """Render one parent. `operator` may be a TARGET, and any object the path of a file.
 
-    `observed` is the live state: children and related objects. Steps run only with `steps=True`;
-    a mapping gives their results by name instead. With `assume_ready`, a child that is not
-    observed exists as rendered and is ready. Raises InvalidObject for a parent that the API server
-    would refuse.
+    `observed` is the live state: children and related objects. Steps and probes run only with
+    `steps=True`; a mapping gives their results by name instead. With `assume_ready`, a child that
+    is not observed exists as rendered and is ready. Raises InvalidObject for a parent that the API
+    server would refuse.
     """
     operators = [operator] if isinstance(operator, Operator) else targets.load(os.fspath(operator))
     first, *others = render_all(
@@ -183,6 +189,7 @@ def _render(
     assume_ready: bool,
 ) -> Rendered:
     results = dict(steps) if isinstance(steps, Mapping) else {}
+    probed: dict[str, ProbeResult] = {}
 
     def plan_with(objects: list[Json], *, run_steps: bool = False) -> Plan:
         return plan_offline(
@@ -195,6 +202,7 @@ def _render(
             step_results=results,
             assume_ready=assume_ready,
             why_refused=why_refused,
+            probed=probed,
         )
 
     plan = plan_with(live, run_steps=steps is True)
@@ -215,6 +223,15 @@ def _render(
     if plan.mode is Mode.PAUSED:
         warnings.append("the parent is paused, so nothing is rendered")
     parent = merged(parent, msgspec.json.decode(plan.parent_patch or b"{}"))
+    patches: dict[str, list[Manifest]] = {}
+    for patch in (each for each in plan.patches if each.fields):
+        fields = msgspec.json.decode(patch.fields)
+        patches.setdefault(patch.function, []).append(merged(_head(patch.target), fields))
+        if (
+            patch.target.identity.kind_key == program.spec.parent.key
+            and patch.target.uid == plan.parent.uid
+        ):
+            parent = merged(parent, fields)
     if program.spec.status:
         parent = parent | {"status": StatusChange(_report(plan), _NO_TIME).wanted}
     failed = {_name(s): s.message for s in plan.slots if s.verdict in _FAILED}
@@ -222,11 +239,20 @@ def _render(
     return Rendered(
         parent=parent,
         slots={slot.name: [_manifest(each) for each in slot.wanted] for slot in rendered},
-        waiting={_name(s): s.message for s in plan.slots if s.verdict is Verdict.WAITING},
+        waiting={s.name: each.deferred for s in plan.slots for each in s.wanted if each.deferred}
+        | {_name(s): s.message for s in plan.slots if s.verdict is Verdict.WAITING},
         failed={"parent": plan.problem.message} if plan.problem else failed,
         events=[(event.reason, event.message) for event in plan.events],
         warnings=warnings,
+        patches=patches,
+        deletes={each.function: list(map(_head, each.targets)) for each in plan.deletes},
     )
+
+
+def _head(target: ObservedChild) -> Manifest:
+    _, kind, namespace, name = target.identity
+    metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
+    return {"apiVersion": target.api_version, "kind": kind, "metadata": metadata}
 
 
 def _name(slot: SlotResult) -> str:
@@ -265,12 +291,22 @@ def _report(plan: Plan) -> Report:
         status=plan.status,
         entries=list_entries(plan.slots, states, others, {}),
         failures=sorted(f"{title(s)}: {s.message}" for s in plan.slots if s.verdict in _FAILED),
-        waits=[f"{slot.name}: {slot.message}" for slot in held],
+        waits=[
+            *plan.status.unmet,
+            *(f"{slot.name}: {slot.message}" for slot in held),
+            *(
+                f'delete "{t.slot}": {t.identity}: it is being deleted'
+                for d in plan.deletes
+                for t in d.targets
+            ),
+        ],
         problem=plan.problem,
     )
 
 
 def _state(plan: Plan, slot: SlotResult, wanted: DesiredChild) -> Readiness:
+    if wanted.deferred:
+        return Readiness("Waiting", wanted.deferred)
     if wanted.readiness is not None:
         return wanted.readiness
     created = msgspec.json.encode({k: v for k, v in _manifest(wanted).items() if k != "status"})

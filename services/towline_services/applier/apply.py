@@ -1,8 +1,6 @@
 """Carrying out a plan for a parent that lives: the finalizer, then the children, then pruning."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Iterable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 
@@ -11,6 +9,7 @@ from towline.protocol import once, readiness
 from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import (
     DesiredChild,
+    Event,
     Outcome,
     Readiness,
     SlotResult,
@@ -21,19 +20,21 @@ from towline.protocol.objects import as_child
 from towline.status import entries
 from towline_services.applier import drift, expiry, prune, refusals
 from towline_services.applier.attempt import Attempt, StaleSnapshot
+from towline_services.applier.attempt import each as each
+from towline_services.applier.deletes import delete_related
 from towline_services.applier.ownership import Json
+from towline_services.applier.patches import Patcher
 from towline_services.applier.report import ReportBuilder
 from towline_services.applier.streaks import Streaks
 from towline_services.applier.update import Update
 from towline_services.applier.writer import Blocked, Writer
 
-T = TypeVar("T")
-
-_CONCURRENCY = 16
-"""Half of a controller's requests, so that one large parent leaves room for the others."""
 _APPLIED_FIRST = ("Namespace", "CustomResourceDefinition")
 _MISSING = drift.Drift("its child keeps vanishing, or has a new name each time")
 _SLOWED = Readiness("Waiting", "its slot is being slowed")
+_NAMESPACE_GOING = "its namespace is being deleted"
+_RECHECK_SECONDS = 10
+_RECHECK_SECONDS_PER_CHILD = 0.02
 
 
 class _Pending(NamedTuple):
@@ -43,20 +44,6 @@ class _Pending(NamedTuple):
     desired: DesiredChild
     manifest: Json
     drift: drift.Drift
-
-
-async def each(items: Iterable[T], act: Callable[[T], Awaitable[None]]) -> None:
-    listed = list(items)
-    remaining = iter(listed)
-
-    async def work() -> None:
-        for item in remaining:
-            await act(item)
-
-    if len(listed) > 1:
-        await asyncio.gather(*(work() for _ in range(min(len(listed), _CONCURRENCY))))
-    else:
-        await work()
 
 
 async def delete_child(
@@ -83,6 +70,7 @@ class Apply:
         self._writer = Writer(attempt)
         self._live = {child.identity: child for child in plan.live}
         self._remembered = entries.remembered(plan)
+        self._abridged = entries.is_abridged(plan)
         self._states: dict[ObjectKey, Readiness] = {}
         self._applied = {slot.name for slot in plan.slots if slot.verdict is Verdict.RENDERED}
         self._streaks = Streaks(plan)
@@ -114,10 +102,20 @@ class Apply:
             await self._record_finished()
         self._account_for_streaks()
         self._remember_failures()
+        if self._report.outcome is not Outcome.STALE:
+            await self._act_on_others()
         others = [c for c in self._live.values() if c.identity not in self._states]
         self._report.entries = entries.list_entries(
             plan.slots, self._states, [*others, *unknown], self._unwanted
         )
+
+    async def _act_on_others(self) -> None:
+        attempt, plan, report = self._attempt, self._plan, self._report
+        if attempt.spec.deletes or plan.deletes:
+            unchanged = self._applied - {act.slot for act in attempt.acts}
+            await delete_related(self._writer, report, unchanged)
+        if plan.patches or plan.memo.intact:
+            await Patcher(self._writer, report).run()
 
     async def _write_parent(self) -> None:
         attempt, plan = self._attempt, self._plan
@@ -157,6 +155,11 @@ class Apply:
             self._applied.discard(slot.name)
             self._report.worsen(Outcome.WAITING)
             return None
+        if desired.deferred:
+            self._states[identity] = Readiness("Waiting", desired.deferred)
+            self._applied.discard(slot.name)
+            self._report.worsen(Outcome.WAITING)
+            return None
         manifest = attempt.owner.mark(slot, desired)
         expiry.withhold(manifest, desired)
         found = _MISSING if live is None else drift.find(manifest, desired, live)
@@ -170,13 +173,33 @@ class Apply:
             self._report.worsen(Outcome.STALE)
         except Blocked as error:
             self._blocked.append(identity)
-            self._fail(slot, identity, str(error), Outcome.BLOCKED)
+            if slot.skip:
+                self._pass_over(slot, identity, str(error))
+            else:
+                self._fail(slot, identity, str(error), Outcome.BLOCKED)
         except ApiError as error:
             if refusals.is_lasting(error):
                 self._refused.append(identity)
+            if error.cause("NamespaceTerminating"):
+                return self._pass_over(slot, identity, _NAMESPACE_GOING)
             # A missing permission or namespace is mended out of our sight, so try again sooner.
             soon = error.passing or error.status in (403, 404)
             self._fail(slot, identity, str(error), Outcome.BLOCKED if soon else Outcome.FAILED)
+
+    def _pass_over(self, slot: SlotResult, identity: ObjectKey, why: str) -> None:
+        """No watch says when the name is free, so it is looked at again, the rarer the costlier."""
+        report = self._report
+        report.requeue(max(_RECHECK_SECONDS, _RECHECK_SECONDS_PER_CHILD * len(self._states)))
+        self._states[identity] = Readiness("Skipped" if slot.skip else "Waiting", why)
+        if not slot.skip:
+            self._applied.discard(slot.name)
+            report.worsen(Outcome.WAITING)
+        elif why != _NAMESPACE_GOING:
+            report.standing.append(Event("Skipped", f"{entries.title(slot)}: {why}"))
+        elif identity not in self._blocked:
+            self._blocked.append(identity)
+        if slot.skip and slot.name in self._plan.read and identity not in self._plan.memo.blocked:
+            report.requeue(0)  # what takes the slot has waited for this child
 
     async def _create_or_update(self, pending: _Pending) -> None:
         slot, desired, manifest, _ = pending
@@ -187,7 +210,8 @@ class Apply:
         )
         if found is None:
             return
-        existed = identity in self._remembered or not self._attempt.spec.status
+        unlisted = not self._attempt.spec.status or self._abridged
+        existed = identity in self._remembered or unlisted
         if found is not drift.CHANGED and self._streaks.is_unstable(slot, identity):
             why = f"{identity} does not stay as rendered: {found.why}; stop what does that"
             self._report.fail(entries.title(slot), why, Outcome.WAITING, slot=slot.name)

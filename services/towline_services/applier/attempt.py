@@ -1,10 +1,11 @@
 """One plan's dealings with its parent: whether it still stands, and what it has written."""
 
 import asyncio
+import contextlib
 import math
 import time
-from collections.abc import Callable, Collection
-from typing import Any, Literal, NamedTuple
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -18,8 +19,11 @@ from towline.protocol.objects import Meta, RawObject, as_child, as_parent, read_
 from towline.telemetry.tracing import Tracing
 from towline_services.applier.ownership import Owner
 
-Verb = Literal["create", "update", "recreate", "delete", "adopt", "relabel"]
+Verb = Literal["create", "update", "recreate", "delete", "adopt", "relabel", "patch"]
+T = TypeVar("T")
 
+_CONCURRENCY = 16
+"""Half of a controller's requests, so that one large parent leaves room for the others."""
 _FRESH_SECONDS = 1.0
 _TRUSTED_SECONDS = 5.0
 """No write is made on an older sight of the parent than this, as after a freeze."""
@@ -39,10 +43,24 @@ class Act(NamedTuple):
     after: bytes | None = None
 
 
+async def each(items: Iterable[T], act: Callable[[T], Awaitable[object]]) -> None:
+    listed = list(items)
+    remaining = iter(listed)
+
+    async def work() -> None:
+        for item in remaining:
+            await act(item)
+
+    if len(listed) > 1:
+        await asyncio.gather(*(work() for _ in range(min(len(listed), _CONCURRENCY))))
+    else:
+        await work()
+
+
 class Attempt:
     """`current` says whether the Controller is still the one that the plan was made for.
 
-    `age` is the seconds since the snapshot was taken. `installed` names every Controller.
+    `age` is the seconds since the snapshot was taken. `installed` has every Controller.
     """
 
     def __init__(
@@ -54,7 +72,7 @@ class Attempt:
         current: Callable[[], bool] = lambda: True,
         *,
         age: float = 0,
-        installed: Collection[str] = (),
+        installed: Mapping[str, ControllerResource] | None = None,
     ) -> None:
         self.plan = plan
         self.controller = controller
@@ -68,7 +86,7 @@ class Attempt:
         self.writes: list[Write] = []
         self.acts: list[Act] = []
         self._current = current
-        self._installed = installed
+        self._installed = installed or {}
         self._issued = time.monotonic() - age
         # A plan from the future shows a clock that differs, and so may be of any age.
         self._seen_at = self._issued if age > -_FRESH_SECONDS else -math.inf
@@ -108,12 +126,31 @@ class Attempt:
         found = await self._get_parent()
         return None if found is None else found.meta
 
-    async def refresh_parent(self) -> Meta | None:
+    async def refresh_parent(self) -> RawObject | None:
         """Read the parent, and go by that from now on. For a deletion, which no edit calls off."""
         if (found := await self._get_parent()) is None:
             return None
         self.parent = as_parent(found.meta, found.body)
-        return found.meta
+        return found
+
+    def has_left(self, meta: Meta) -> bool:
+        """Whether the parent lives on, but is to be finalized for no longer matching."""
+        matches = self.spec.serves(meta.namespace, meta.name, meta.labels, meta.annotations)
+        return bool(self.spec.on_leave) and not matches and meta.deletion_timestamp is None
+
+    def has_heir(self, meta: Meta) -> bool:
+        """Whether another controller serves the parent."""
+        where = (meta.namespace, meta.name, meta.labels, meta.annotations)
+        others = (
+            c.spec
+            for c in self._installed.values()
+            if c.metadata.name != self.controller.metadata.name
+        )
+        with contextlib.suppress(ValueError):  # a bad selector, which its own status reports
+            return any(
+                each.parent.key == self.spec.parent.key and each.serves(*where) for each in others
+            )
+        return False
 
     def own_finalizers(self, meta: Meta) -> list[str]:
         if not self.spec.serves(meta.namespace, meta.name, meta.labels, meta.annotations):
@@ -146,7 +183,11 @@ class Attempt:
             if error.status in (404, 409):
                 raise StaleSnapshot from None
             raise
-        now = as_parent(read_meta(body), body)
+        self.follow(body, counts=counts)
+
+    def follow(self, body: bytes, *, counts: bool) -> None:
+        """Go by the parent as our own write has left it."""
+        parent, now = self.parent, as_parent(read_meta(body), body)
         if now.resource_version != parent.resource_version:
             self.writes.append(Write(parent.uid, now.resource_version, counts))
         if self.client.dry_run:

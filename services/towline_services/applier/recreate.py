@@ -31,12 +31,15 @@ def deletion(parent_uid: str, slot: SlotResult, observed: ObservedChild) -> prun
     # The slot may have been kept when the child was last written, but it is not now.
     child = msgspec.structs.replace(observed, keep=slot.keep)
     gate = prune.gate(parent_uid, [child], cause=prune.Cause.RECREATE)
-    return next(iter(gate.deletions), None)
+    found = next(iter(gate.deletions), None)
+    return found._replace(propagation="Orphan") if found and slot.orphan else found
 
 
 def remedy(slot: SlotResult, observed: ObservedChild, cause: str) -> str:
     """The cause comes last, since it can be long enough to be cut short."""
     strategy = "" if slot.keep else ', or give the slot strategy="recreate"'
+    if strategy and observed.identity.kind_key == "StatefulSet.apps":
+        strategy += " and orphan=True, which keeps its Pods"
     return (
         f"{observed.identity} can't be changed in place; undo the change, or delete it to have it "
         f"made again{strategy}: {cause}"

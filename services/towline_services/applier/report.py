@@ -7,7 +7,6 @@ import msgspec
 
 from towline.protocol.limits import MAX_EVENTS, shorten
 from towline.protocol.messages import (
-    SCHEMA,
     Entry,
     Event,
     Mode,
@@ -17,6 +16,7 @@ from towline.protocol.messages import (
     Verdict,
 )
 from towline.protocol.secrets import Scrubber
+from towline.status import resumed
 from towline.status.entries import title
 from towline_services.applier.attempt import Attempt
 
@@ -60,14 +60,20 @@ class ReportBuilder:
         self.problem = attempt.plan.problem
         self.entries: list[Entry] = []
         self._failures: dict[str, Failure] = {}
-        self.waits: list[str] = []
+        self.waits = list(attempt.plan.status.unmet)
         self.unstable: list[str] = []
         self.blocked = attempt.plan.memo.blocked
         self.refused = attempt.plan.memo.refused
         self.events: list[Event] = []
+        self.standing: list[Event] = []
+        """Events that come with every reconcile, and are posted once as the author's are."""
+        self.intact = attempt.plan.memo.intact
+        self.silent = self.left = False
         self.streaks = attempt.plan.memo.streaks
         self.strays = attempt.plan.memo.strays
         self._requeue_after = attempt.plan.requeue_after
+        if self.waits:
+            self.worsen(Outcome.WAITING)
         for slot in attempt.plan.slots:
             self.worsen(_OF_VERDICT[slot.verdict])
             if slot.verdict in (Verdict.FAILED, Verdict.REJECTED):
@@ -102,8 +108,20 @@ class ReportBuilder:
         attempt, plan = self._attempt, self._attempt.plan
         for entry in self.entries:
             entry.message = self._clean(entry.message)
+        silent = self.silent or (
+            self.problem is None
+            and resumed.may_stay(
+                plan, self.entries, waits=len(self.waits), has_failed=bool(self._failures)
+            )
+        )
+        standing = [
+            Event(e.reason, self._clean(e.message))
+            for e in sorted(self.standing, key=lambda e: e.message)[:_EVENTS_OF_A_KIND]
+        ]
         return Report(
-            schema=SCHEMA,
+            schema=plan.schema,
+            silent=silent,
+            left=self.left,
             ticket=plan.ticket,
             parent=attempt.parent,
             memo=msgspec.structs.replace(
@@ -112,6 +130,7 @@ class ReportBuilder:
                 blocked=self.blocked,
                 refused=self.refused,
                 strays=self.strays,
+                intact=self.intact,
             ),
             mode=Mode.BROKEN if self.problem else plan.mode,
             outcome=self.outcome,
@@ -121,7 +140,7 @@ class ReportBuilder:
             waits=self.waits,
             unstable=self.unstable,
             problem=self.problem,
-            events=plan.events,
+            events=plan.events + standing,
             applier_events=self._applier_events(),
             writes=attempt.writes,
             requeue_after=self._requeue_after,
@@ -135,7 +154,8 @@ class ReportBuilder:
         for verb, reason in _EVENT_REASONS.items():
             done = [str(act.identity) for act in self._attempt.acts if act.verb == verb]
             if len(done) > _EVENTS_OF_A_KIND:
-                done = [f"{len(done)} children: {', '.join(sorted(done))}"]
+                noun = "objects" if self._attempt.plan.deletes else "children"
+                done = [f"{len(done)} {noun}: {', '.join(sorted(done))}"]
             applier_events += [Event(reason, shorten(f"{reason} {what}")) for what in done]
         return applier_events
 

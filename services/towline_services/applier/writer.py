@@ -9,6 +9,7 @@ from typing import NoReturn, TypeVar
 from towline.kube.client import Client
 from towline.kube.discovery import APIResource
 from towline.kube.errors import ApiError, tolerating
+from towline.kube.eviction import evict
 from towline.protocol import marks
 from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import DesiredChild, Event, SlotResult, Write
@@ -70,6 +71,26 @@ class Writer:
         with self.span("delete", live.slot, live.identity):
             await self.send_delete(kind, deletion)
         self.attempt.acts.append(Act("delete", live.slot, live.identity, live.body))
+
+    async def delete_related(self, deletion: prune.Deletion) -> None:
+        """A conflict is never retried: the function decided on the object as it was."""
+        target, client = deletion.child, self._client
+        kind = await client.resolve(target.api_version, target.identity.kind)
+        await self.attempt.confirm()
+        await self.attempt.guard()
+        name, uid, version = target.identity[2:], target.uid, target.resource_version
+        with self.span("delete", target.slot, target.identity):
+            try:
+                if target.identity.kind_key == "Pod":
+                    controller = self.attempt.plan.ticket.controller
+                    await evict(client, controller, kind, *name, uid=uid, resourceVersion=version)
+                else:
+                    await client.delete(kind, *name, uid=uid, resource_version=version)
+            except ApiError as error:
+                if error.status in (404, 409):
+                    raise StaleSnapshot from None
+                raise
+        self.attempt.acts.append(Act("delete", target.slot, target.identity, target.body))
 
     async def send_delete(self, kind: APIResource, deletion: prune.Deletion) -> None:
         async def send(child: ObservedChild) -> None:
@@ -141,7 +162,7 @@ class Writer:
     async def _undo_if_late(self, kind: APIResource, body: bytes) -> None:
         """The finalizer's last list of children may have come just before this one was made."""
         parent = await self.attempt.read_parent()
-        if parent is None or parent.deletion_timestamp is not None:
+        if parent is None or parent.deletion_timestamp or self.attempt.has_left(parent):
             made = [observe(kind, body)]
             gate = prune.gate(self.attempt.owner.uid, made, cause=prune.Cause.LATE_CREATE)
             for deletion in gate.deletions:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import sys
 from pathlib import Path
 
@@ -24,7 +25,9 @@ _output = click.option(
     multiple=True,
     help="Live children and related objects, as from `kubectl get -o yaml`. May be repeated.",
 )
-@click.option("--steps", is_flag=True, help="Run the steps too, with their real effects.")
+@click.option(
+    "--steps", is_flag=True, help="Run the steps and probes too, with their real effects."
+)
 @click.option(
     "--assume-ready",
     is_flag=True,
@@ -60,6 +63,9 @@ def render(
         click.echo(dump_documents([each.parent, *each.children]).encode(), nl=False)
         name = f"{each.parent['kind']} {each.parent['metadata']['name']}"
         notes = [(f"{slot} waits: {why}", "dim") for slot, why in each.waiting.items()]
+        for verb, functions in (("patches", each.patches), ("deletes", each.deletes)):
+            for function, objects in functions.items():
+                notes += [(f"{function} {verb} {json.dumps(what)}", "cyan") for what in objects]
         notes += [(f"warning: {warning}", "yellow") for warning in each.warnings]
         notes += [(f"{slot} failed: {why}", "red") for slot, why in each.failed.items()]
         for text, style in notes:

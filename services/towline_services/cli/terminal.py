@@ -22,6 +22,7 @@ STATE_STYLES = {
     "Waiting": "yellow",
     "Paused": "yellow",
     "Deleting": "yellow",
+    "Skipped": "dim",
     "Failed": "red",
 }
 

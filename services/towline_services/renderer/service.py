@@ -20,12 +20,13 @@ from towline.engine.program import Program
 from towline.engine.render import Render
 from towline.engine.threads import MAX_THREADS
 from towline.operators.webhooks import Webhooks
-from towline.protocol.limits import shorten
+from towline.protocol.limits import MANY, shorten
 from towline.protocol.messages import SCHEMA, Beat, Change, Lookup, Plan, Verdict
 from towline.protocol.objects import TRIMMED
 from towline.service.base import Dependencies, Service
 from towline.telemetry import logs, scope, tracing
 from towline_services.renderer.pool import Pool
+from towline_services.renderer.probes import Probes
 
 if TYPE_CHECKING:
     from towline_services.renderer.webhook_server import WebhookServer
@@ -97,7 +98,12 @@ class Renderer(Service):
             if pool.waiting:
                 self.presence.beat_now.set()  # so that the watcher makes room too
 
-        await pool.supervise(make_room)
+        jobs = [pool.supervise(make_room)]
+        if program.spec.probes:
+            probes = Probes(self, program, self._log_error)
+            self._workers.append(probes.worker)
+            jobs.append(probes.run())
+        await asyncio.gather(*jobs)
 
     async def nudge(self) -> None:
         for worker in self._workers:
@@ -120,16 +126,18 @@ class Renderer(Service):
         if isinstance(answer, Lookup):
             await queues.answer(self.connection, answer)
             return None
+        objects = len(answer.live) + len(answer.patches) + sum(len(s.wanted) for s in answer.slots)
+        many = objects > MANY and change.reads > SCHEMA
         with contextlib.suppress(TooLarge):
-            return await queues.send(self.connection, Hop.APPLY, answer, headers)
+            return await queues.send(self.connection, Hop.APPLY, answer, headers, many=many)
         # The applier can read the live children itself, so only what is rendered has to fit.
         live = [msgspec.structs.replace(child, body=TRIMMED, applied=b"") for child in answer.live]
         try:
             trimmed = msgspec.structs.replace(answer, live=live)
-            await queues.send(self.connection, Hop.APPLY, trimmed, headers)
+            await queues.send(self.connection, Hop.APPLY, trimmed, headers, many=many)
         except TooLarge as error:
             refusal = Render(change, render.spec)
-            refusal.needs = render.needs
+            refusal.needs, refusal.output.unstored = render.needs, render.output.unstored
             refusal.give_up("TooLarge", f"what it renders is {error}")
             await queues.send(self.connection, Hop.APPLY, refusal.finish(), headers)
 

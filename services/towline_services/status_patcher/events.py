@@ -90,7 +90,7 @@ async def post(client: Client, kind: KindRef, report: Report, posting: Posting, 
         if posting.salt or await client.read(events, namespace, name) is None:
             await client.create(events, namespace, body)
     except ApiError as error:
-        if error.status != 409:
+        if error.status != 409 and not error.cause("NamespaceTerminating"):
             _log.warning("could not post the Event %s: %s", event.reason, error)
             return False
     return True

@@ -60,7 +60,7 @@ class StatusPatcher(ConsumerService[Report]):
             writes=work.writes,
             requeue_after=work.requeue_after,
             states=dict(Counter(entry.state for entry in work.entries)),
-            ready=all(entry.state == "Ready" for entry in work.entries),
+            ready=all(entry.state in ("Ready", "Skipped") for entry in work.entries),
             error=failure if refusal and (refusal.passing or refusal.status == 403) else "",
         )
         if work.writes:
@@ -73,7 +73,7 @@ async def _publish(client: Client, spec: ControllerSpec, report: Report) -> ApiE
     now, failure = conditions.timestamp(), None
     happened = list(report.applier_events)
     recorded = events.recorded(report)
-    if report.outcome in _NOTHING_TO_SAY:
+    if report.outcome in _NOTHING_TO_SAY or report.silent:
         pass
     elif spec.status:
         try:
@@ -102,12 +102,12 @@ async def _write_status(
         return await _apply(client, spec, report, now)
     except ApiError as error:
         refused = error.status in (400, 413, 422) or "failed to create typed patch" in str(error)
-        if not refused or report.status.fields is None:
+        if not refused or (report.status.fields is None and not report.status.steps):
             raise
         # The message may quote a value that the author took from a Secret. Its fields are enough.
         where = ", ".join(dict.fromkeys(cause.field for cause in error.causes if cause.field))
         where = where or ", ".join(_PATH.findall(str(error))) or "it"
-    report.status = msgspec.structs.replace(report.status, fields=None, conditions=None)
+    report.status = msgspec.structs.replace(report.status, fields=None, conditions=None, steps=None)
     report.failures.append(
         shorten(f"status: the API server refused {where}; check it against the CRD")
     )

@@ -49,7 +49,7 @@ class Gauges:
     def publish(self, depths: Mapping[str, int], ages: Mapping[str, float]) -> None:
         gauges: dict[Gauge, Mapping[str, float]] = {
             metrics.PARENTS: {state: self.parents[state] for state in ("Pending", *_STATES)},
-            metrics.CHILDREN: {state: self._children[state] for state in _STATES},
+            metrics.CHILDREN: {state: self._children[state] for state in (*_STATES, "Skipped")},
             metrics.QUEUE_DEPTH: depths,
             metrics.QUEUE_AGE: ages,
         }

@@ -35,6 +35,10 @@ class EventHandler(ABC):
         return self.synced or self.error is not None
 
     @property
+    def is_current(self) -> bool:
+        return self.synced and not self.interrupted and self._failing is None
+
+    @property
     def problem(self) -> str:
         error = self.error or self._overdue()
         return f"cannot watch {self.key}: {error}" if error else ""

@@ -7,15 +7,17 @@ again, and for which parents, so the bodies of the cluster's other Secrets never
 import asyncio
 from collections.abc import Callable, Iterable
 
+import msgspec
+
 from towline.authoring.selector import Selector
 from towline.kube.client import Client
 from towline.kube.errors import ApiError
 from towline.kube.informer import Stream
 from towline.protocol.controller import ControllerResource
 from towline.protocol.keys import ObjectKey, kind_key
-from towline.protocol.limits import MAX_RELATED
+from towline.protocol.limits import MAX_RELATED, MAX_RELATED_METADATA
 from towline.protocol.messages import RelatedQuery, RelatedResult
-from towline.protocol.objects import RawObject
+from towline.protocol.objects import RawObject, metadata_of
 from towline_services.watcher.handler import EventHandler
 
 _Address = tuple[str, str, str]
@@ -54,7 +56,7 @@ class Related:
         self.handlers = [
             _RelatedHandler(self, controller.metadata.name, stream, changed)
             for kind in spec.related
-            for where in controller.child_scope
+            for where in controller.related_scope
             for stream in [Stream(kind.api_version, kind.kind, where, changes_only=True)]
         ]
 
@@ -87,7 +89,13 @@ class Related:
             if interest.fetch is None:
                 interest.fetch = asyncio.create_task(self._fetch(need, interest))
             fetches.append(interest.fetch)
-        return refused + [f.result() if f.done() else await asyncio.shield(f) for f in fetches]
+        found = [f.result() if f.done() else await asyncio.shield(f) for f in fetches]
+        if doubtful := {handler.key for handler in self.handlers if not handler.is_current}:
+            found = [
+                msgspec.structs.replace(each, in_doubt=_address(each.need)[0] in doubtful)
+                for each in found
+            ]
+        return refused + found
 
     def notice(self, stored: RawObject) -> None:
         key, (_, _, namespace, name) = stored.identity.kind_key, stored.identity
@@ -117,7 +125,7 @@ class Related:
         namespace = need.namespace or (
             "*" if handlers[0].kind and handlers[0].kind.namespaced else ""
         )
-        if not self._spec.reaches(namespace, parent_namespace):
+        if not self._spec.may_read(namespace, parent_namespace):
             return f'the controller may not look in the namespace "{namespace}"'
         return ""
 
@@ -137,7 +145,8 @@ async def fetch(client: Client, need: RelatedQuery) -> tuple[RelatedResult, set[
     except ApiError as error:
         what = f"{need.kind} {need.name}".strip()
         return RelatedResult(need, error=f"cannot read {what}: {error}"), None
-    return RelatedResult(need, [each.body for each in objects]), {e.identity for e in objects}
+    bodies = [metadata_of(each) if need.metadata_only else each.body for each in objects]
+    return RelatedResult(need, bodies), {e.identity for e in objects}
 
 
 async def _read(client: Client, need: RelatedQuery) -> list[RawObject]:
@@ -145,11 +154,14 @@ async def _read(client: Client, need: RelatedQuery) -> list[RawObject]:
     if need.name:
         found = await client.get(kind, need.namespace, need.name)
         return [] if found is None else [found]
-    objects = []
-    async for stored in client.objects(kind, need.namespace, labels=need.selector):
+    objects, limit = [], MAX_RELATED_METADATA if need.metadata_only else MAX_RELATED
+    async for stored in client.objects(
+        kind, need.namespace, labels=need.selector, metadata_only=need.metadata_only
+    ):
         objects.append(stored)
-        if len(objects) > MAX_RELATED:
-            raise ApiError(400, f"the selector picks more than {MAX_RELATED} objects")
+        if len(objects) > limit:
+            remedy = "" if need.metadata_only else "; narrow it, or use metadata_only=True"
+            raise ApiError(400, f"the selector picks more than {limit} objects{remedy}")
     return objects
 
 

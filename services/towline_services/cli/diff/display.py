@@ -19,6 +19,7 @@ _VERBS = {
     "adopt": ("~ adopt", "cyan"),
     "relabel": ("~ relabel", "cyan"),
     "update": ("~ update", "yellow"),
+    "patch": ("~ patch", "yellow"),
     "recreate": ("! DELETE AND RECREATE", "bold red"),
     "delete": ("- DELETE", "bold red"),
 }

@@ -15,6 +15,7 @@ from towline.documents.compare import merged
 from towline.engine.errors import KindUnavailable, StepNotRun
 from towline.engine.program import Program, evaluate
 from towline.engine.render import Render
+from towline.operators.inputs import Undecided
 from towline.protocol.fields import project
 from towline.protocol.keys import ObjectKey, kind_key
 from towline.protocol.messages import Change, Mode, Outcome, Plan, SlotResult, Verdict
@@ -43,6 +44,7 @@ _decode = msgspec.json.Decoder(dict[str, Any]).decode
 class _OptimisticRender(Render):
     """It takes the slots in `written` to be ready, and keeps what held each of the others."""
 
+    paced = False
     written: Collection[str] = ()
     held_by: dict[str, BaseException]
 
@@ -77,8 +79,11 @@ class DryRun:
         self._before = snapshots.children(parent)
         self._live = dict(self._before)
         self._acts: dict[ObjectKey, Act] = {}
+        self._others: dict[tuple[str, ObjectKey], Act] = {}
+        """What patch and delete functions would do, by function and object."""
         self._manifests: dict[ObjectKey, bytes] = {}
         self._held_by: dict[str, BaseException] = {}
+        self._unpredictable: list[str] = []
         self._scrub = Scrubber()
 
     async def run(self, into: Diff, *, read_secrets: bool) -> None:
@@ -86,18 +91,30 @@ class DryRun:
         if self._parent.meta.deletion_timestamp:
             into.notes.append(Remark(self._name, "left out: it is being deleted"))
             return
+        if self._parent.meta.uid in self._snapshots.leaving:
+            into.notes.append(Remark(self._name, "it would stop matching, and be finalized"))
+            going = (child for child in self._before.values() if not child.keep)
+            into.changes += (
+                ObjectDiff("delete", *c.identity[1:], [], self._name, c.slot) for c in going
+            )
+            return
         for _ in range(_MAX_ROUNDS):
             plan = await self._plan()
             attempt = Attempt(
                 plan, self._snapshots.controller, self._snapshots.client, self._tracing
             )
             report = await carry_out(attempt)
-            fresh = [act for act in attempt.acts if self._simulate(act, plan)]
+            self._scrub.values.update(report.scrub.values)
+            functions = {each.function for each in plan.patches} | {
+                d.function for d in plan.deletes
+            }
+            self._others = {(a.slot, a.identity): a for a in attempt.acts if a.slot in functions}
+            fresh = [a for a in attempt.acts if a.slot not in functions and self._simulate(a, plan)]
             if not any(act.slot in plan.read or act.verb in ("adopt", "relabel") for act in fresh):
                 break
         else:
             into.unknown.append(Remark(self._name, "a slot renders something else each time"))
-        for act in self._acts.values():
+        for act in (*self._acts.values(), *self._others.values()):
             older = Scrubber()
             if read_secrets and act.before and act.verb != "delete":
                 for namespace in {act.identity.namespace, self._parent.meta.namespace} - {""}:
@@ -114,6 +131,12 @@ class DryRun:
         self._scrub.values.update(answer.secrets)
         # A step is taken to succeed. Left waiting, it would hold back the pruning of old slots.
         answer.slots = [s for s in answer.slots if not self._is_held_by(s, StepNotRun)]
+        self._unpredictable = [
+            f"{s.name} would wait: {s.message}"
+            for s in answer.slots
+            if s.verdict is Verdict.WAITING and s.name.startswith(('patch "', 'delete "'))
+        ]
+        answer.slots = [s for s in answer.slots if s.kind or not self._is_held_by(s, Undecided)]
         return answer
 
     def _render(self, snapshot: Change) -> Any:
@@ -187,6 +210,10 @@ class DryRun:
             if kind_key(slot.api_version, slot.kind) in self._altered
             and (slot.verdict is Verdict.RENDERED or self._is_held_by(slot, KindUnavailable))
         }
+        for message in self._unpredictable:
+            say(into.unknown, message)
+        for message in (each for each in report.waits if "can't be evicted" in each):
+            say(into.notes, message)
         if plan.mode is Mode.PAUSED:
             say(into.notes, "left out: it is paused")
         if report.outcome is Outcome.STALE:

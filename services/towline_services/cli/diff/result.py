@@ -80,7 +80,11 @@ def _content(body: dict[str, Any]) -> dict[str, Any]:
     metadata = {k: v for k, v in body.get("metadata", {}).items() if k not in skipped}
     for section in ("labels", "annotations"):
         entries = metadata.get(section) or {}
-        metadata[section] = {k: v for k, v in entries.items() if k not in _BOOKKEEPING}
+        metadata[section] = {
+            k: v
+            for k, v in entries.items()
+            if k not in _BOOKKEEPING and not k.startswith(marks.PATCHED_BY)
+        }
     rest = {k: v for k, v in body.items() if k not in ("apiVersion", "kind", "status")}
     return rest | {"metadata": metadata}
 

@@ -33,6 +33,8 @@ class Snapshots:
         self.client = client
         self.controller = controller
         self.parents: list[RawObject] = []
+        self.leaving: set[str] = set()
+        """The uids of those among them that would be finalized for no longer matching."""
         self._children: dict[str, dict[ObjectKey, ObservedChild]] = {}
         self._crds = crds
         self._nested = [kind.key for kind in controller.child_kinds if kind.key in served]
@@ -53,6 +55,12 @@ class Snapshots:
                 meta = parent.meta
                 if spec.serves(meta.namespace, meta.name, meta.labels, meta.annotations):
                     self.parents.append(client.parent(parent))
+                elif (
+                    spec.on_leave
+                    and marks.finalizer(self.controller.metadata.name) in meta.finalizers
+                ):
+                    self.parents.append(parent)
+                    self.leaving.add(meta.uid)
         for each in spec.related:
             with tolerating(404):
                 if not (await client.resolve(each.api_version, each.kind)).namespaced:
@@ -85,7 +93,10 @@ class Snapshots:
         ticket = local_ticket(self.controller.metadata.name, spec.revision)
         observed = msgspec.structs.replace(observe_parent(parent), body=body)
         kinds = KindFacts(self._cluster_scoped, self._unavailable, self._nested)
-        return build_snapshot(ticket, observed, children, kinds)
+        change = build_snapshot(ticket, observed, children, kinds)
+        # No probe is run, and what takes one must not be shown as if it had no result.
+        change.resumed = [probe.name for probe in spec.probes or ()]
+        return change
 
     async def find(self, need: RelatedQuery) -> RelatedResult:
         if need not in self._found:

@@ -46,6 +46,8 @@ def _node(node: Node, lead: str, indent: str, above: Node | None, whole: bool) -
     aside = line(indent + (pipe if node.children else "   "), "dim")
     for warning in node.warnings:
         yield aside + line(f"! {warning}", "yellow")
+    for note in node.notes:
+        yield aside + line(note, "dim")
     for each in node.conditions:
         if each["type"] not in _SAID_BY_THE_TREE:
             why = each.get("message") or each.get("reason") or ""
@@ -71,7 +73,7 @@ def _folded(children: Sequence[Node]) -> Iterator[Node]:
         ready = 0
         for child in group:
             ready += child.state == "Ready"
-            if child.state != "Ready" or ready <= _LISTED:
+            if child.state != "Ready" or ready <= _LISTED or not child.name:
                 yield child
         if ready > _LISTED:
             yield Node("", "", "", f"and {ready - _LISTED:,} more", "Ready", slot=slot)

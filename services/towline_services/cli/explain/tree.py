@@ -10,7 +10,7 @@ import msgspec
 from towline.authoring.selector import Selector
 from towline.kube.client import Client
 from towline.kube.errors import tolerating
-from towline.protocol import marks
+from towline.protocol import marks, patches
 from towline.protocol.controller import ControllerResource
 from towline.protocol.keys import kind_key
 from towline.protocol.messages import Entry
@@ -37,6 +37,7 @@ class Node(msgspec.Struct, rename="camel", omit_defaults=True):
     slot: str = ""
     conditions: list[dict[str, Any]] = []
     warnings: list[str] = []
+    notes: list[str] = []
     children: list["Node"] = []
 
 
@@ -103,6 +104,7 @@ class Reader:
         if parent.meta.deletion_timestamp:
             node.warnings.append(f"held by the finalizers {', '.join(parent.meta.finalizers)}")
         await self._read_events(parent, warnings_only=False)
+        node.notes = await self._notes(parent, status, controller)
         path = (*above, parent.meta.uid)
         examined = {id(e) for e in [e for e in entries if e.state != "Ready"][:_EXAMINED]}
         reads = (self._child(entry, path, id(entry) in examined) for entry in entries)
@@ -150,6 +152,32 @@ class Reader:
             return (record.state, record.message) if record and record.state != "Ready" else None
         node.warnings.append("only its Events say whether it failed, and you may not read them")
         return "Pending", ""
+
+    async def _notes(
+        self, parent: RawObject, status: dict[str, Any], controller: ControllerResource | None
+    ) -> list[str]:
+        """What it has done besides making children."""
+        latest = {each.get("step"): each for each in status.get("completedSteps") or ()}
+        notes = [
+            f'step "{s}" has run for {e.get("key")}: {e.get("result")}' for s, e in latest.items()
+        ]
+        if controller is None:
+            return notes
+        spec, patched = controller.spec, {parent.identity: parent}
+        label = patches.label(spec.operator, parent.meta.uid)
+        for each in spec.patches or ():
+            with tolerating(403, 404):
+                kind = await self._client.resolve(each.api_version, each.kind)
+                for place in spec.reach(parent.meta.namespace) if kind.namespaced else [""]:
+                    found = self._client.objects(kind, place, labels=label, metadata_only=True)
+                    patched |= {live.identity: live async for live in found}
+        lines = [
+            f'patch "{each.function}" sets {", ".join([*each.added, *each.overwritten])} on {key}'
+            for key, live in patched.items()
+            for each in patches.records(live.meta.uid, live.meta.annotations, label).values()
+        ]
+        more = [f"and {len(lines) - _EXAMINED:,} more patches"] * (len(lines) > _EXAMINED)
+        return [*notes, *lines[:_EXAMINED], *more]
 
     def _why_unserved(self, parent: RawObject) -> str:
         kind, owner = parent.identity.kind, parent.meta.controller

@@ -1,0 +1,130 @@
+"""Checking what is passed to a decorator. Each mistake is a DefinitionError with its remedy."""
+
+import inspect
+import math
+import re
+import typing
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from towline.authoring.foreign import lightkube_kind
+from towline.authoring.model import DefinitionError
+from towline.authoring.resource import Resource, resource_info
+from towline.operators.annotations import signature
+from towline.operators.nodes import Function
+from towline.protocol.controller import KindRef
+from towline.protocol.messages import Strategy
+
+Kind: TypeAlias = type | tuple[str, str]
+
+_API_VERSION = re.compile(r"(?:[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?/)?[a-z][-a-z0-9]*")
+_KIND = re.compile(r"[A-Za-z][-A-Za-z0-9]*")
+
+
+def kind_ref(api_version: object, kind: object = None) -> KindRef:
+    """From two strings, a lightkube resource class, or a Resource class."""
+    if isinstance(cls := api_version, type) and kind is None:
+        if issubclass(cls, Resource):
+            api_version, kind = resource_info(cls).api_version, resource_info(cls).kind
+        elif found := lightkube_kind(cls):
+            api_version, kind = found
+        else:
+            raise DefinitionError(
+                f"{cls.__module__}.{cls.__name__} does not say which kind it is; use a class from "
+                'lightkube.resources, or write it like "apps/v1", "Deployment"'
+            )
+    if not (
+        isinstance(api_version, str)
+        and isinstance(kind, str)
+        and _API_VERSION.fullmatch(api_version)
+        and _KIND.fullmatch(kind)
+    ):
+        raise DefinitionError(
+            f'{api_version!r}, {kind!r} is not an apiVersion and a kind, like "apps/v1", '
+            '"Deployment"'
+        )
+    return KindRef(api_version=api_version, kind=kind)
+
+
+def kinds(given: Sequence[Kind]) -> tuple[KindRef, ...]:
+    listed = isinstance(given, list | tuple) and given
+    if not listed or any(not isinstance(k, type | tuple | list) for k in given):
+        raise DefinitionError('kinds= takes a list, like [("v1", "Service"), ("v1", "Secret")]')
+    found = [kind_ref(k) if isinstance(k, type) else kind_ref(*(*k, None)[:2]) for k in given]
+    versions: dict[str, str] = {}
+    for each in found:
+        if versions.setdefault(each.key, each.api_version) != each.api_version:
+            raise DefinitionError(f"kinds= has {each.key} in two versions; keep one")
+    return tuple(found)
+
+
+def slot(
+    *,
+    after: Sequence[Function | str],
+    after_created: Sequence[Function | str],
+    strategy: Strategy,
+    keep: bool,
+    orphan: bool,
+    on_conflict: str,
+    max_unavailable: int | None,
+) -> dict[str, Any]:
+    """As a Node's fields."""
+    if strategy not in typing.get_args(Strategy):
+        raise DefinitionError(f'strategy is "apply", "replace" or "recreate", not {strategy!r}')
+    if keep and strategy == "recreate":
+        raise DefinitionError('keep=True never deletes, and strategy="recreate" does; drop one')
+    if orphan and strategy != "recreate":
+        raise DefinitionError(
+            'orphan=True says how a recreate deletes; add strategy="recreate", or drop it'
+        )
+    if on_conflict not in ("fail", "skip"):
+        raise DefinitionError(f'on_conflict is "fail" or "skip", not {on_conflict!r}')
+    if max_unavailable is not None and not (type(max_unavailable) is int and max_unavailable > 0):
+        raise DefinitionError(f"max_unavailable is a count of 1 or more, not {max_unavailable!r}")
+    return {
+        "after": listed("after", after),
+        "after_created": listed("after_created", after_created),
+        "strategy": strategy,
+        "keep": keep,
+        "orphan": orphan,
+        "skip": on_conflict == "skip",
+        "max_unavailable": max_unavailable or 0,
+    }
+
+
+def listed(option: str, given: Sequence[Function | str]) -> tuple[Function | str, ...]:
+    if isinstance(given, str) or callable(given):
+        raise DefinitionError(f"{option}= takes a list, like {option}=[migration]")
+    return tuple(given)
+
+
+def seconds(timeout: float, most: float = 600) -> float:
+    if not (isinstance(timeout, int | float) and 0 < timeout <= most):
+        raise DefinitionError(
+            f"timeout is {timeout!r}; it must be above 0 and at most {most} seconds"
+        )
+    return timeout
+
+
+def interval(every: float) -> float:
+    if not (isinstance(every, int | float) and 0.1 <= every < math.inf):
+        raise DefinitionError(f"every is {every!r}; it must be a number of seconds, 0.1 or more")
+    return every
+
+
+def key_function(once_per: Function | None) -> Function | None:
+    if once_per is not None:
+        try:
+            signature(once_per).bind(None)
+        except TypeError:
+            fits = False
+        except ValueError:  # a built-in, such as an attrgetter
+            fits = True
+        else:
+            fits = not inspect.iscoroutinefunction(once_per)
+        if not fits:
+            raise DefinitionError(
+                "once_per= takes a plain function of the parent alone, "
+                "like once_per=lambda db: db.spec.version"
+            )
+    return once_per
