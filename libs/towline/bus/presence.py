@@ -9,7 +9,7 @@ from nats.aio.msg import Msg
 from towline.bus import codec, subjects
 from towline.bus.clocks import Clocks
 from towline.bus.connection import Connection
-from towline.protocol.messages import Beat, Tick
+from towline.protocol.messages import NEWEST_SCHEMA, Beat, Tick
 
 BEAT_SECONDS = 1.0
 _GONE_SECONDS = 3.5
@@ -21,6 +21,8 @@ class Presence:
         self._beats: dict[tuple[str, str], tuple[Beat, float]] = {}
         self._callbacks: list[Callable[[Beat, bool], None]] = []
         self._listening = False
+        self.reads = NEWEST_SCHEMA
+        """The newest schema that every applier and status-patcher can read."""
         self.clocks = Clocks()
         self.beat_now = asyncio.Event()
         """Set by whatever in this process has news that should not wait for the next beat."""
@@ -66,5 +68,7 @@ class Presence:
         if new:  # A replica that was only cut off for a while is remembered, so it is not new.
             self._beats = {k: v for k, v in self._beats.items() if now - v[1] < 600}
         self._beats[key] = (beat, now - _GONE_SECONDS if beat.leaving else now)
+        writers = (*self.alive("applier"), *self.alive("status-patcher"))
+        self.reads = min([NEWEST_SCHEMA, *(each.reads for each in writers)])
         for callback in self._callbacks:
             callback(beat, new)

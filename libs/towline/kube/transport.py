@@ -149,6 +149,8 @@ class Transport:
                 _counter(controller, verb, status).inc()
             if status < 300:
                 return pool, answer
+            if verb == "evict" and b'"DisruptionBudget"' in answer:  # no sign of overload
+                raise ApiError.from_body(answer, status)
             if status == 429 or (status >= 500 and told):
                 pause = min(max(int(told), 1), 300) if told.isdecimal() else 1
                 self._not_before[controller] = time.monotonic() + pause

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct, field
 
 from towline.protocol.keys import ObjectKey, group_of
+from towline.protocol.limits import MANY
 from towline.protocol.objects import ObservedChild, Parent
 
 SCHEMA = 1
@@ -182,6 +183,12 @@ class Change(Work, kw_only=True):
     """The probes that have no result here, but may have had one before the watcher took over."""
     probe: str = ""
     """On the queue of probes: the one to run, instead of a render."""
+
+    @property
+    def holds_many(self) -> bool:
+        """Whether it may be compressed. What is large for any other cause would not shrink."""
+        objects = len(self.children) + sum(len(each.bodies) for each in self.related)
+        return objects > MANY and self.reads > SCHEMA
 
 
 class Readiness(Struct, frozen=True, array_like=True, gc=False):

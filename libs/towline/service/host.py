@@ -12,7 +12,7 @@ from nats.aio.msg import Msg
 
 from towline.bus import codec, subjects
 from towline.protocol.errors import TowlineError
-from towline.protocol.messages import SCHEMA, Beat
+from towline.protocol.messages import NEWEST_SCHEMA, SCHEMA, Beat
 from towline.service.base import Dependencies, Service
 from towline.telemetry import scope
 from towline.telemetry.tasks import FATAL
@@ -110,6 +110,7 @@ class Host:
                     await self._presence.beat_now.wait()
 
     async def _say(self, beat: Beat) -> None:
+        beat.reads = NEWEST_SCHEMA
         subject = subjects.beat(self._settings.namespace, beat.service)
         await self._connection.publish(subject, codec.encode(beat))
 

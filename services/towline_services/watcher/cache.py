@@ -122,6 +122,8 @@ class ParentHandler(EventHandler):
         finalizing = held and meta.deletion_timestamp is not None
         if finalizing or spec.serves(meta.namespace, meta.name, meta.labels, meta.annotations):
             self._keep(stored)
+        elif held and spec.on_leave:
+            self._keep(stored, has_left=True)
         else:
             self._drop(meta.uid)
         if held and not spec.covers(meta.namespace, meta.name):
@@ -130,7 +132,7 @@ class ParentHandler(EventHandler):
     def remove(self, stored: RawObject) -> None:
         self._drop(stored.meta.uid)
 
-    def _keep(self, stored: RawObject) -> None:
+    def _keep(self, stored: RawObject, *, has_left: bool = False) -> None:
         cache, uid = self._cache, stored.meta.uid
         entry = cache.entry(uid)
         before = entry.observed
@@ -141,6 +143,7 @@ class ParentHandler(EventHandler):
         observed = observe_parent(stored)
         entry.observed = replace(observed, status_applied=shared(observed.status_applied))
         now = entry.observed.parent
+        now.deleting |= has_left
         edited = before is not None and not now.asks_the_same(before.parent)
         version = (uid, now.resource_version)
         cache.observer.parent_changed(uid, Observed(version, self._priority(stored), edited))

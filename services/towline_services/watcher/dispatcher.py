@@ -15,7 +15,7 @@ from towline.bus.connection import BUS_ERRORS, TooLarge
 from towline.bus.subjects import Hop
 from towline.kube.cluster import Cluster
 from towline.protocol.controller import ControllerResource
-from towline.protocol.messages import Change, Done, Lookup, Outcome, Ticket
+from towline.protocol.messages import SCHEMA, Change, Done, Lookup, Outcome, Ticket
 from towline.protocol.objects import Parent
 from towline.protocol.snapshot import build_snapshot
 from towline.service.base import Service
@@ -24,6 +24,7 @@ from towline_services.watcher import states
 from towline_services.watcher.compact import expand
 from towline_services.watcher.gauges import Gauges, summarize
 from towline_services.watcher.priority import Priority
+from towline_services.watcher.prober import Prober
 from towline_services.watcher.progress import Progress
 from towline_services.watcher.scheduler import WINDOW, Scheduler
 from towline_services.watcher.sources import Sources
@@ -70,13 +71,28 @@ class Dispatcher:
         self.progress = Progress()
         self.sources = Sources(cluster, controller, shard, self)
         self.requests: dict[int, Request] = {}
+        self.prober = None
+        if spec.probes:
+            self.prober = Prober(
+                service,
+                controller,
+                self.sources,
+                _attempts,
+                lambda uid: self.scheduler.states[uid].memo,
+                self.related_changed,
+                lambda: open() and service.presence.reads > SCHEMA,
+            )
 
     def parent_changed(self, uid: str, event: states.Observed) -> None:
         self.scheduler.add(uid)
+        if self.prober:
+            self.prober.schedule.add(uid, time.monotonic(), resumed=not self.sources.synced)
         self._handle(uid, event)
 
     def parent_removed(self, uid: str) -> None:
         self._handle(uid, states.Removed())
+        if self.prober:
+            self.prober.schedule.remove(uid)
 
     def child_changed(self, parent_uid: str, event: states.Observed) -> None:
         if not self.sources.synced:  # a first list is no news
@@ -108,6 +124,8 @@ class Dispatcher:
                 len(self.sources.cache.entries[uid].children),
                 answer.error,
             )
+            if self.prober:
+                self.prober.schedule.reconciled(uid, answer.parent.generation, time.monotonic())
         self._handle(uid, event)
 
     def abandon(self, attempt: int, outcome: Outcome, error: str = "") -> None:
@@ -189,6 +207,9 @@ class Dispatcher:
         )
         children, kinds = list(map(expand, entry.children.values())), self.sources.kinds()
         change = build_snapshot(ticket, entry.observed, children, kinds, send.memo)
+        change.reads = self._service.presence.reads
+        if self.prober:
+            self.prober.fill_in(change)
         self._charge(change, [change.body, *(child.body for child in children)])
         span = self._service.tracing.begin(self._name, spec.parent.kind, parent)
         request = self.requests[send.attempt] = Request(parent, span, time.monotonic())
@@ -202,7 +223,7 @@ class Dispatcher:
                 change.related = await self.sources.related.find(needs, change.parent.namespace)
                 self._charge(change, (body for found in change.related for body in found.bodies))
             try:
-                await queues.send(connection, Hop.RENDER, change, headers)
+                await queues.send(connection, Hop.RENDER, change, headers, many=change.holds_many)
             except TooLarge as error:
                 trimmed = trim(change, error.size, error.limit)
                 await queues.send(connection, Hop.RENDER, trimmed, headers)

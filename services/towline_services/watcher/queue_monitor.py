@@ -18,9 +18,12 @@ _STREAMS = [*(hop.stream for hop in Hop), locks.STREAM]
 
 
 class QueueMonitor:
-    def __init__(self, connection: Connection, controller: str, revision: str) -> None:
+    def __init__(
+        self, connection: Connection, controller: str, revision: str, *, probes: bool = False
+    ) -> None:
         self._connection = connection
         self._queues = [subjects.queue(h, connection.namespace, controller, revision) for h in Hop]
+        self._probes = [subjects.probes(connection.namespace, controller, revision)] * probes
         self._error_log = ThrottledLog(_log)
         self._replica_log = ThrottledLog(_log)
         self._replicas_due = 0.0
@@ -45,11 +48,11 @@ class QueueMonitor:
         """Of the attempts that have been sent and not answered, those that never will be."""
         try:
             found = [await queues.depth(self._connection, queue) for queue in self._queues]
-            if (
-                None in found or not self._configured
-            ):  # an earlier release's may have other settings
+            beside = [await queues.depth(self._connection, queue) for queue in self._probes]
+            # An earlier release's may have other settings.
+            if None in found or None in beside or not self._configured:
                 self.sound = False
-                await queues.ensure(self._connection, self._queues)
+                await queues.ensure(self._connection, self._queues + self._probes)
                 self._configured = True
         except BUS_ERRORS as error:
             said = str(error) or "no answer; is JetStream enabled?"
@@ -73,7 +76,7 @@ class QueueMonitor:
         return self._suspects if self._empty >= _EMPTY_CHECKS else set()
 
     async def discard(self) -> None:
-        await queues.discard(self._connection, self._queues)
+        await queues.discard(self._connection, self._queues + self._probes)
 
     async def _top_up_replicas(self) -> None:
         if time.monotonic() < self._replicas_due:

@@ -12,7 +12,7 @@ from towline.bus import codec, subjects
 from towline.bus.connection import BUS_ERRORS
 from towline.bus.locks import ShardLocks
 from towline.kube.cluster import Cluster
-from towline.protocol.messages import SCHEMA, Beat, Done, Lookup, Tick
+from towline.protocol.messages import SCHEMA, Beat, Done, Lookup, Probed, Tick
 from towline.service.base import Dependencies, Service
 from towline.telemetry.logs import ThrottledLog
 from towline_services.watcher.placement import Key, Quota
@@ -41,6 +41,7 @@ class Watcher(Service):
         self._error_log = ThrottledLog(_log)
         self._draining = False
         self._installed: set[str] = set()
+        self._reads = self.presence.reads
 
     def unready(self) -> str:
         return self.connection.problem or self._cluster.registry.problem or self._error_log.text
@@ -64,6 +65,7 @@ class Watcher(Service):
         for kind in ("done", "lookup"):
             answers = subjects.answers(kind, namespace, self.replica)
             await self.connection.subscribe(answers, self._answered)
+        await self.connection.subscribe(subjects.probed(namespace, "", self.replica), self._probed)
         await self.presence.listen(self._heard)
         self._cluster.registry.on_change(self._changed.set)
         self.connection.on_connect(self._reconnected)
@@ -169,11 +171,20 @@ class Watcher(Service):
                 await self._locks.release(*key)
 
     def _heard(self, beat: Beat, new: bool) -> None:
+        before, self._reads = self._reads, self.presence.reads
         for shard in self._shards.values():
+            if self._reads > before:
+                shard.dispatcher.resync()  # its operator may have been waiting for that
             if beat.renders.get(shard.name) == shard.controller.spec.revision and new:
                 shard.dispatcher.resync()  # its code may differ from the last renderer's
             if waiting := beat.waiting.get(self.replica):
                 shard.dispatcher.mark_waiting(waiting)
+
+    async def _probed(self, message: Msg) -> None:
+        if answer := codec.decode(message.data, Probed, message.subject.split(".")[3], "probe"):
+            for shard in self._shards.values():
+                if shard.dispatcher.prober:
+                    shard.dispatcher.prober.answered(answer)
 
     async def _answered(self, message: Msg) -> None:
         _, kind, _, label, _ = message.subject.split(".")

@@ -29,7 +29,12 @@ class Shard:
         self._service = service
         self._draining = False
         self._nudged = asyncio.Event()
-        self.queue_monitor = QueueMonitor(service.connection, self.name, controller.spec.revision)
+        self.queue_monitor = QueueMonitor(
+            service.connection,
+            self.name,
+            controller.spec.revision,
+            probes=bool(controller.spec.probes),
+        )
         self.dispatcher = Dispatcher(service, cluster, controller, index, self._open)
         self.dispatcher.sources.open()
         self._task = supervised(self._run(), f"the shard of {self.name}")
@@ -91,6 +96,8 @@ class Shard:
         async with asyncio.TaskGroup() as group:
             for job in (self.dispatcher.run, self._publish_gauges, self._monitor_queues):
                 group.create_task(job())
+            if self.dispatcher.prober:
+                group.create_task(self.dispatcher.prober.run())
 
     async def _publish_gauges(self) -> None:
         dispatcher, scheduler = self.dispatcher, self.dispatcher.scheduler
