@@ -220,6 +220,22 @@ spec:
                 default: dev
                 description: Only renderers of this revision get its work.
                 type: string
+              rollout:
+                description: How fast a release reaches its parents. With none, it reaches all at once.
+                properties:
+                  batch:
+                    description: 'How many parents at a time: a count, or a share such as "10%".'
+                    pattern: ^([1-9][0-9]{0,8}|([1-9][0-9]?|100)%)$
+                    type: string
+                  timeoutSeconds:
+                    description: How long a batch has to be Ready again.
+                    exclusiveMinimum: true
+                    minimum: 0
+                    type: number
+                required:
+                - batch
+                - timeoutSeconds
+                type: object
               selector:
                 default: ''
                 description: A label selector that its parents match.
@@ -297,6 +313,100 @@ spec:
               observedGeneration:
                 default: 0
                 type: integer
+              release:
+                description: The code that renders now, and how far it has got.
+                properties:
+                  approval:
+                    default: ''
+                    description: The approval that was last acted on.
+                    type: string
+                  awaited:
+                    default: []
+                    description: Those of them that were Ready.
+                    items:
+                      type: string
+                    type: array
+                  batch:
+                    default: 0
+                    description: Counts the batches.
+                    type: integer
+                  build:
+                    description: A digest of the operator's code. Empty if the renderer is too old to have one.
+                    type: string
+                  doubts:
+                    default: []
+                    description: Digests of the precious objects that this release has not been seen to want.
+                    items:
+                      type: string
+                    type: array
+                  erasable:
+                    default: 0
+                    description: How many parents are left alone, since a write would erase `erasableFields`.
+                    type: integer
+                  erasableFields:
+                    default: []
+                    items:
+                      type: string
+                    type: array
+                  held:
+                    default: 0
+                    description: How many deletes wait for approval.
+                    type: integer
+                  heldObjects:
+                    default: []
+                    description: The first few of them.
+                    items:
+                      type: string
+                    type: array
+                  members:
+                    default: []
+                    description: Digests of the parents in this batch.
+                    items:
+                      type: string
+                    type: array
+                  number:
+                    description: Counts the releases, rollbacks too.
+                    type: integer
+                  parents:
+                    default: 0
+                    description: While it is not Complete.
+                    type: integer
+                  pending:
+                    default: 0
+                    description: How many parents it would change, and has not reached.
+                    type: integer
+                  phase:
+                    default: Progressing
+                    enum:
+                    - Complete
+                    - Halted
+                    - Progressing
+                    type: string
+                  previous:
+                    default: ''
+                    description: How the release before marked the children that it wrote.
+                    type: string
+                  reachedAt:
+                    default: 0
+                    description: When the last of the batch was changed, in seconds since 1970.
+                    type: integer
+                  revision:
+                    type: string
+                  surveyed:
+                    default: false
+                    description: Whether `doubts` has been worked out.
+                    type: boolean
+                  unready:
+                    default: []
+                    description: The first few of those that are not Ready again, by name.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - build
+                - number
+                - revision
+                type: object
             type: object
         required:
         - spec

@@ -22,6 +22,7 @@ from towline.authoring.model import DefinitionError, Model
 from towline.authoring.observed import Manifest, Observed
 from towline.authoring.request import Request
 from towline.authoring.resource import Condition, ObjectMeta, OwnerReference, Resource, resource
+from towline.authoring.rollout import Rollout
 from towline.authoring.scalars import EmbeddedResource, FreeForm, IntOrString, Quantity
 from towline.authoring.selector import Selector
 from towline.authoring.signals import Fail, Wait
@@ -54,6 +55,7 @@ __all__ = [
     "Quantity",
     "Request",
     "Resource",
+    "Rollout",
     "Rule",
     "Scale",
     "Selectable",

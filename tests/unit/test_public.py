@@ -13,8 +13,8 @@ from towline_services.cli import towline as cli
 NAMES = {
     towline: """Atomic Column Condition Context Controller DefinitionError EmbeddedResource Fail
         Format FreeForm Granular Immutable IntOrString ListMap ListSet Manifest Model ObjectMeta
-        Observed Operator OwnerReference PreserveUnknown Quantity Request Resource Rule Scale
-        Selectable Selector Wait resource""",
+        Observed Operator OwnerReference PreserveUnknown Quantity Request Resource Rollout Rule
+        Scale Selectable Selector Wait resource""",
     towline.testing: """Admitted Cluster Denied InvalidObject Rendered Sandbox admit
         check_round_trips convert render""",
     towline.oam: "oam_operator operator",
@@ -22,7 +22,7 @@ NAMES = {
 
 PARAMETERS = {
     towline.Operator.controller: """parent namespaces selector resync child_namespaces shards
-        render_timeout name annotations on_leave related_namespaces ready_when""",
+        render_timeout name annotations on_leave related_namespaces ready_when rollout""",
     towline.Operator.lifespan: "hook",
     towline.Operator.validate: "kind selector namespaces operations on_error timeout",
     towline.Operator.mutate: "kind selector namespaces operations on_error timeout",
@@ -32,9 +32,9 @@ PARAMETERS = {
     towline.testing.convert: "operator given to",
     towline.testing.check_round_trips: "operator examples",
     towline.Controller.child: """api_version kind slot after ready strategy keep once
-        after_created max_unavailable orphan on_conflict""",
+        after_created max_unavailable orphan on_conflict precious""",
     towline.Controller.children: """kinds slot after ready strategy keep once
-        after_created max_unavailable orphan on_conflict""",
+        after_created max_unavailable orphan on_conflict precious""",
     towline.Controller.patch: "related",
     towline.Controller.delete: "related",
     towline.Controller.probe: "function every timeout",

@@ -1,14 +1,16 @@
 """The one extension point: whatever can say which children a parent should have."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from towline.authoring.resource import Resource
+from towline.engine import release
 from towline.engine.errors import describe
 from towline.engine.render import Render
 from towline.protocol.controller import ControllerSpec
 from towline.protocol.messages import SCHEMA, Lookup, Mode, Plan, Probed
 from towline.protocol.nesting import is_too_deep, why_too_deep
+from towline.protocol.rollout import RolloutSpec
 
 
 class Program(ABC):
@@ -18,6 +20,20 @@ class Program(ABC):
     """The name of its Controller resource."""
     parent_type: type[Resource] | None = None
     """The class that its parents' CRD is generated from, if there is one."""
+    build: str = "unknown"
+    """A digest of the code and the files that it was loaded from."""
+    rollout: RolloutSpec | None = None
+    """What the command line asks for, in place of `spec.rollout`."""
+
+    @property
+    def precious(self) -> Mapping[str, bool]:
+        """The slots that say for themselves whether a release may delete their children."""
+        return {}
+
+    @property
+    def retired(self) -> Collection[str]:
+        """The keys of the kinds whose children a release may delete unasked."""
+        return ()
 
     @property
     def blocks(self) -> bool:
@@ -80,12 +96,17 @@ class Program(ABC):
 
 def evaluate(program: Program, render: Render) -> Plan | Lookup:
     """Run a program over a snapshot. Nothing that the program raises escapes."""
+    if program.schema > render.change.reads:
+        _refuse_older_services(render)
+        return render.finish()
+    render.output.schema, render.precious = program.schema, program.precious
+    _run(program, render)
+    return release.conclude(render, program.retired, lambda other: _run(program, other))
+
+
+def _run(program: Program, render: Render) -> None:
     change = render.change
     try:
-        if program.schema > change.reads:
-            _refuse_older_services(render)
-            return render.finish()
-        render.output.schema = program.schema
         if change.parent_trimmed:
             change.parent.paused = False
             render.give_up("TooLarge", change.too_large)
@@ -101,7 +122,6 @@ def evaluate(program: Program, render: Render) -> Plan | Lookup:
             program.render(render)
     except (Exception, SystemExit) as error:
         render.give_up("RenderFailed", describe(error), error)
-    return render.finish()
 
 
 def _refuse_older_services(render: Render) -> None:

@@ -41,7 +41,7 @@ from towline.protocol.secrets import secret_values
 ReadyCheck = Callable[[dict[str, Any]], bool | Readiness]
 
 _TOWLINES_FIELDS = ("observedGeneration", "resources")
-_TOWLINES_CONDITIONS = ("Ready", "Synced", "Stable", "Paused")
+_TOWLINES_CONDITIONS = ("Ready", "Synced", "Stable", "Paused", "FieldsDropped")
 
 
 class Render(Snapshot):
@@ -67,6 +67,7 @@ class Render(Snapshot):
         """What each step returned. A step that a test has put here is not run."""
         self.errors: list[tuple[str, BaseException]] = []
         self.deadline = deadline or Deadline()
+        self.precious: Mapping[str, bool] = {}
         self._unreadable: set[str] = set()
         deleting = change.parent.deleting
         self.output = Output(
@@ -139,6 +140,9 @@ class Render(Snapshot):
             identity = ObjectKey(group_of(version), manifest["kind"], namespace, name)
             if refusal := self.spec.refusal(identity, self.change.parent.namespace):
                 raise Explained(refusal)
+            if slot in self.precious:  # on the child, since a later release may have no such slot
+                notes = metadata.setdefault("annotations", {})
+                notes[marks.PRECIOUS] = "true" if self.precious[slot] else "false"
             encoded = canonical(manifest)
             if len(encoded) > limits.MAX_MANIFEST_BYTES:
                 raise Explained(f"{identity} is {len(encoded):,} bytes; the limit is 3 MiB")

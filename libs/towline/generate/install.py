@@ -7,11 +7,12 @@ import msgspec
 
 from towline.authoring.model import to_cluster
 from towline.authoring.resource import resource_info
+from towline.engine.program import Program
 from towline.generate.crd import crds
 from towline.generate.status import add_completed_steps
 from towline.operators.operator import Operator, contents
 from towline.operators.webhooks import Webhooks
-from towline.protocol.controller import API_VERSION, Anchor, ControllerResource
+from towline.protocol.controller import API_VERSION, Anchor, ControllerResource, ControllerSpec
 from towline.protocol.settings import DEFAULT_NAMESPACE
 from towline.protocol.webhooks import CONVERTED_BY, INSTALLATION, Endpoint
 
@@ -64,6 +65,11 @@ def _convert_at(definition: Json, endpoint: Endpoint) -> None:
     definition["metadata"]["labels"] = labels
 
 
+def controller_spec(program: Program, revision: str) -> ControllerSpec:
+    rollout = program.rollout or program.spec.rollout
+    return msgspec.structs.replace(program.spec, revision=revision, rollout=rollout)
+
+
 def controllers(operators: Sequence[Operator], namespace: str, revision: str) -> list[Json]:
     return [
         {
@@ -74,7 +80,7 @@ def controllers(operators: Sequence[Operator], namespace: str, revision: str) ->
                 "namespace": namespace,
                 "labels": {OPERATOR: operator.name},
             },
-            "spec": to_cluster(msgspec.structs.replace(program.spec, revision=revision)),
+            "spec": to_cluster(controller_spec(program, revision)),
         }
         for operator in operators
         for program in contents(operator).programs

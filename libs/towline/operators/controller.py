@@ -44,6 +44,7 @@ class Controller:
         max_unavailable: int | None = None,
         orphan: bool = False,
         on_conflict: Literal["fail", "skip"] = "fail",
+        precious: bool | None = None,
     ) -> Callable[[F], F]:
         """Declare a slot: a function that returns a child's manifest, a list of them, or None.
 
@@ -54,7 +55,8 @@ class Controller:
         and `orphan` leaves its dependents. With `keep` it is never pruned, and outlives the parent.
         With `once`, the default for a Job with a TTL, a child that has finished is not made again
         for the same render. `max_unavailable` updates a list's members in turn. With
-        `on_conflict="skip"` a name that is someone else's is passed over.
+        `on_conflict="skip"` a name that is someone else's is passed over. `precious` says whether a
+        delete that a release causes waits for approval; by default its kind does.
         """
         named = _kind(api_version, kind)
         checked = options.slot(
@@ -65,6 +67,7 @@ class Controller:
             orphan=orphan,
             on_conflict=on_conflict,
             max_unavailable=max_unavailable,
+            precious=precious,
         )
         return self._declare(Role.SLOT, slot, ready=ready, once=once, **named, **checked)
 
@@ -83,6 +86,7 @@ class Controller:
         max_unavailable: int | None = None,
         orphan: bool = False,
         on_conflict: Literal["fail", "skip"] = "fail",
+        precious: bool | None = None,
     ) -> Callable[[F], F]:
         """Declare a slot of several kinds, whose manifests each name their own. See `child`."""
         checked = options.slot(
@@ -93,6 +97,7 @@ class Controller:
             orphan=orphan,
             on_conflict=on_conflict,
             max_unavailable=max_unavailable,
+            precious=precious,
         )
         named = {"api_version": LIST[0], "kind": LIST[1], "kinds": options.kinds(kinds)}
         return self._declare(Role.SLOT, slot, ready=ready, once=once, **named, **checked)
@@ -181,7 +186,7 @@ class Controller:
         return self._declare(Role.TRAIT, after=slots)
 
     def retire(self, api_version: str | type, kind: str | None = None, /) -> None:
-        """Keep the permission to prune a kind that no slot renders any more."""
+        """Keep the permission to prune a kind that no slot renders any more, with no approval."""
         self._program.retire(kind_ref(api_version, kind))
 
     def _require_declared(self, given: object, what: str, remedy: str) -> None:

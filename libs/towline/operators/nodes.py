@@ -66,6 +66,7 @@ class Node:
     max_unavailable: int = 0
     orphan: bool = False
     skip: bool = False
+    precious: bool | None = None
     metadata_only: bool = False
     once_per: Function | None = None
     every: float = 0

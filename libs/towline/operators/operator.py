@@ -9,6 +9,7 @@ from towline.authoring.foreign import lightkube_kind
 from towline.authoring.model import DefinitionError
 from towline.authoring.request import Operation
 from towline.authoring.resource import Resource, resource_info
+from towline.authoring.rollout import Rollout
 from towline.authoring.selector import Selector
 from towline.engine.program import Program
 from towline.operators.annotations import signature
@@ -19,6 +20,7 @@ from towline.operators.program import FunctionProgram
 from towline.protocol.controller import ANYWHERE, ControllerSpec, share_parents
 from towline.protocol.limits import RENDER_SECONDS
 from towline.protocol.names import DNS_LABEL, token
+from towline.protocol.rollout import RolloutSpec
 
 F = TypeVar("F", bound=Function)
 Hook = TypeVar("Hook", bound=Callable[[], AsyncIterator[Any]])
@@ -78,6 +80,7 @@ class Operator:
         on_leave: Literal["keep", "delete"] = "keep",
         related_namespaces: Sequence[str] = (),
         ready_when: Sequence[str] = (),
+        rollout: Rollout | None = None,
     ) -> Controller:
         """Serve a Resource class, or a kind that others define, such as `("v1", "Namespace")`.
 
@@ -86,7 +89,8 @@ class Operator:
         between reconciles of a settled parent. `child_namespaces` is where else a namespaced
         parent's children may go, and `related_namespaces` where else it may look. `shards` divides
         the parents among the watchers. `render_timeout` is the seconds that each plain function
-        may take. `ready_when` names the conditions of your own that Ready also needs.
+        may take. `ready_when` names the conditions of your own that Ready also needs. With
+        `rollout`, a release reaches one batch of parents at a time.
         """
         parent_type: type[Resource] | None = None
         parent_model = None
@@ -107,6 +111,8 @@ class Operator:
                 )
         if on_leave not in ("keep", "delete"):
             raise DefinitionError(f'on_leave is "keep" or "delete", not {on_leave!r}')
+        if not isinstance(rollout, Rollout | None):
+            raise DefinitionError(f'write rollout=Rollout(batch="10%"), not {rollout!r}')
         if ready_when and parent_type is None:
             raise DefinitionError(
                 f"others define {kind.kind}, so its status is left alone; drop ready_when="
@@ -128,6 +134,7 @@ class Operator:
             selector=str(labels),
             resync_seconds=resync,
             shards=shards,
+            rollout=RolloutSpec.of(rollout) if rollout else None,
             status=parent_type is not None,
             annotations=_annotations(annotations),
             on_leave="delete" if on_leave == "delete" else None,

@@ -67,6 +67,7 @@ def slot(
     orphan: bool,
     on_conflict: str,
     max_unavailable: int | None,
+    precious: bool | None,
 ) -> dict[str, Any]:
     """As a Node's fields."""
     if strategy not in typing.get_args(Strategy):
@@ -81,7 +82,10 @@ def slot(
         raise DefinitionError(f'on_conflict is "fail" or "skip", not {on_conflict!r}')
     if max_unavailable is not None and not (type(max_unavailable) is int and max_unavailable > 0):
         raise DefinitionError(f"max_unavailable is a count of 1 or more, not {max_unavailable!r}")
+    if not isinstance(precious, bool | None):
+        raise DefinitionError(f"precious is True or False, not {precious!r}")
     return {
+        "precious": precious,
         "after": listed("after", after),
         "after_created": listed("after_created", after_created),
         "strategy": strategy,

@@ -1,7 +1,7 @@
 """A controller's declared functions, as a Program."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -46,6 +46,7 @@ class FunctionProgram(Program):
         self._parent_model = parent_model
         self._recent = RecentRuns()
         self._retired: list[KindRef] = []
+        self._precious: dict[str, bool] = {}
         self._effects = Effects(name, lifespans)
         if parent_type is not None:
             watch_status(parent_type)
@@ -66,6 +67,8 @@ class FunctionProgram(Program):
                 "or give a slot another with slot="
             )
         self._nodes[node.name] = node
+        if node.precious is not None:
+            self._precious[node.name] = node.precious
         self._forget()
 
     def declares(self, function: Function) -> bool:
@@ -86,6 +89,14 @@ class FunctionProgram(Program):
     @property
     def schema(self) -> int:
         return self._schema
+
+    @property
+    def precious(self) -> Mapping[str, bool]:
+        return self._precious
+
+    @property
+    def retired(self) -> Collection[str]:
+        return [kind.key for kind in self._retired]
 
     @property
     def stores_steps(self) -> bool:
@@ -222,6 +233,7 @@ class FunctionProgram(Program):
         base = self._base
         newer = (
             *(self._ready_when, base.annotations, base.on_leave, base.related_namespaces),
+            base.rollout,
             *self._of(Role.PATCH, Role.DELETE, Role.PROBE),
             *(n.kinds or n.after_created or n.max_unavailable for n in self._nodes.values()),
             *(n.orphan or n.skip or n.metadata_only or n.once_per for n in self._nodes.values()),

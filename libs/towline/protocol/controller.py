@@ -12,6 +12,7 @@ from towline.authoring.resource import Condition, Resource, resource
 from towline.authoring.selector import Selector
 from towline.protocol import marks
 from towline.protocol.keys import ObjectKey, kind_key
+from towline.protocol.rollout import ReleaseStatus, RolloutSpec
 
 API_VERSION = "towline.dev/v1alpha1"
 ANYWHERE = "*"
@@ -82,6 +83,8 @@ class ControllerSpec(Model):
     """The only related kinds that it may delete."""
     probes: list[ProbeSpec] | None = None
     """What the watcher has the renderers run, outside any reconcile."""
+    rollout: RolloutSpec | None = None
+    """How fast a release reaches its parents. With none, it reaches all at once."""
 
     @property
     def deletes_pods(self) -> bool:
@@ -157,6 +160,8 @@ class ControllerStatus(Model):
     """Every kind that may still have children, those of earlier revisions too."""
     namespaces: list[str] = []
     """Where parents may hold its finalizer, by earlier revisions too. "*" means anywhere."""
+    release: ReleaseStatus | None = None
+    """The code that renders now, and how far it has got."""
 
 
 @resource(
@@ -176,6 +181,10 @@ class ControllerResource(Resource):
 
     spec: ControllerSpec
     status: ControllerStatus | None = None
+
+    @property
+    def release(self) -> ReleaseStatus | None:
+        return self.status.release if self.status else None
 
     @property
     def child_kinds(self) -> list[KindRef]:

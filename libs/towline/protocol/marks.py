@@ -17,6 +17,10 @@ HASH = "towline.dev/hash"
 WRITTEN = "towline.dev/written"
 KEEP = "towline.dev/keep"
 STRATEGY = "towline.dev/strategy"
+RELEASE = "towline.dev/release"
+"""On a child: the release that last wrote it."""
+PRECIOUS = "towline.dev/precious"
+"""On a child: "true" or "false", in place of what its kind would say."""
 FINISHED = "towline.dev/finished"
 """On a parent: which renders of its `once` children have finished."""
 RECORD = "towline.dev/record"
@@ -28,6 +32,9 @@ PATCHED_BY = "patched-by.towline.dev/"
 # Set by users.
 ADOPT = "towline.dev/adopt"
 PAUSED = "towline.dev/paused"
+APPROVE = "towline.dev/approve"
+ALLOW_DATA_LOSS = "towline.dev/allow-data-loss"
+"""On a Controller, each of these two names a release."""
 TRACEPARENT = "tracing.k8s.io/traceparent"
 
 RESERVED = frozenset(
@@ -40,6 +47,7 @@ RESERVED = frozenset(
         WRITTEN,
         KEEP,
         STRATEGY,
+        RELEASE,
         FINISHED,
         ADOPT,
         TRACEPARENT,

@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from towline.protocol.keys import ObjectKey, group_of
 from towline.protocol.limits import MANY
 from towline.protocol.objects import ObservedChild, Parent
+from towline.protocol.release import Release, Ruling, Standing, Survey
 
 SCHEMA = 1
 NEWEST_SCHEMA = 2
@@ -130,6 +131,8 @@ class Memo(Struct, frozen=True, omit_defaults=True, gc=False):
     unstored: list[StepRecord] = []
     """Steps that have succeeded, though the status does not say so yet."""
     probe_inputs: dict[str, ProbeInput] = {}
+    release: Standing | None = None
+    """The applier fills in what it held, and whether the parent is pending after all."""
 
     # The applier's. The watcher adds to `strays` when it builds a snapshot.
     streaks: dict[str, Streak] = {}
@@ -141,6 +144,10 @@ class Memo(Struct, frozen=True, omit_defaults=True, gc=False):
     """Children outside the watch, which says the same of a delete and of a lost label."""
     intact: list[str] = []
     """Digests of the patches found in place, each with its object's resourceVersion."""
+    dropped: list[str] = []
+    """Fields that were set on the parent, and that its CRD no longer has."""
+    erasable: list[str] = []
+    """Those of them for whose sake it is left alone."""
 
     # The status-patcher's.
     posted: list[str] = []
@@ -183,6 +190,8 @@ class Change(Work, kw_only=True):
     """The probes that have no result here, but may have had one before the watcher took over."""
     probe: str = ""
     """On the queue of probes: the one to run, instead of a render."""
+    release: Release | None = None
+    """None from an older watcher, for an older renderer, and in the tools."""
 
     @property
     def holds_many(self) -> bool:
@@ -324,6 +333,7 @@ class Plan(Work, kw_only=True):
     """The parent's records of children that are made only once."""
     patches: list[Patch] = []
     deletes: list[Deletes] = []
+    release: Ruling | None = None
 
 
 class Outcome(enum.Enum):
@@ -427,6 +437,7 @@ class ShardHealth(Struct, omit_defaults=True, gc=False):
     """The namespaces no longer served in which no parent can or need be finalized any more."""
     warning: str = ""
     """What puts its work at risk, though nothing has failed."""
+    release: Survey | None = None
 
 
 class Beat(Message, kw_only=True):
@@ -436,6 +447,8 @@ class Beat(Message, kw_only=True):
     replica: str
     renders: dict[str, str] = {}
     """A renderer's controllers, with their revisions."""
+    builds: dict[str, str] = {}
+    """The same, with digests of their code."""
     shards: list[ShardHealth] = []
     leaving: bool = False
     problems: dict[str, str] = {}
@@ -456,3 +469,5 @@ class Tick(Message, kw_only=True):
     time: float
     status_patchers: int
     """How many are alive and can reach the cluster."""
+    builds: dict[str, str] = {}
+    """By controller, the build that renders where several run. The others stand by."""

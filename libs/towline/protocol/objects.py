@@ -3,6 +3,7 @@
 The body stays JSON bytes, without `managedFields`. Of those, only Towline's own entry is kept.
 """
 
+import sys
 from typing import NamedTuple
 
 import msgspec
@@ -12,6 +13,7 @@ from towline.protocol import marks
 from towline.protocol.keys import ObjectKey, group_of
 from towline.protocol.names import digest
 from towline.protocol.nesting import truncate
+from towline.protocol.release import PRECIOUS_KINDS
 
 TRIMMED = b"{}"
 """The body of a child in a message that had no room for it."""
@@ -38,6 +40,7 @@ class ManagedEntry(Struct, gc=False):
     operation: str = ""
     subresource: str = ""
     fields: Raw = msgspec.field(name="fieldsV1", default=Raw(b"{}"))
+    api_version: str = msgspec.field(name="apiVersion", default="")
 
 
 class Meta(Struct, rename="camel", gc=False):
@@ -99,6 +102,9 @@ class ObservedChild(Struct, array_like=True, gc=False):
     """Other managers hold fields that Towline has been asked to take."""
     body: bytes
     applied: bytes
+    release: str = ""
+    """The stamp of the release that last wrote it."""
+    precious: bool = False
 
 
 class Parent(Struct, array_like=True, gc=False):
@@ -118,6 +124,8 @@ class Parent(Struct, array_like=True, gc=False):
 
     It is empty if the message has passed through a service that is older than this field.
     """
+    absent: tuple[tuple[str, ...], ...] = ()
+    """Paths that were set in its spec, and are not there."""
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
@@ -202,7 +210,20 @@ def as_child(stored: RawObject) -> ObservedChild:
         marks.ADOPT in meta.annotations or (replaced and _others_hold_content(meta)),
         stored.body,
         meta.applied(),
+        sys.intern(note(marks.RELEASE, "")),
+        _is_precious(stored),
     )
+
+
+def _is_precious(stored: RawObject) -> bool:
+    if (said := stored.meta.annotations.get(marks.PRECIOUS)) is not None:
+        return said != "false"
+    if stored.identity.kind_key in PRECIOUS_KINDS:
+        return True
+    if b'"forProvider"' not in stored.body:
+        return False
+    spec = bytes(_members.decode(stored.body).get("spec", b""))
+    return spec.startswith(b"{") and "forProvider" in _members.decode(spec)
 
 
 def as_parent(meta: Meta, body: bytes = b"") -> Parent:

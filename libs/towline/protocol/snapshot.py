@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from towline.protocol.absent import absent
 from towline.protocol.messages import NEWEST_SCHEMA, SCHEMA, Change, Memo, Ticket
 from towline.protocol.objects import ObservedChild, Parent, RawObject, as_parent
 
@@ -26,7 +27,9 @@ class KindFacts(NamedTuple):
 
 
 def observe_parent(raw: RawObject) -> ObservedParent:
-    return ObservedParent(as_parent(raw.meta, raw.body), raw.body, raw.meta.applied("status"))
+    parent = as_parent(raw.meta, raw.body)
+    parent.absent = absent(raw)
+    return ObservedParent(parent, raw.body, raw.meta.applied("status"))
 
 
 def local_ticket(controller: str, revision: str) -> Ticket:

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from towline.protocol import marks
+from towline.protocol.absent import DROPPED
 from towline.protocol.limits import shorten
 from towline.protocol.messages import Mode, Report
+from towline.protocol.release import HELD, PENDING
 
 Json = dict[str, Any]
 
-OURS = ("Synced", "Ready", "Stable", "Paused")
+OURS = ("Synced", "Ready", "Stable", "Paused", DROPPED)
 NOT_SERVED = "NotServed"
 
 _NAMED = 3
@@ -25,6 +27,12 @@ def condition(type_: str, holds: bool, reason: str, message: str = "") -> Json:
 
 
 def towlines(report: Report) -> list[Json]:
+    if gone := report.memo.dropped:
+        return [*_towlines(report), condition(DROPPED, True, "NotInTheCRD", ", ".join(gone))]
+    return _towlines(report)
+
+
+def _towlines(report: Report) -> list[Json]:
     if report.mode is Mode.PAUSED:
         why = f"nothing is written or deleted until the annotation {marks.PAUSED} is removed"
         return [condition("Paused", True, "Paused", why)]
@@ -66,6 +74,14 @@ def trouble(conditions: Mapping[str, Json]) -> tuple[str, str] | None:
 def _synced(report: Report) -> Json:
     if report.failures:
         return condition("Synced", False, "SlotFailed", _several(report.failures))
+    if (standing := report.memo.release) and report.mode is Mode.APPLY:
+        if standing.held:
+            why = f"this release would delete {_several(standing.held)}"
+            remedy = f"roll back, or run `towline approve {report.ticket.controller}`"
+            return condition("Synced", False, HELD, f"{why}; {remedy}")
+        if standing.pending:
+            why = "its children are as the release before left them, until the rollout reaches it"
+            return condition("Synced", True, PENDING, why)
     return condition("Synced", True, "Synced")
 
 

@@ -1,11 +1,14 @@
 """What a Controller's own status will say: whether it is being served and, if not, why."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from towline.authoring.model import to_cluster
 from towline.protocol.controller import ANYWHERE, API_VERSION, ControllerResource
 from towline.protocol.messages import Beat, ShardHealth
+from towline.protocol.rollout import ReleaseStatus
+from towline.status import release
 from towline.status.conditions import Json, condition, stamp
 
 Why = tuple[str, str]
@@ -20,7 +23,16 @@ class Replicas(NamedTuple):
     appliers: Sequence[Beat]
 
 
-def assess(controller: ControllerResource, refusal: str, replicas: Replicas, now: str) -> Json:
+def assess(
+    controller: ControllerResource,
+    refusal: str,
+    replicas: Replicas,
+    now: str,
+    *,
+    has_heard_all: bool = True,
+    records_releases: bool = True,
+) -> Json:
+    """Unless it `has_heard_all`, a build that seems to have gone may only be slow to reconnect."""
     meta, spec = controller.metadata, controller.spec
     held = [
         (beat, shard)
@@ -31,12 +43,31 @@ def assess(controller: ControllerResource, refusal: str, replicas: Replicas, now
     shards = [shard for _, shard in held]
     unsynced = ("Refused", refusal) if refusal else _why_not_synced(spec.shards, held)
     unready = unsynced if refusal else _why_not_ready(controller, replicas, shards, unsynced)
-    warning = max((shard.warning for shard in shards), default="")
+    everyone = len({shard.shard for shard in shards}) == spec.shards
+    running, record = release.builds(controller, replicas.renderers), controller.release
+    if records_releases and not refusal:
+        build = release.choose(controller, running, wait=not has_heard_all)
+        surveys = {shard.shard: shard.release for shard in shards if shard.release is not None}
+        complete = list(surveys.values()) if len(surveys) == spec.shards else []
+        record = release.next_record(controller, build, complete, _seconds(now))
+        if record and not unready and any(s.stamp != record.stamp for s in surveys.values()):
+            unready = ("Listing", "the watcher has not taken up this release yet")
+    trouble = release.trouble(meta.name, record) if record else None
+    conflict = release.conflict(record, spec.revision, running)
+    warnings = (
+        trouble[1] if trouble else "",
+        conflict,
+        max((s.warning for s in shards), default=""),
+    )
+    warning = "; ".join(filter(None, warnings))
     found = [
         condition("Synced", unsynced is None, *(unsynced or ("Synced",))),
         condition("Ready", unready is None, *(unready or ("Ready", warning))),
     ]
-    everyone = len({shard.shard for shard in shards}) == spec.shards
+    if record is not None and record.build:
+        found.append(_released(record, spec.revision, trouble))
+    if conflict:
+        found.append(condition("BuildConflict", True, "SeveralBuilds", conflict))
     kinds = [
         kind
         for kind in controller.child_kinds
@@ -53,7 +84,24 @@ def assess(controller: ControllerResource, refusal: str, replicas: Replicas, now
         "conditions": stamp(found, earlier, meta.generation, now),
         "childKinds": to_cluster(kinds),
         "namespaces": sorted([*(spec.namespaces or [ANYWHERE]), *former]),
-    }
+    } | ({"release": to_cluster(record)} if record else {})
+
+
+def _released(record: ReleaseStatus, revision: str, trouble: Why | None) -> Json:
+    if record.revision != revision:
+        return condition("Released", False, "Progressing", "its renderer has not started")
+    if trouble is not None:
+        return condition("Released", False, *trouble)
+    if record.phase == "Complete":
+        return condition("Released", True, "Released")
+    why = (
+        f"batch {record.batch}; {record.pending:,} of {record.parents:,} parents are still to come"
+    )
+    return condition("Released", False, "Progressing", why if record.batch else "")
+
+
+def _seconds(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp).timestamp()
 
 
 def current(controller: ControllerResource) -> Json:

@@ -10,6 +10,7 @@ from towline.generate.sidecars import FUNCTION_TLS, FUNCTIONS, Functions
 from towline.operators.operator import Operator, contents
 from towline.operators.webhooks import Webhooks
 from towline.protocol.errors import TowlineError
+from towline.targets import build
 from towline.targets.python import load_python
 
 _DATA = (".yaml", ".yml", ".json")
@@ -97,6 +98,9 @@ def _load_crossplane(target: str, to_run: bool, functions: Functions) -> list[Op
             f"{target} holds no CompositeResourceDefinition or Composition; "
             "for an operator in Python, name its file"
         )
+    digest = build.of_files(data_files(target))
+    for program in programs(operators):
+        program.build = digest
     for note in notes:
         _log.warning("note: %s", note)
     return operators

@@ -9,11 +9,13 @@ from types import ModuleType
 
 from towline.authoring.model import DefinitionError
 from towline.engine.errors import describe
-from towline.operators.operator import Operator
+from towline.operators.operator import Operator, contents
 from towline.protocol.errors import TowlineError
+from towline.targets import build
 
 
 def load_python(target: str) -> list[Operator]:
+    before = set(sys.modules)
     try:
         # Standard output may be YAML on its way to kubectl.
         with contextlib.redirect_stdout(sys.stderr):
@@ -32,6 +34,9 @@ def load_python(target: str) -> list[Operator]:
     found = {id(each): each for each in vars(module).values() if isinstance(each, Operator)}
     if not found:
         raise TowlineError(f'{target} holds no Operator; add operator = Operator("name")')
+    digest = build.of_module(module, [m for name, m in sys.modules.items() if name not in before])
+    for program in (p for operator in found.values() for p in contents(operator).programs):
+        program.build = digest
     return list(found.values())
 
 

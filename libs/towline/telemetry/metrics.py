@@ -32,6 +32,29 @@ WATCH_RESTARTS = Counter(
 PROBES = Counter("towline_probes", "Runs of probes: ok or failed.", ["controller", "outcome"])
 CHILDREN = Gauge("towline_children", "Children, by state.", ["controller", "shard", "state"])
 PARENTS = Gauge("towline_parents", "Parents, by state.", ["controller", "shard", "state"])
+HELD = Gauge(
+    "towline_held",
+    "What waits for approval: deletes, and parents that a write would erase a field of.",
+    ["controller", "shard", "what"],
+)
+ROLLOUT_PARENTS = Gauge(
+    "towline_rollout_parents",
+    "Parents that a rollout has reached or has yet to, while it lasts.",
+    ["controller", "shard", "state"],
+)
+RELEASE_PHASE = Gauge(
+    "towline_release_phase", "1 for the phase of the release.", ["controller", "shard", "phase"]
+)
+BUILDS = Gauge(
+    "towline_builds",
+    "Different builds that run under the Controller's revision.",
+    ["controller", "shard", "state"],
+)
+CONTROLLER_READY = Gauge(
+    "towline_controller_condition",
+    "1 if that condition of the Controller is True.",
+    ["controller", "shard", "condition"],
+)
 DROPPED = Counter(
     "towline_messages_dropped",
     "Messages dropped: malformed, of an unknown version, expired, or their handler crashed.",

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import msgspec
 
 from towline.kube.errors import ApiError
-from towline.protocol import once, readiness
+from towline.protocol import marks, once, readiness
 from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import (
     DesiredChild,
@@ -18,7 +18,7 @@ from towline.protocol.messages import (
 )
 from towline.protocol.objects import as_child
 from towline.status import entries
-from towline_services.applier import drift, expiry, prune, refusals
+from towline_services.applier import drift, expiry, prune, recreate, refusals
 from towline_services.applier.attempt import Attempt, StaleSnapshot
 from towline_services.applier.attempt import each as each
 from towline_services.applier.deletes import delete_related
@@ -171,6 +171,10 @@ class Apply:
             await self._create_or_update(pending)
         except StaleSnapshot:
             self._report.worsen(Outcome.STALE)
+        except recreate.Held:
+            self._refused.append(identity)
+            self._applied.discard(slot.name)
+            self._states[identity] = self._report.hold(identity, "delete it and make it again")
         except Blocked as error:
             self._blocked.append(identity)
             if slot.skip:
@@ -219,6 +223,8 @@ class Apply:
         if not self._streaks.admit(slot, identity, found.why, self._attempt.now(), again=again):
             self._applied.discard(slot.name)
             return
+        if self._plan.release is not None:  # only now, since it is no reason to write
+            manifest["metadata"]["annotations"][marks.RELEASE] = self._plan.release.stamp
         if update:
             body = await update.run()
         else:
@@ -274,6 +280,7 @@ class Apply:
                     if found is not None and (live := as_child(found)).owner == attempt.parent.uid:
                         live.slot = live.slot or child.slot
                         self._live[child.identity] = live
+                        attempt.protect(live)
                     return
             except ApiError as error:
                 if error.status == 404 or (error.status == 403 and child.identity in never_made):
@@ -296,7 +303,17 @@ class Apply:
     async def _prune(self) -> None:
         attempt, plan = self._attempt, self._plan
         live, uid = self._live.values(), attempt.parent.uid
-        gate = prune.gate(uid, live, plan.slots, self._applied, plan.unavailable, plan.after)
+        gate = prune.gate(
+            uid,
+            live,
+            plan.slots,
+            self._applied,
+            plan.unavailable,
+            plan.after,
+            protected=attempt.protected,
+        )
+        for child in gate.held:
+            self._unwanted[child.identity] = self._report.hold(child.identity)
         for child, why in gate.deferred:
             self._unwanted[child.identity] = Readiness("Waiting", f"no longer wanted; {why}")
         kinds = {kind.key for kind in attempt.controller.child_kinds}

@@ -15,7 +15,7 @@ from towline.protocol import marks
 from towline.protocol.controller import API_VERSION, ControllerResource
 from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import Plan, Write
-from towline.protocol.objects import Meta, RawObject, as_child, as_parent, read_meta
+from towline.protocol.objects import Meta, ObservedChild, RawObject, as_child, as_parent, read_meta
 from towline.telemetry.tracing import Tracing
 from towline_services.applier.ownership import Owner
 
@@ -85,6 +85,8 @@ class Attempt:
         self.finalizer = marks.finalizer(plan.ticket.controller)
         self.writes: list[Write] = []
         self.acts: list[Act] = []
+        self.protected = set(plan.release.protected if plan.release else ())
+        """The uids of the objects that this release may not delete."""
         self._current = current
         self._installed = installed or {}
         self._issued = time.monotonic() - age
@@ -102,6 +104,12 @@ class Attempt:
     def now(self) -> float:
         """By the watcher's clock, which is the one that every applier shares."""
         return self.plan.ticket.issued + time.monotonic() - self._issued
+
+    def protect(self, child: ObservedChild) -> None:
+        """For one that the snapshot lacked, so that the renderer could not rule on it."""
+        ruling = self.plan.release
+        if ruling and not ruling.approved and child.precious and child.release != ruling.stamp:
+            self.protected.add(child.uid)
 
     async def guard(self) -> None:
         """Called just before every write."""

@@ -47,7 +47,9 @@ async def delete_related(writer: Writer, report: ReportBuilder, unchanged: Colle
             wait(target, "it is being deleted")
 
     for wanted in attempt.plan.deletes:
-        gate = prune.gate_related(wanted, unchanged)
+        gate = prune.gate_related(wanted, unchanged, attempt.protected)
+        for target in gate.held:
+            wait(target, report.hold(target.identity).message)
         for target, why in gate.deferred:
             wait(target, why)
         if wanted.targets[0].identity.kind_key == "Pod":

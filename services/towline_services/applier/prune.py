@@ -8,13 +8,14 @@ A child may be deleted only if all of these hold:
   fails says nothing of what it wants, and a renamed child goes only once the new one is there;
 - or its slot no longer exists, and every slot is in that state: any of them may be its heir;
 - the cache of its kind has synced;
+- it is not protected: precious, and unwanted by a release that nobody has approved;
 - nothing that comes `after` it is still to be deleted.
 
 A parent that is being deleted has no slots left, and a child that is to be recreated is judged
-alone, so for those only the first and the last condition can fail.
+alone, so for those only the first and the last two conditions can fail.
 
-A related object goes only if a `delete` function returned it, it is not going already, and the
-slots that the function read are in the cluster as it saw them.
+A related object goes only if a `delete` function returned it, it is not going already or protected,
+and the slots that the function read are in the cluster as it saw them.
 
 Only this module makes a Deletion, and the writer deletes nothing else. It deletes with the child's
 uid and resourceVersion, after the parent has been read again. So a plan that has been overtaken
@@ -60,6 +61,8 @@ class Gate(NamedTuple):
     deletions: list[Deletion]
     deferred: list[tuple[ObservedChild, str]]
     """Not wanted, but not yet safe to delete, with why."""
+    held: Sequence[ObservedChild] = ()
+    """Protected. Only a person lets these go."""
 
     @property
     def delete(self) -> list[ObservedChild]:
@@ -74,8 +77,12 @@ def gate(
     unavailable: Collection[str] = (),
     after: After | None = None,
     cause: Cause = Cause.PRUNE,
+    protected: Collection[str] = (),
 ) -> Gate:
-    """`applied` names the slots whose every child is in the cluster as rendered."""
+    """`applied` names the slots whose every child is in the cluster as rendered.
+
+    `protected` has uids.
+    """
     rendered = {child.identity for slot in slots for child in slot.wanted}
     held = {slot.name for slot in slots if slot.verdict is not Verdict.RENDERED}
     unwanted = [
@@ -92,11 +99,13 @@ def gate(
     unfinished = [slot.name for slot in slots if slot.name in held or slot.name not in applied]
     names, behind = {slot.name for slot in slots}, set(unfinished)
     blockers = _blockers(unwanted, after)
-    passed, deferred = [], []
+    passed, deferred, guarded = [], [], []
     for child in unwanted:
         if child.terminating:
             continue
-        if child.slot in behind:
+        if child.uid in protected:
+            guarded.append(child)
+        elif child.slot in behind:
             deferred.append((child, "it goes once the rest of its slot is applied"))
         elif child.slot not in names and unfinished:
             deferred.append((child, f"it goes once {unfinished[0]} is applied"))
@@ -110,21 +119,25 @@ def gate(
         propagation: Propagation = "Foreground" if ordered else "Background"
         return Deletion(child, cause, propagation, ordered or cause is not Cause.PRUNE)
 
-    return Gate([deletion(child) for child in passed], deferred)
+    return Gate([deletion(child) for child in passed], deferred, guarded or ())
 
 
-def gate_related(wanted: Deletes, unchanged: Collection[str]) -> Gate:
+def gate_related(
+    wanted: Deletes, unchanged: Collection[str], protected: Collection[str] = ()
+) -> Gate:
     """`unchanged` names the slots that are applied in full, and were not written just now."""
     behind = next((slot for slot in wanted.slots if slot not in unchanged), None)
-    deletions, deferred = [], []
+    deletions, deferred, guarded = [], [], []
     for target in wanted.targets:
         if target.terminating:
             deferred.append((target, "it is being deleted"))
+        elif target.uid in protected:
+            guarded.append(target)
         elif behind is not None:
             deferred.append((target, f"it goes once {behind} is applied"))
         else:
             deletions.append(Deletion(target, Cause.RELATED, "Background", awaited=False))
-    return Gate(deletions, deferred)
+    return Gate(deletions, deferred, guarded or ())
 
 
 def is_deletable(parent_uid: str, child: ObservedChild) -> bool:

@@ -5,12 +5,18 @@ run of creating it is accepted. A refusal by RBAC, a quota or any other webhook,
 says nothing of the kind.
 """
 
+from collections.abc import Collection
+
 import msgspec
 
 from towline.kube.errors import ApiError
 from towline.protocol.messages import SlotResult
 from towline.protocol.objects import ObservedChild
 from towline_services.applier import prune, refusals
+
+
+class Held(Exception):
+    """The child would have to be made again, and is protected."""
 
 
 def may_help(refusal: ApiError) -> bool:
@@ -25,12 +31,17 @@ def would_be_created(dry_run: ApiError) -> bool:
     return dry_run.reason == "AlreadyExists"
 
 
-def deletion(parent_uid: str, slot: SlotResult, observed: ObservedChild) -> prune.Deletion | None:
+def deletion(
+    parent_uid: str, slot: SlotResult, observed: ObservedChild, protected: Collection[str] = ()
+) -> prune.Deletion | None:
+    """Raises Held."""
     if slot.strategy != "recreate":
         return None
     # The slot may have been kept when the child was last written, but it is not now.
     child = msgspec.structs.replace(observed, keep=slot.keep)
-    gate = prune.gate(parent_uid, [child], cause=prune.Cause.RECREATE)
+    gate = prune.gate(parent_uid, [child], cause=prune.Cause.RECREATE, protected=protected)
+    if gate.held:
+        raise Held
     found = next(iter(gate.deletions), None)
     return found._replace(propagation="Orphan") if found and slot.orphan else found
 

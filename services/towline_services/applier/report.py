@@ -5,16 +5,20 @@ from typing import NamedTuple
 
 import msgspec
 
+from towline.protocol.keys import ObjectKey
 from towline.protocol.limits import MAX_EVENTS, shorten
 from towline.protocol.messages import (
+    NEWEST_SCHEMA,
     Entry,
     Event,
     Mode,
     Outcome,
     Problem,
+    Readiness,
     Report,
     Verdict,
 )
+from towline.protocol.release import Standing
 from towline.protocol.secrets import Scrubber
 from towline.status import resumed
 from towline.status.entries import title
@@ -68,7 +72,10 @@ class ReportBuilder:
         self.standing: list[Event] = []
         """Events that come with every reconcile, and are posted once as the author's are."""
         self.intact = attempt.plan.memo.intact
-        self.silent = self.left = False
+        self.silent = self.left = self.pending = False
+        self.held: list[str] = []
+        self.dropped: list[str] = []
+        self.erasable: list[str] = []
         self.streaks = attempt.plan.memo.streaks
         self.strays = attempt.plan.memo.strays
         self._requeue_after = attempt.plan.requeue_after
@@ -96,6 +103,25 @@ class ReportBuilder:
         self._failures.setdefault(what, Failure(what, why, slot))
         self.worsen(outcome)
 
+    def hold(self, target: ObjectKey, deed: str = "delete it") -> Readiness:
+        self.held.append(str(target))
+        self.worsen(Outcome.WAITING)
+        remedy = f"roll back, or run `towline approve {self._attempt.plan.ticket.controller}`"
+        return Readiness("Waiting", f"held: this release would {deed}; {remedy}")
+
+    def stand_still(self, listed: list[Entry], failed: list[Entry], outcome: Outcome) -> None:
+        """The rollout has not reached the parent, so the new code's slots are not in force."""
+        plan = self._attempt.plan
+        slots = {slot.name for slot in plan.slots if slot.kind}
+        self._failures = {k: each for k, each in self._failures.items() if each.slot not in slots}
+        self.pending, self.problem, self.entries = True, None, listed
+        self.waits = list(plan.status.unmet)
+        self.outcome = Outcome.FAILED if self._failures else outcome
+        if self.waits:
+            self.worsen(Outcome.WAITING)
+        for each in failed:
+            self.fail(f'slot "{each.slot}"', each.message, Outcome.REJECTED, each.slot)
+
     def give_up(self, reason: str, why: str) -> None:
         self.problem = Problem(reason, self._clean(why))
         self.worsen(Outcome.FAILED)
@@ -115,11 +141,12 @@ class ReportBuilder:
             )
         )
         standing = [
-            Event(e.reason, self._clean(e.message))
+            Event(e.reason, self._clean(e.message), e.warning)
             for e in sorted(self.standing, key=lambda e: e.message)[:_EVENTS_OF_A_KIND]
         ]
         return Report(
-            schema=plan.schema,
+            # An older status-patcher would not keep silent.
+            schema=NEWEST_SCHEMA if self.erasable else plan.schema,
             silent=silent,
             left=self.left,
             ticket=plan.ticket,
@@ -131,8 +158,11 @@ class ReportBuilder:
                 refused=self.refused,
                 strays=self.strays,
                 intact=self.intact,
+                release=self._standing(),
+                dropped=self.dropped,
+                erasable=self.erasable,
             ),
-            mode=Mode.BROKEN if self.problem else plan.mode,
+            mode=Mode.BROKEN if self.problem else Mode.APPLY if self.pending else plan.mode,
             outcome=self.outcome,
             status=plan.status,
             entries=self.entries,
@@ -145,6 +175,16 @@ class ReportBuilder:
             writes=attempt.writes,
             requeue_after=self._requeue_after,
         )
+
+    def _standing(self) -> Standing | None:
+        plan = self._attempt.plan
+        standing = plan.memo.release
+        if standing is None and self.held and plan.release:
+            standing = Standing(plan.release.stamp)
+        if standing is None or plan.release is None:
+            return None
+        pending = self.pending or (standing.pending and self.silent)
+        return msgspec.structs.replace(standing, pending=pending, held=sorted(self.held))
 
     def _applier_events(self) -> list[Event]:
         applier_events = [

@@ -8,10 +8,11 @@ from collections.abc import Mapping
 from towline.bus import queues
 from towline.bus.subjects import Hop
 from towline.kube.errors import ApiError
-from towline.protocol.messages import Mode, Outcome, Plan
+from towline.protocol.messages import Event, Mode, Outcome, Plan
 from towline.protocol.objects import TRIMMED
 from towline.service.consumer import ConsumerService
 from towline.telemetry import scope, tracing
+from towline_services.applier import erasure, pending
 from towline_services.applier.apply import Apply, each
 from towline_services.applier.attempt import Act, Attempt, StaleSnapshot
 from towline_services.applier.finalize import finalize
@@ -27,6 +28,11 @@ async def carry_out(attempt: Attempt) -> ReportBuilder:
     plan, report = attempt.plan, ReportBuilder(attempt)
     scope.narrow(scrub=report.scrub)
     try:
+        if plan.parent.absent and await _would_erase(attempt, report):
+            return report
+        if plan.release and plan.release.pending and not pending.needs_repair(plan, attempt.owner):
+            report.stand_still(*pending.list_entries(plan))
+            return report
         match plan.mode:
             case Mode.APPLY if not plan.parent.deleting:
                 if plan.problem is not None:
@@ -49,6 +55,24 @@ async def carry_out(attempt: Attempt) -> ReportBuilder:
         report.give_up("ApiError", str(error))
         report.worsen(Outcome.BLOCKED)
     return report
+
+
+async def _would_erase(attempt: Attempt, report: ReportBuilder) -> bool:
+    """Then nothing is written: its children would be rendered from a spec that lacks the field."""
+    if attempt.plan.parent.deleting or not attempt.spec.status:
+        return False
+    report.dropped = await erasure.dropped_fields(attempt)
+    report.erasable = erasure.erasable(attempt, report.dropped)
+    if report.erasable:
+        why = (
+            f"it is left alone, since its CRD no longer has {', '.join(report.erasable)} and a "
+            "write would erase that; roll back, or run "
+            f"`towline approve {attempt.plan.ticket.controller} --allow-data-loss`"
+        )
+        report.standing.append(Event("WouldEraseFields", why, warning=True))
+        report.silent = True
+        report.worsen(Outcome.BLOCKED)
+    return bool(report.erasable)
 
 
 async def _read_trimmed(attempt: Attempt) -> None:
@@ -75,7 +99,9 @@ class Applier(ConsumerService[Plan]):
         def current() -> bool:
             now = registry.running.get(ticket.controller)
             made_for = (ticket.generation, ticket.revision)
-            return now is not None and (now.metadata.generation, now.spec.revision) == made_for
+            if now is None or (now.metadata.generation, now.spec.revision) != made_for:
+                return False
+            return not (work.release and now.release and now.release.follows(work.release.stamp))
 
         controller = registry.running.get(ticket.controller)
         if controller is None:

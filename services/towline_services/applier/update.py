@@ -257,7 +257,8 @@ class Update:
                 if not is_immutable:
                     raise refusal from None
                 raise ApiError(error.status, recreate.dead_end(live, str(error))) from None
-        if (deletion := recreate.deletion(self._attempt.owner.uid, slot, live)) is None:
+        deletion = recreate.deletion(self._attempt.owner.uid, slot, live, self._attempt.protected)
+        if deletion is None:
             if patch := expiry.release(self._desired, live):
                 await self._attempt.guard()
                 with tolerating(404, 409):

@@ -10,6 +10,7 @@ from towline.bus.presence import Presence
 from towline.kube.cluster import Cluster
 from towline.kube.errors import ApiError
 from towline.protocol.controller import API_VERSION, ControllerResource
+from towline.protocol.messages import SCHEMA
 from towline.status import controller as statuses
 from towline.status.conditions import Json, by_type, timestamp
 from towline.telemetry.logs import ThrottledLog
@@ -21,6 +22,9 @@ _GRACE_SECONDS = 10
 _FIRST_GRACE_SECONDS = 2
 _NO_BUS_SECONDS = 15
 _OLD_CRD_SECONDS = 30
+_ROLL_CALL_SECONDS = 1.5
+_RECONNECT_SECONDS = 5
+"""After a start, and after an outage: how long until every renderer that runs has been heard."""
 
 
 class ControllerStatuses:
@@ -31,7 +35,7 @@ class ControllerStatuses:
         self._differs_since: dict[str, float] = {}
         self._connected_at = time.monotonic()
         self._told_no_bus: set[str] = set()
-        self._old_crd_until = 0.0
+        self._old_crd_until = self._no_releases_until = self._heard_all_at = 0.0
         self._error_log = ThrottledLog(_log)
 
     async def run(self) -> None:
@@ -40,6 +44,8 @@ class ControllerStatuses:
         await self._presence.listen()
         await registry.synced.wait()
         await self._presence.call_roll()
+        self._heard_all_at = time.monotonic() + _ROLL_CALL_SECONDS
+        self._connection.on_connect(self._reconnected)
         while True:
             changed.clear()
             self._differs_since = {
@@ -59,6 +65,9 @@ class ControllerStatuses:
                 async with asyncio.timeout(0.25):
                     await changed.wait()
 
+    def _reconnected(self) -> None:
+        self._heard_all_at = time.monotonic() + _RECONNECT_SECONDS
+
     async def _report_no_bus(self, controller: ControllerResource) -> None:
         """Once in an outage: a replica that still reaches NATS has the last word."""
         name = controller.metadata.name
@@ -76,14 +85,25 @@ class ControllerStatuses:
         refusal = self._cluster.registry.refused.get(meta.name, "")
         replicas = statuses.Replicas(*map(self._presence.alive, ("watcher", "renderer", "applier")))
         current = statuses.current(controller)
-        wanted = statuses.assess(controller, refusal, replicas, timestamp())
+        # An older status-patcher would keep removing the record.
+        alone = all(beat.reads > SCHEMA for beat in self._presence.alive("status-patcher"))
+        wanted = statuses.assess(
+            controller,
+            refusal,
+            replicas,
+            timestamp(),
+            has_heard_all=now > self._heard_all_at,
+            records_releases=alone and (now > self._no_releases_until or "release" in current),
+        )
         if now < self._old_crd_until and "namespaces" not in current:
             del wanted["namespaces"]
         if wanted == current:
             self._differs_since.pop(meta.name, None)
             return
         # The next revision may drop a kind or a namespace at any moment, so record each now.
-        urgent = any(wanted.get(k, []) != current.get(k, []) for k in ("childKinds", "namespaces"))
+        # The watchers wait for a release's record.
+        recorded = ("childKinds", "namespaces", "release")
+        urgent = any(wanted.get(k, []) != current.get(k, []) for k in recorded)
         settled = current.get("observedGeneration") == meta.generation and statuses.is_ready(
             current
         )
@@ -95,10 +115,14 @@ class ControllerStatuses:
             try:
                 await self._write(controller, wanted)
             except ApiError as error:
-                if error.status != 500 or "namespaces" in current or "namespaces" not in wanted:
-                    raise
+                added = wanted.keys() - current.keys() if error.status == 500 else set()
                 # The CRD is older than this service, and refuses a field that it does not know.
-                self._old_crd_until = now + _OLD_CRD_SECONDS
+                if "release" in added and ".status.release" in str(error):
+                    self._no_releases_until = now + _OLD_CRD_SECONDS
+                elif "namespaces" in added:
+                    self._old_crd_until = now + _OLD_CRD_SECONDS
+                else:
+                    raise
 
     async def _write(self, controller: ControllerResource, status: Json) -> None:
         client, meta = self._cluster.client, controller.metadata

@@ -26,6 +26,7 @@ from towline_services.watcher.gauges import Gauges, summarize
 from towline_services.watcher.priority import Priority
 from towline_services.watcher.prober import Prober
 from towline_services.watcher.progress import Progress
+from towline_services.watcher.releases import Releases
 from towline_services.watcher.scheduler import WINDOW, Scheduler
 from towline_services.watcher.sources import Sources
 from towline_services.watcher.trim import trim
@@ -70,6 +71,7 @@ class Dispatcher:
         self.gauges = Gauges(self._name, shard)
         self.progress = Progress()
         self.sources = Sources(cluster, controller, shard, self)
+        self.releases = Releases(controller, self.sources.cache.entries)
         self.requests: dict[int, Request] = {}
         self.prober = None
         if spec.probes:
@@ -85,12 +87,14 @@ class Dispatcher:
 
     def parent_changed(self, uid: str, event: states.Observed) -> None:
         self.scheduler.add(uid)
+        self.releases.parent_changed(uid)
         if self.prober:
             self.prober.schedule.add(uid, time.monotonic(), resumed=not self.sources.synced)
         self._handle(uid, event)
 
     def parent_removed(self, uid: str) -> None:
         self._handle(uid, states.Removed())
+        self.releases.parent_removed(uid)
         if self.prober:
             self.prober.schedule.remove(uid)
 
@@ -106,6 +110,10 @@ class Dispatcher:
         for uid, entry in self.sources.cache.entries.items():
             if entry.observed and (entry.observed.parent.deleting or not only_deleting):
                 self._handle(uid, states.Wake(Priority.RESYNC))
+
+    def follow_release(self, controller: ControllerResource, build: str | None) -> None:
+        for uid in self.releases.follow(controller, build):
+            self._handle(uid, states.Wake(Priority.RESYNC))
 
     def answered(self, answer: Done | Lookup) -> None:
         attempt = answer.ticket.attempt
@@ -126,7 +134,10 @@ class Dispatcher:
             )
             if self.prober:
                 self.prober.schedule.reconciled(uid, answer.parent.generation, time.monotonic())
+            self.releases.answered(answer)
         self._handle(uid, event)
+        if event.summary is not None and self.releases.may_go_on(uid):  # since it was sent
+            self._handle(uid, states.Wake(Priority.RESYNC))
 
     def abandon(self, attempt: int, outcome: Outcome, error: str = "") -> None:
         """No answer will come."""
@@ -208,6 +219,7 @@ class Dispatcher:
         children, kinds = list(map(expand, entry.children.values())), self.sources.kinds()
         change = build_snapshot(ticket, entry.observed, children, kinds, send.memo)
         change.reads = self._service.presence.reads
+        change.release = self.releases.release_for(uid, send.memo)
         if self.prober:
             self.prober.fill_in(change)
         self._charge(change, [change.body, *(child.body for child in children)])

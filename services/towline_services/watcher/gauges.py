@@ -3,11 +3,13 @@
 import contextlib
 import functools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from prometheus_client import Gauge
 
+from towline.protocol.controller import ControllerResource
 from towline.protocol.messages import Done, Outcome, State
+from towline.protocol.release import Survey
 from towline.telemetry import metrics
 from towline_services.watcher.states import Summary
 
@@ -53,6 +55,29 @@ class Gauges:
             metrics.QUEUE_DEPTH: depths,
             metrics.QUEUE_AGE: ages,
         }
+        self._set(gauges)
+
+    def publish_release(
+        self,
+        controller: ControllerResource,
+        survey: Survey,
+        running: Collection[str],
+        build: str | None,
+    ) -> None:
+        phase = controller.release.phase if controller.release else ""
+        conditions = controller.status.conditions if controller.status else []
+        true = {each.type for each in conditions if each.status == "True"}
+        reached = survey.parents - survey.unexamined - survey.pending if phase != "Complete" else 0
+        gauges: dict[Gauge, Mapping[str, float]] = {
+            metrics.HELD: {"deletes": survey.held, "parents": survey.erasable},
+            metrics.ROLLOUT_PARENTS: {"reached": reached, "pending": survey.pending},
+            metrics.RELEASE_PHASE: {p: p == phase for p in ("Progressing", "Halted", "Complete")},
+            metrics.BUILDS: {"active": build in running, "standby": len({*running} - {build})},
+            metrics.CONTROLLER_READY: {each: each in true for each in ("Ready", "Released")},
+        }
+        self._set(gauges)
+
+    def _set(self, gauges: Mapping[Gauge, Mapping[str, float]]) -> None:
         for gauge, values in gauges.items():
             for label, value in values.items():
                 gauge.labels(*self._labels, label).set(value)

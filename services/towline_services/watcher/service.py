@@ -16,6 +16,7 @@ from towline.protocol.messages import SCHEMA, Beat, Done, Lookup, Probed, Tick
 from towline.service.base import Dependencies, Service
 from towline.telemetry.logs import ThrottledLog
 from towline_services.watcher.placement import Key, Quota
+from towline_services.watcher.releases import find_builds
 from towline_services.watcher.shard import Shard
 
 _log = logging.getLogger("towline.watcher")
@@ -58,6 +59,10 @@ class Watcher(Service):
     async def tick(self) -> None:
         patchers = sum(not beat.problems for beat in self.presence.alive("status-patcher"))
         tick = Tick(schema=SCHEMA, watcher=self.replica, time=time.time(), status_patchers=patchers)
+        for name, controller in self._cluster.registry.running.items():
+            running, build = find_builds(controller, self.presence)
+            if len(running) > 1:
+                tick.builds[name] = build or ""
         await self.connection.publish(subjects.tick(self.settings.namespace), codec.encode(tick))
 
     async def run(self) -> None:
@@ -160,7 +165,10 @@ class Watcher(Service):
                         await shard.queue_monitor.discard()
             elif not shard.serves(controller):
                 shard.close()
-                self._shards[key] = Shard(self, self._cluster, controller, key[1])
+                heir = self._shards[key] = Shard(self, self._cluster, controller, key[1])
+                heir.dispatcher.releases.inherit(shard.dispatcher.releases)
+            else:
+                shard.follow_release()
 
     async def _let_go(self, key: Key, seconds: float = _HANDOVER_SECONDS) -> None:
         await self._shards[key].drain(seconds)

@@ -13,6 +13,7 @@ from towline.telemetry import scope
 from towline.telemetry.tasks import supervised
 from towline_services.watcher.dispatcher import Dispatcher
 from towline_services.watcher.queue_monitor import QueueMonitor
+from towline_services.watcher.releases import find_builds
 
 _log = logging.getLogger("towline.watcher")
 
@@ -27,6 +28,7 @@ class Shard:
         self.name = controller.metadata.name
         self._index = index
         self._service = service
+        self._registry = cluster.registry
         self._draining = False
         self._nudged = asyncio.Event()
         self.queue_monitor = QueueMonitor(
@@ -50,6 +52,7 @@ class Shard:
 
     def health(self) -> ShardHealth:
         dispatcher, sources = self.dispatcher, self.dispatcher.sources
+        self.follow_release()
         problems = [self.queue_monitor.problem, *sources.problems()]
         return ShardHealth(
             self.name,
@@ -64,7 +67,20 @@ class Shard:
             stalled=dispatcher.progress.stalled(time.monotonic()),
             released=sources.released_namespaces(),
             warning=self.queue_monitor.warning,
+            release=dispatcher.releases.survey(time.monotonic(), synced=sources.synced),
         )
+
+    def follow_release(self) -> bool:
+        """Returns whether the build that is to render is running."""
+        controller = self._registry.running.get(self.name)
+        if controller is None or controller.spec.revision != self.controller.spec.revision:
+            return False
+        running, build = find_builds(controller, self._service.presence)
+        before = self.dispatcher.releases.record
+        self.dispatcher.follow_release(controller, build)
+        if before is None and self.dispatcher.releases.record is not None:
+            self._service.presence.beat_now.set()
+        return build in running
 
     def nudge(self) -> None:
         self._nudged.set()
@@ -88,7 +104,7 @@ class Shard:
             not self._draining
             and self.queue_monitor.sound
             and service.connection.connected
-            and service.presence.renderers(self.name, self.controller.spec.revision) > 0
+            and self.follow_release()
         )
 
     async def _run(self) -> None:
@@ -109,6 +125,10 @@ class Shard:
                 {"watcher": scheduler.queued, **self.queue_monitor.depths},
                 {"queued": scheduler.oldest(now), "in_flight": now - began},
             )
+            releases = dispatcher.releases
+            running, build = find_builds(releases.controller, self._service.presence)
+            survey = releases.last_survey
+            dispatcher.gauges.publish_release(releases.controller, survey, running, build)
 
     async def _monitor_queues(self) -> None:
         dispatcher, monitor, checked = self.dispatcher, self.queue_monitor, 0.0
