@@ -7,7 +7,7 @@ JOBS ?= 3
 # Tests and benchmarks start hundreds of processes, which should not each compile every module.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test coverage test-packaging crds check format demo chaos bench lock
+.PHONY: test coverage test-packaging crds check format demo chaos bench bench-100k lock
 
 test: $(READY)  ## Every test, on a real API server and a real NATS
 	$(BIN)/pytest -n $(JOBS) --dist loadfile $(ARGS)
@@ -81,7 +81,14 @@ chaos: $(READY)  ## Two replicas of everything under random edits and faults
 differential: $(READY)  ## Random renders and hand edits of built-in kinds, against a fresh create
 	$(BIN)/python -m tests.differential --seed $(SEED) $(ARGS)
 
-bench: $(READY)  ## Towline, kopf and the floor, interleaved
+.venv/cloudcoil: | $(READY)
+	folder=$$($(FETCH) newest-python) && $(BIN)/uv venv -q -p "$$folder/python" $@
+	$(BIN)/uv pip install -q -p $@ --compile-bytecode 'cloudcoil[kubernetes]==0.8.0'
+
+bench-100k: $(READY)  ## 100,000 parents: about 20 minutes and 10 GB
+	$(BIN)/python -m benchmarks 100k
+
+bench: $(READY) .venv/cloudcoil  ## Towline, kopf, cloudcoil and the floor, interleaved
 	$(BIN)/uv pip install -q --python $(BIN)/python -r benchmarks/requirements.txt
 	$(BIN)/python -m benchmarks $(ARGS)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 import uvloop
 
-from benchmarks import recovery, report, runners, scaling
+from benchmarks import extremes, recovery, report, runners, scaling
 from benchmarks.admission import admission
 from benchmarks.race import CONTENDERS, race
 
@@ -15,14 +15,17 @@ ALONE = {
     "flood": scaling.flood,
     "renderers": scaling.heavy_renders,
     "recovery": recovery.recovery,
+    "busy": recovery.busy,
+    "crowd": extremes.crowd,
     "admission": admission,
     "runners": runners.runners,
 }
 PARTS = ("w", "churn", *ALONE)
+ALONE["100k"] = extremes.hundred_thousand  # only by name, as it takes so long
 
 
 @click.command()
-@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
+@click.argument("parts", nargs=-1, type=click.Choice([*PARTS, "100k"]))
 @click.option("--parents", default=1000, show_default=True)
 @click.option("--rounds", default=3, show_default=True)
 @click.option("--only", multiple=True, type=click.Choice(CONTENDERS), help="Race only these.")
@@ -39,17 +42,16 @@ def main(
             click.echo(report.listing(uvloop.run(ALONE[part](parents))))
             continue
         churn = part == "churn"
-        everyone = ("floor", "kopf", "four processes") if churn else CONTENDERS
+        everyone = ("kopf", "four processes") if churn else CONTENDERS
         runs: report.Runs = {who: [] for who in only or everyone}
-        for _ in range(1 if churn else rounds):
+        for _ in range(rounds):
             for who, results in runs.items():
                 results.append(uvloop.run(race(who, parents, controller_manager=churn)))
                 click.echo(f"{who}: {results[-1]['wall s']:.1f} s", err=True)
         click.echo(report.table(runs))
-        if not churn:
-            click.echo(f"\n{report.listing(report.ratios(runs))}")
-            if plot:
-                report.plot(runs, plot)
+        click.echo(f"\n{report.listing(report.ratios(runs))}")
+        if plot and not churn:
+            report.plot(runs, plot)
 
 
 main()

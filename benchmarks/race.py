@@ -11,7 +11,7 @@ from aiohttp import web
 from benchmarks.rig import SERVICES, Rig, cpu_seconds, fresh, megabytes
 from towline.sandbox import free_port
 
-PEERS = ("floor", "full floor", "kopf")
+PEERS = ("floor", "full floor", "kopf", "cloudcoil")
 CONTENDERS = (*PEERS, "one process", "four processes", "four, traced")
 
 Figures = dict[str, float]
@@ -70,6 +70,8 @@ def _start(rig: Rig, contender: str, endpoint: str) -> None:
         rig.spawn("benchmarks.floor", "App", "--full")
     elif contender == "kopf":
         rig.spawn("kopf", "run", "--standalone", "--all-namespaces", "-m", "benchmarks.with_kopf")
+    elif contender == "cloudcoil":
+        rig.spawn("benchmarks.with_cloudcoil", "run", python=".venv/cloudcoil/bin/python")
     elif contender == "one process":
         rig.towline("run")
     else:

@@ -5,11 +5,13 @@ import signal
 import subprocess
 import time
 
+from benchmarks import scaling
 from benchmarks.race import Figures, names
-from benchmarks.rig import SERVICES, Rig, fresh, until
+from benchmarks.rig import SERVICES, Rig, cpu_seconds, fresh, until
 from towline.sandbox import NatsCluster
 
 PARENTS = names(60)
+_AGAIN = "towline_messages_redelivered_total"
 
 
 async def recovery(_: int) -> Figures:
@@ -54,3 +56,36 @@ async def _until_served(rig: Rig, greeting: str) -> float:
     began = time.monotonic()
     await rig.edit("App", PARENTS, greeting)
     return await rig.greeted("App", PARENTS, greeting) - began
+
+
+async def busy(parents: int) -> Figures:
+    """A minute in which two replicas of each service have no CPU to spare. None may lose its work.
+
+    W is resynced without pause, slots spin in both renderers, and two other processes spin too.
+    """
+    async with fresh() as rig:
+        rig.install("App Burner", BENCH_SHARDS="2", BENCH_RESYNC="1")
+        await rig.create("App", names(parents // 4))
+        await rig.create("Burner", names(parents // 4))
+        await rig.follow("App")
+        watchers = [rig.towline("watcher", metrics=True) for _ in range(2)]
+        workers = [rig.towline(service, metrics=True) for service in SERVICES[1:] * 2]
+        await rig.greeted("App", names(parents // 4))
+        await asyncio.sleep(5)  # for the watchers to share out the shards
+        log = rig.sandbox.directory / "operators.log"
+
+        async def counts() -> Figures:
+            return {
+                "seconds": time.monotonic(),
+                "CPU s of the services": sum(map(cpu_seconds, services)),
+                "reconciles": sum([await rig.metric(w, scaling.RECONCILES) for w in watchers]),
+                "shards that changed hands": log.read_text().count("scheduling bench"),
+                "messages delivered again": sum([await rig.metric(w, _AGAIN) for w in workers]),
+            }
+
+        services = [process.pid for process in rig.processes]
+        before = await counts()
+        for _ in range(2):
+            rig.spawn("timeit", "while True: pass")
+        await asyncio.sleep(60)
+        return {name: value - before[name] for name, value in (await counts()).items()}

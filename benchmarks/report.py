@@ -44,6 +44,8 @@ def ratios(runs: Runs) -> Figures:
             ("p50 ms", "floor"),
             ("p50 ms", "full floor"),
             ("cpu s", "kopf"),
+            ("wall s", "cloudcoil"),
+            ("cpu s", "cloudcoil"),
         ]
     ]
     return {
@@ -52,7 +54,7 @@ def ratios(runs: Runs) -> Figures:
             for ours, theirs in zip(runs[who], runs[base], strict=True)
         )
         for measure, who, base in [*wanted, ("cpu s", "four, traced", "four processes")]
-        if who in runs and base in runs
+        if who in runs and base in runs and measure in runs[who][0]
     }
 
 

@@ -33,7 +33,7 @@ def megabytes(pid: int, which: str = "VmHWM") -> float:
 
 
 async def until(check: Callable[[], Awaitable[object]], pause: float = 0.05) -> None:
-    async with asyncio.timeout(600):
+    async with asyncio.timeout(1800):
         while not await check():  # noqa: ASYNC110
             await asyncio.sleep(pause)
 
@@ -65,9 +65,11 @@ class Rig:
         command = [sys.executable, "-m", "towline_services", *arguments]
         subprocess.run(command, env=self.env, check=True, stdout=subprocess.DEVNULL)
 
-    def spawn(self, *arguments: str, **env: str) -> subprocess.Popen[bytes]:
+    def spawn(
+        self, *arguments: str, python: str = sys.executable, **env: str
+    ) -> subprocess.Popen[bytes]:
         with (self.sandbox.directory / "operators.log").open("a") as log:
-            command = [sys.executable, "-m", *arguments]
+            command = [python, "-m", *arguments]
             process = subprocess.Popen(command, env=self.env | env, stdout=log, stderr=log)
         self.processes.append(process)
         return process
@@ -101,7 +103,7 @@ class Rig:
     async def requests(self) -> Counter[str]:
         """Writes, and reads of single objects, by the API server's own count."""
         counts: Counter[str] = Counter()
-        plurals = {"apps", "events", *(plural for _, plural in workload.KINDS.values())}
+        plurals = {"apps", "singles", "events", *(plural for _, plural in workload.KINDS.values())}
         text = (await self.client.send("GET", "/metrics")).decode()
         pattern = r'^apiserver_request_total{.*resource="(\w*)",scope.*verb="(\w+)".*} (\S+)$'
         for plural, verb, count in re.findall(pattern, text, re.MULTILINE):
@@ -136,7 +138,7 @@ class Rig:
 
     async def greeted(self, kind: str, names: Iterable[str], greeting: str = "hello") -> float:
         """The time at which the last of those parents has that status."""
-        async with asyncio.timeout(900):
+        async with asyncio.timeout(1800):
             for name in names:
                 while self._greeted.get((kind, name)) != greeting:
                     self._news.clear()

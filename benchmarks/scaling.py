@@ -11,7 +11,7 @@ from benchmarks.rig import SERVICES, Rig, cpu_seconds, fresh, megabytes, until
 RECONCILES = "towline_reconcile_seconds_count"
 
 
-async def _reconciled(rig: Rig, watchers: list[subprocess.Popen[bytes]], count: float) -> None:
+async def reconciled(rig: Rig, watchers: list[subprocess.Popen[bytes]], count: float) -> None:
     async def enough() -> bool:
         return sum([await rig.metric(watcher, RECONCILES) for watcher in watchers]) >= count
 
@@ -45,9 +45,9 @@ async def _at_scale(parents: int) -> Figures:
 
         # A renderer that starts asks for a resync.
         rig.kill([renderer])
-        before, cpu = await rig.metric(watcher, RECONCILES), _cpu(rig)
+        before, cpu = await rig.metric(watcher, RECONCILES), towlines_cpu(rig)
         rig.towline("renderer")
-        await _reconciled(rig, [watcher], before + 1)
+        await reconciled(rig, [watcher], before + 1)
         began, waits = time.monotonic(), []
         for name in names(parents)[-5:]:
             asked = time.monotonic()
@@ -55,9 +55,9 @@ async def _at_scale(parents: int) -> Figures:
             waits.append(await rig.greeted("App", [name], "edited") - asked)
         figures["slowest of 5 edits in a resync, s"] = max(waits)
         figures["reconciles by then"] = await rig.metric(watcher, RECONCILES) - before
-        await _reconciled(rig, [watcher], before + parents)
+        await reconciled(rig, [watcher], before + parents)
         figures["resync s"] = time.monotonic() - began
-        figures["resync CPU ms a parent"] = (_cpu(rig) - cpu) * 1000 / parents
+        figures["resync CPU ms a parent"] = (towlines_cpu(rig) - cpu) * 1000 / parents
 
         rig.kill()
         requests = await rig.requests()
@@ -65,13 +65,13 @@ async def _at_scale(parents: int) -> Figures:
         watchers = [rig.towline("watcher", metrics=True) for _ in range(2)]
         for service in SERVICES[1:]:
             rig.towline(service)
-        await _reconciled(rig, watchers, parents)
+        await reconciled(rig, watchers, parents)
         figures["writes on restart"] = (await rig.requests() - requests)["writes"]
         largest = max(megabytes(each.pid, "VmRSS") for each in watchers) - idle
         return figures | {"cache MB, one watcher": whole, "cache MB, larger of two": largest}
 
 
-def _cpu(rig: Rig) -> float:
+def towlines_cpu(rig: Rig) -> float:
     alive = [process.pid for process in rig.processes if process.poll() is None]
     return sum(map(cpu_seconds, [*alive, rig.sandbox.nats.pid]))
 
@@ -89,14 +89,16 @@ async def many_children(parents: int) -> Figures:
             await rig.create("Fan", [name], width=width)
             await rig.greeted("Fan", [name], f"0 of {width}")
             await asyncio.sleep(3)
-            before = _cpu(rig)
+            before = towlines_cpu(rig)
             counts = dict.fromkeys(("replicas", "readyReplicas", "availableReplicas"), 1)
             status = {"status": counts | {"updatedReplicas": 1, "observedGeneration": 1}}
             for index in range(width):
                 path = workload.path("apps/v1", "deployments", f"{name}-{index}")
                 await rig.client.merge(f"{path}/status", status)
             await rig.greeted("Fan", [name], f"{width} of {width}")
-            figures[f"CPU ms a child, {width} children"] = (_cpu(rig) - before) * 1000 / width
+            figures[f"CPU ms a child, {width} children"] = (
+                (towlines_cpu(rig) - before) * 1000 / width
+            )
     return figures
 
 
@@ -135,10 +137,10 @@ async def heavy_renders(parents: int) -> Figures:
         for count in (1, 2):
             before = await rig.metric(watcher, RECONCILES)
             rig.towline("renderer")
-            await _reconciled(rig, [watcher], before + 20)
+            await reconciled(rig, [watcher], before + 20)
             began, done = time.monotonic(), await rig.metric(watcher, RECONCILES)
-            await _reconciled(rig, [watcher], before + parents - 40)
+            await reconciled(rig, [watcher], before + parents - 40)
             done = await rig.metric(watcher, RECONCILES) - done
             figures[f"renders a second, {count} renderers"] = done / (time.monotonic() - began)
-            await _reconciled(rig, [watcher], before + parents)
+            await reconciled(rig, [watcher], before + parents)
     return figures

@@ -34,6 +34,11 @@ class Plain(App):
 
 
 @resource(f"{workload.GROUP}/v1")
+class Single(App):
+    """A parent with one child."""
+
+
+@resource(f"{workload.GROUP}/v1")
 class Fan(App):
     """One parent with many children."""
 
@@ -65,6 +70,21 @@ def serve_w(apps: Controller) -> None:
         return Status(greeting=app.spec.greeting)
 
 
+def serve_single(singles: Controller, kind: str = "ConfigMap") -> None:
+    @singles.child("v1", kind)
+    def only(app: App) -> Manifest:
+        content = {"greeting": app.spec.greeting}
+        name = f"{type(app).__name__.lower()}-{app.metadata.name}"
+        return {
+            "metadata": {"name": name},
+            "data" if kind == "ConfigMap" else "stringData": content,
+        }
+
+    @singles.status
+    def status(app: App) -> Status:
+        return Status(greeting=app.spec.greeting)
+
+
 def serve_fan(fans: Controller) -> None:
     @fans.child("apps/v1", "Deployment")
     def blades(fan: Fan) -> list[Manifest]:
@@ -88,6 +108,13 @@ def serve_burner(burners: Controller) -> None:
 
 operator = Operator("bench")
 _SERVERS = {App: serve_w, Calm: serve_w, Plain: serve_w, Fan: serve_fan, Burner: serve_burner}
+_SERVERS[Single] = serve_single
 for _kind, _serve in _SERVERS.items():
     if _kind.__name__ in os.environ.get("BENCH_KINDS", "App").split():
-        _serve(operator.controller(_kind, shards=int(os.environ.get("BENCH_SHARDS", "1"))))
+        _shards = int(os.environ.get("BENCH_SHARDS", "1"))
+        _resync = float(os.environ.get("BENCH_RESYNC", "600"))
+        _serve(operator.controller(_kind, shards=_shards, resync=_resync))
+for _index in range(int(os.environ.get("BENCH_VAULTS", "0"))):
+    _vault = type(App)(f"Vault{_index}", (App,), {"__module__": __name__})
+    resource(f"{workload.GROUP}/v1", plural=f"vault{_index}s")(_vault)
+    serve_single(operator.controller(_vault), "Secret")
