@@ -82,3 +82,19 @@ def test_guarantee_9_a_parent_paused_just_after_a_write_comes_to_rest(still):
 
     kube.wait_condition(WEB_APP, "paused", "Paused")
     at_rest(towline)
+
+
+def test_a_childs_status_starts_a_reconcile_only_if_it_is_read_or_changes_readiness(still):
+    towline, kube, _ = still
+    kube.create(WEB_APP, "noisy", spec={"image": "nginx", "maxReplicas": 2})
+    settle(towline, kube, "noisy")
+    before = towline.reconciles()
+
+    for count in range(1, 4):
+        kube.set_status("HorizontalPodAutoscaler", "noisy", desiredReplicas=count)
+    at_rest(towline)
+    assert towline.reconciles() == before
+
+    stalled = {"type": "Stalled", "status": "True", "message": "no metrics"}
+    kube.set_status("HorizontalPodAutoscaler", "noisy", conditions=[stalled])
+    kube.ready(WEB_APP, "noisy", status="False", says="no metrics")

@@ -276,3 +276,19 @@ def test_the_retry_of_one_that_waited_in_a_step_goes_last(parent):
     parent.send(Finished(1, Outcome.FAILED, Memo()))
 
     assert parent.phase.priority is Priority.RESYNC
+
+
+@pytest.mark.parametrize("during", [False, True])
+@pytest.mark.parametrize(("unread", "owed"), [(("web",), False), (("other",), True), ((), True)])
+def test_a_childs_status_alone_is_owed_a_reconcile_only_if_the_render_read_it(during, unread, owed):
+    parent, event = Parent(), Observed(("child", "2"), Priority.CHILD, status_of="web")
+    parent.send(Wake(Priority.EDIT))
+    parent.reconcile(memo=Memo(unread=("web",)))
+    parent.send(Wake(Priority.EDIT))
+    parent.start()
+
+    events = [event, Finished(parent.attempts, Outcome.SETTLED, Memo(unread=unread))]
+    for each in events if during else reversed(events):
+        parent.send(each)
+
+    assert isinstance(parent.phase, Queued if owed else Idle)

@@ -73,6 +73,8 @@ def build_plan(snapshot: Snapshot, output: Output) -> Plan | Lookup:
         output.status.current = status_of(change.body)
         # The status that this reconcile writes is an input that it has not seen yet.
         output.status.reread |= snapshot.read_parent_status
+    if mode is Mode.APPLY and problem is None:
+        memo = msgspec.structs.replace(memo, unread=_unread(snapshot, slots))
     return Plan(
         schema=output.schema,
         ticket=change.ticket,
@@ -108,6 +110,18 @@ def _next_memo(snapshot: Snapshot, output: Output) -> Memo:
         unstored=output.unstored,
         probe_inputs=output.probe_inputs,
         lacked=list(snapshot.lacked),
+        unread=(),
+    )
+
+
+def _unread(snapshot: Snapshot, slots: list[SlotResult]) -> tuple[str, ...]:
+    nested = snapshot.change.nested
+    return tuple(
+        slot.name
+        for slot in slots
+        if slot.wanted
+        and slot.name not in snapshot.read
+        and not any(each.once or each.identity.kind_key in nested for each in slot.wanted)
     )
 
 
