@@ -102,6 +102,8 @@ class Run:
         self._settle(cases)
 
     def _edit(self, case):
+        if (case.edit.get("spec") or {}).get("clusterIP") == "None":
+            return False  # it is immutable, and the API server may hang up instead of refusing
         path = f"{self.kube.path(case.kind, case.name)}?fieldManager={oracle.HAND}"
         with contextlib.suppress(Refused):  # the field is immutable
             return self.kube.request("PATCH", path, case.edit, "application/merge-patch+json")
