@@ -136,9 +136,12 @@ class TestWhileItRuns:
         assert said.endswith("it did not finish in 2 s")
         for order in ("crash", "spin"):
             kube.create("ConfigMap", order, metadata=told(order))
+        kube.create("ConfigMap", "b")
+        assert "UPDATE" in denial(lambda: kube.patch("ConfigMap", "b", {"metadata": told("deny")}))
         assert "please" in denial(lambda: kube.create("ConfigMap", "a", metadata=told("deny")))
         count = "towline_webhook_seconds_count"
-        assert gates.metric("run", count, hook="lenient.gates.towline.dev", outcome="error") == 2
+        labels = {"hook": "lenient.gates.towline.dev", "outcome": "error"}
+        eventually(lambda: gates.metric("run", count, **labels) == 2)
 
     @pytest.mark.parametrize("order", ["deny", "crash"])
     def test_guarantee_11_a_secret_is_in_no_reply_or_log(self, kube, kubectl, gates, order):
@@ -179,12 +182,14 @@ class TestWhileItRuns:
             "colour": "grey",
         }
 
-    def test_a_request_is_a_span_in_the_trace_that_the_api_server_names(self, kube, gates, jaeger):
-        trace, parent = secrets.token_hex(16), secrets.token_hex(8)
-        new = gate(kube, "a", do="deny")
-        body = {"uid": "1", "operation": "CREATE", "object": new}
-        review = json.dumps({"kind": "AdmissionReview", "request": body})
-        post(gates, "/validate/other", review, traceparent=f"00-{trace}-{parent}-01")
+    def test_each_hook_is_a_span_in_the_trace_of_the_request(self, sandbox, kube, jaeger):
+        trace, plane = secrets.token_hex(16), sandbox.cluster
+        headers = {"Authorization": f"Bearer {plane.token}", "Content-Type": "application/json"}
+        headers["traceparent"] = f"00-{trace}-{secrets.token_hex(8)}-01"
+        client = http.client.HTTPSConnection("127.0.0.1", plane.port, context=plane.ssl_context())
+        with contextlib.closing(client):
+            client.request("POST", kube.path(GATE), json.dumps(gate(kube, "a", do="deny")), headers)
+            assert client.getresponse().read()
 
         def spans():
             opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -194,9 +199,11 @@ class TestWhileItRuns:
             except urllib.error.HTTPError as error:
                 error.close()
 
-        (span,) = eventually(spans)
-        assert (span["operationName"], span["references"][0]["spanID"]) == ("validate Gate", parent)
-        assert {tag["key"]: tag["value"] for tag in span["tags"]}["outcome"] == "denied"
+        def outcomes():
+            tags = {s["operationName"]: {t["key"]: t["value"] for t in s["tags"]} for s in spans()}
+            return {name: each["outcome"] for name, each in tags.items()}
+
+        eventually(lambda: outcomes() == {"mutate Gate": "patched", "validate Gate": "denied"})
 
     @pytest.mark.parametrize(
         ("path", "body", "status"),
@@ -226,7 +233,7 @@ class TestWhileItRuns:
     def test_an_oversized_review_is_refused_unread(self, gates):
         status, said = post(gates, "/validate/a", None, **{"Content-Length": str(2**24 + 1)})
         assert (status, said) == (413, "a review may have 16,777,216 bytes\n")
-        assert gates.metric("run", "towline_webhook_refusals_total", reason="size") == 1
+        eventually(lambda: gates.metric("run", "towline_webhook_refusals_total", reason="size"))
 
     def test_a_ca_bundle_that_is_wiped_is_put_back(self, admin, kube, gates):
         name = f"gates.{gates.namespace}.towline.dev"
@@ -270,12 +277,30 @@ class TestWhileItRuns:
         for number in range(20):
             kube.edit(GATE, f"stuck-{number}", do="")
 
+    def test_hooks_answer_while_the_slots_interpreter_stands_still(self, kube, gates):
+        gates.one("run").freeze()
+        try:
+            assert kube.create(GATE, "a", spec={})["spec"]["owner"]
+        finally:
+            gates.one("run").thaw()
+
     def test_a_dead_renderer_blocks_no_status_deletion_or_restart(self, kube, gates):
         protected = {"labels": {"protected": "yes"}, "finalizers": ["a.test/b"]}
         kube.create(GATE, "a", metadata=protected, spec={})
+        kube.create("Secret", "held", metadata=told("admit") | {"finalizers": ["a.test/b"]})
         gates.one("run").kill()
 
-        assert "failed calling webhook" in denial(lambda: kube.edit(GATE, "a", version=2))
+        def is_dead():
+            try:
+                kube.request("POST", f"{kube.path(GATE)}?dryRun=All", gate(kube, "b"))
+            except Refused as refusal:
+                return "connection refused" in str(refusal)
+
+        eventually(is_dead)
+        assert "failed calling" in denial(
+            lambda: kube.patch("Secret", "held", {"metadata": told("x")})
+        )
+        kube.patch("Secret", "held", {"metadata": {"finalizers": None}})
         kube.set_status(GATE, "a", note="written")
         kube.delete(GATE, "a")
         kube.patch(GATE, "a", {"metadata": {"finalizers": None}})

@@ -77,6 +77,8 @@ async def lenient(found: Observed, request: Request) -> None:
 
 @operator.validate(("v1", "Secret"), selector="do", on_error="deny")
 def strict(secret: Observed, request: Request) -> None:
+    if secret["metadata"]["labels"]["do"] == "admit":
+        return
     password = base64.b64decode(secret["data"]["password"]).decode()
     request.warn(f"saw {password}")
     if secret["metadata"]["labels"]["do"] == "deny":

@@ -35,6 +35,13 @@ def configure(level: str = "info", style: Style | None = None) -> None:
     logging.getLogger("opentelemetry").propagate = False
 
 
+def configured() -> tuple[str, Style | None]:
+    """What `configure` was given, for a process that this one starts."""
+    formatters = (handler.formatter for handler in logging.getLogger().handlers)
+    style = next((each.style for each in formatters if isinstance(each, _Formatter)), None)
+    return logging.getLevelName(logging.getLogger("towline").getEffectiveLevel()), style
+
+
 def capture_uncaught() -> None:
     """Log what threads and destructors raise. Python would print it unmasked."""
     threading.excepthook = sys.unraisablehook = _log_uncaught
@@ -99,6 +106,7 @@ def _log_uncaught(report: Any) -> None:
 class _Formatter(logging.Formatter):
     def __init__(self, style: Style) -> None:
         super().__init__()
+        self.style = style
         self._json = style == "json"
 
     def format(self, record: logging.LogRecord) -> str:

@@ -71,7 +71,7 @@ def dev_renderer(settings: Settings, target: str, reads: Path) -> None:
     from towline_services.cli.process import serve
 
     with recording(reads):
-        serve(settings, ["renderer"], targets.load(target))
+        serve(settings, ["renderer"], targets.load(target), target)
 
 
 @click.command("dev-install", hidden=True)

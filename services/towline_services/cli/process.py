@@ -20,7 +20,7 @@ from towline.protocol.settings import Settings
 from towline.protocol.webhooks import LOOPBACK_URL, Endpoint
 from towline.service.base import Dependencies, Service
 from towline.service.host import Host
-from towline.telemetry import scope
+from towline.telemetry import logs, scope
 from towline.telemetry.tasks import supervised
 from towline_services.renderer.service import Renderer
 
@@ -36,14 +36,16 @@ def serve(
     settings: Settings,
     names: Sequence[str],
     operators: Sequence[Operator] = (),
+    target: str = "",
     *,
     install: bool = False,
 ) -> None:
-    uvloop.run(_serve(settings, names, list(operators), install))
+    """`operators` were loaded from `target`."""
+    uvloop.run(_serve(settings, names, list(operators), target, install))
 
 
 async def _serve(
-    settings: Settings, names: Sequence[str], operators: list[Operator], install: bool
+    settings: Settings, names: Sequence[str], operators: list[Operator], target: str, install: bool
 ) -> None:
     process = names[0] if len(names) == 1 else "run"
     scope.narrow(service=process)
@@ -55,23 +57,20 @@ async def _serve(
         connection = Connection(settings, process)
         dependencies = Dependencies(settings, connection, Presence(connection))
         services: dict[str, Service] = {}
-        server = None
+        hooks = None
+        if webhooks:
+            from towline_services.renderer.webhook_process import Orders, WebhookProcess
+
+            hooks = WebhookProcess(Orders(target, settings, *logs.configured()))
+            stack.push_async_callback(hooks.close)  # last: it admits a draining applier's writes
         if "renderer" in names:
-            renderer = Renderer(dependencies, targets.programs(operators), webhooks)
-            services["renderer"] = renderer
-            if server := renderer.webhook_server:
-                # Last of all: the writes of an applier that is draining are admitted here.
-                stack.push_async_callback(server.close)
+            services["renderer"] = Renderer(dependencies, targets.programs(operators), hooks)
         if client:
-            if server:
-                server.bind()  # a port that is taken must not be given to the API server
             if install:
                 from towline_services.cli.installation import Installation
 
-                serve_hooks = server.start if server else None
-                await Installation(client, settings, _log.info).install(
-                    operators, serve=serve_hooks
-                )
+                installation = Installation(client, settings, _log.info)
+                await installation.install(operators, serve=hooks.start if hooks else None)
             services |= _with_cluster(stack, client, dependencies, names, webhooks)
         await stack.enter_async_context(connection)
         gc.freeze()  # what has been imported lives for ever

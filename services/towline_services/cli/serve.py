@@ -39,7 +39,7 @@ def renderer(settings: Settings, target: str) -> None:
     from towline import targets
     from towline_services.cli.process import serve
 
-    serve(settings, ["renderer"], targets.load(target))
+    serve(settings, ["renderer"], targets.load(target), target)
 
 
 @click.command()
@@ -79,7 +79,7 @@ def run(settings: Settings, target: str, no_install: bool) -> None:
 
             private = stack.enter_context(choice.nats_server())
             settings = dataclasses.replace(settings, nats_url=private.url)
-        serve(settings, ALL, operators, install=not no_install)
+        serve(settings, ALL, operators, target, install=not no_install)
 
 
 COMMANDS = [watcher, renderer, applier, status_patcher, run]

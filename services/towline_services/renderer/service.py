@@ -19,7 +19,6 @@ from towline.engine.errors import authors_traceback, describe
 from towline.engine.program import Program
 from towline.engine.render import Render
 from towline.engine.threads import MAX_THREADS
-from towline.operators.webhooks import Webhooks
 from towline.protocol.limits import MANY, shorten
 from towline.protocol.messages import SCHEMA, Beat, Change, Lookup, Plan, Verdict
 from towline.protocol.objects import TRIMMED
@@ -29,7 +28,7 @@ from towline_services.renderer.pool import Pool
 from towline_services.renderer.probes import Probes
 
 if TYPE_CHECKING:
-    from towline_services.renderer.webhook_server import WebhookServer
+    from towline_services.renderer.webhook_process import WebhookProcess
 
 _log = logging.getLogger("towline.renderer")
 
@@ -41,16 +40,13 @@ class Renderer(Service):
     name = "renderer"
 
     def __init__(
-        self, dependencies: Dependencies, programs: Sequence[Program], webhooks: Webhooks
+        self,
+        dependencies: Dependencies,
+        programs: Sequence[Program],
+        hooks: "WebhookProcess | None",
     ) -> None:
         super().__init__(dependencies)
-        self.webhook_server: WebhookServer | None = None
-        if webhooks:  # aiohttp's server is 10 MB
-            from towline_services.renderer import webhook_server
-
-            self.webhook_server = webhook_server.WebhookServer(
-                self.settings, webhooks, self.tracing
-            )
+        self._hooks = hooks
         self._programs = programs
         self._pools = {program.name: Pool(program) for program in programs}
         self._workers: list[Worker[Change]] = []
@@ -58,9 +54,11 @@ class Renderer(Service):
 
     def unready(self) -> str:
         """A Service sends nothing to a Pod that is not ready, and hooks need no bus."""
-        return self.webhook_server.problem if self.webhook_server else super().unready()
+        return self._hooks.health.not_serving if self._hooks else super().unready()
 
     def unhealthy(self) -> str:
+        if self._hooks and self._hooks.health.needs_restart:
+            return self._hooks.health.needs_restart
         if (threads := threading.active_count()) > MAX_THREADS:
             return f"the operator's code holds {threads:,} threads; the renderer needs a restart"
         return next(filter(None, (program.needs_restart for program in self._programs)), "")
@@ -69,7 +67,9 @@ class Renderer(Service):
         waiting: dict[str, list[int]] = {}
         for ticket in (ticket for pool in self._pools.values() for ticket in pool.waiting):
             waiting.setdefault(ticket.watcher, []).append(ticket.attempt)
-        shared = self.unhealthy() or (self.webhook_server.problem if self.webhook_server else "")
+        shared = self.unhealthy() or next(
+            filter(None, self._hooks.health if self._hooks else ()), ""
+        )
         problems = {"": shared} | {each.name: each.problem for each in self._programs}
         return Beat(
             schema=SCHEMA,
@@ -82,7 +82,7 @@ class Renderer(Service):
 
     async def run(self) -> None:
         logs.capture_uncaught()
-        hooks = [self.webhook_server.run()] if self.webhook_server else []
+        hooks = [self._hooks.run()] if self._hooks else []
         await asyncio.gather(*map(self._serve, self._programs), *hooks)
 
     async def _serve(self, program: Program) -> None:
@@ -110,8 +110,8 @@ class Renderer(Service):
             await worker.nudge()
 
     async def drain(self) -> None:
-        if self.webhook_server:
-            self.webhook_server.leave()
+        if self._hooks:
+            await self._hooks.leave()
         await asyncio.gather(*(w.stop(self.settings.drain_seconds) for w in self._workers))
         await asyncio.gather(*(asyncio.to_thread(program.stop) for program in self._programs))
 

@@ -1,20 +1,21 @@
 """HTTPS for the hooks: where it listens, which certificate it shows, and what it won't read."""
 
 import asyncio
-import errno
 import logging
-import socket
+import os
 import ssl
 import tempfile
+from datetime import UTC, datetime
 from pathlib import Path
 
 from aiohttp import web
+from cryptography import x509
 
 from towline.operators.webhooks import Webhooks
 from towline.protocol.errors import TowlineError
 from towline.protocol.settings import Settings
 from towline.protocol.webhooks import MAX_ADMISSION_BYTES, MAX_CONVERSION_BYTES, PORT, address
-from towline.telemetry import metrics, scope
+from towline.telemetry import metrics
 from towline.telemetry.logs import ThrottledLog
 from towline.telemetry.tracing import Tracing
 from towline_services.renderer.reviews import Malformed, Reviews
@@ -43,73 +44,45 @@ class _Refused(Exception):
 
 class WebhookServer:
     def __init__(self, settings: Settings, webhooks: Webhooks, traces: Tracing) -> None:
-        if not settings.webhook_certs:
-            raise TowlineError(
-                "this target has webhooks, so its renderer needs TOWLINE_WEBHOOK_CERTS: a folder "
-                "that `towline install` or `towline issuer` fills. `towline run` needs none"
-            )
-        self._folder = Path(settings.webhook_certs)
+        self._folder = Path(settings.webhook_certs or "")
         self._address = listen_address(settings)
         self._linger = 0 if settings.webhook_url else min(_LINGER_SECONDS, settings.drain_seconds)
         self._reviews = Reviews(webhooks, traces)
         self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._loaded = b""
         self._runner: web.ServerRunner | None = None
-        self._sockets: list[socket.socket] = []
+        self._starting = asyncio.Lock()
+        self._expiry: datetime | None = None
         self._held = 0
         self._leaving_at: float | None = None
         self._error_log = ThrottledLog(_log)
         self.problem = "the webhooks are not served yet"
 
-    def bind(self) -> None:
-        """Take the port. Raises TowlineError."""
-        host, port = self._address
-        if self._sockets:
-            return
-        try:
-            found = socket.getaddrinfo(
-                host or None, port, 0, socket.SOCK_STREAM, 0, socket.AI_PASSIVE
-            )
-            for family, where in dict.fromkeys((each[0], each[4]) for each in found):
-                try:
-                    self._sockets.append(socket.create_server(where, family=family, backlog=1024))
-                except OSError as error:  # a machine may lack either family
-                    if error.errno not in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL):
-                        raise
-            if not self._sockets:
-                raise OSError(errno.EADDRNOTAVAIL, "this machine has no such address")
-        except OSError as error:
-            self._release()
-            cause = str(error.strerror).partition(" (")[0]
-            raise TowlineError(
-                f"cannot serve webhooks on {host or '*'}:{port}: {cause}; "
-                "set TOWLINE_WEBHOOK_URL or TOWLINE_WEBHOOK_LISTEN"
-            ) from None
+    @property
+    def expired(self) -> str:
+        if self._expiry is None or self._expiry > datetime.now(UTC):
+            return ""
+        return f"the webhook certificate expired at {self._expiry:%F %TZ}; is the issuer running?"
 
-    async def start(self) -> None:
-        """Raises TowlineError if it can't serve yet."""
-        self._load_certificate()
-        if self._runner is None:
-            self.bind()
-            server = web.Server(self._handle, access_log=None, auto_decompress=False)
-            self._runner = web.ServerRunner(server, shutdown_timeout=2)
-            await self._runner.setup()
-            for each in self._sockets:
-                await web.SockSite(
-                    self._runner, each, ssl_context=self._context, backlog=1024
-                ).start()
+    async def try_to_start(self) -> str:
+        """Take the latest certificate, and listen. Returns what went wrong, if anything did."""
+        async with self._starting:
+            try:
+                self._load_certificate()
+                await self._listen()
+            except TowlineError as error:
+                self.problem = self.problem and str(error)  # the earlier certificate serves on
+                return str(error)
         self.problem = ""
+        return ""
 
     async def run(self) -> None:
-        """Starts once it can, and follows the certificate. An unusable one is passed over."""
         failures = 0
         while True:
-            try:
-                await self.start()
-            except TowlineError as error:
-                self.problem = self.problem and str(error)
-                if (failures := failures + 1) > (50 if self.problem else 2):
-                    self._error_log.set(str(error))
+            if why := await self.try_to_start():
+                # A certificate may be on its way, or half written.
+                if (failures := failures + 1) > (100 if self.problem else 2):
+                    self._error_log.set(why)
             else:
                 failures = 0
                 self._error_log.clear("the webhooks are served, with the latest certificate")
@@ -125,12 +98,25 @@ class WebhookServer:
                 passed = asyncio.get_running_loop().time() - self._leaving_at
                 await asyncio.sleep(max(0, self._linger - passed))
             await self._runner.cleanup()
-        self._release()
         self._reviews.close()
 
-    def _release(self) -> None:
-        while self._sockets:
-            self._sockets.pop().close()
+    async def _listen(self) -> None:
+        if self._runner is not None:
+            return
+        server = web.Server(self._handle, access_log=None, auto_decompress=False)
+        runner, (host, port) = web.ServerRunner(server, shutdown_timeout=2), self._address
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, host, port, ssl_context=self._context, backlog=1024).start()
+        except OSError as error:
+            await runner.cleanup()
+            known = error.errno is not None and error.errno > 0
+            cause = os.strerror(error.errno or 0) if known else "this machine has no such address"
+            raise TowlineError(
+                f"cannot serve webhooks on {host or '*'}:{port}: {cause}; "
+                "set TOWLINE_WEBHOOK_URL or TOWLINE_WEBHOOK_LISTEN"
+            ) from None
+        self._runner = runner
 
     def _load_certificate(self) -> None:
         try:
@@ -143,6 +129,7 @@ class WebhookServer:
                     for context in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self._context):
                         context.load_cert_chain(copy.name, password=bytes)
                 self._loaded = both
+                self._expiry = x509.load_pem_x509_certificate(both).not_valid_after_utc
         except OSError as error:
             raise TowlineError(
                 f"cannot use the webhook certificate in {self._folder}: {error.strerror}"
@@ -169,7 +156,6 @@ class WebhookServer:
             raise _Refused(405, "malformed", "a review is sent with POST")
         most, chunks, size = _MOST_BYTES[role], [], 0
         headers = {key: request.headers[key] for key in _TRACE_HEADERS if key in request.headers}
-        scope.narrow(service="renderer")
         try:
             async with asyncio.timeout(_READ_SECONDS):
                 while max(size, request.content_length or 0) <= most:

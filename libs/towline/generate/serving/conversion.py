@@ -130,7 +130,7 @@ def _part(
     schema = _schema(source)
     data = {key: value for key, value in data.items() if value is not None}  # an emptied object
     if data.keys() <= {"apiVersion", "kind", "metadata", "status"}:
-        return data
+        return {key: value for key, value in data.items() if key != "status"}
     results = []
     for choice in (0, 1):
         filled = _filled({k: v for k, v in data.items() if k != "status"}, schema, choice)
