@@ -182,6 +182,11 @@ class TestWhileItRuns:
             "colour": "grey",
         }
 
+    def test_a_field_that_leaves_an_apply_of_the_old_version_returns_to_its_default(self, kube):
+        kube.apply(tank(kube, "v1alpha1", "a", litres=1, colour="red"))
+        kube.ready(TANK, "a")
+        assert kube.apply(tank(kube, "v1alpha1", "a", litres=1))["spec"]["colour"] == "grey"
+
     def test_each_hook_is_a_span_in_the_trace_of_the_request(self, sandbox, kube, jaeger):
         trace, plane = secrets.token_hex(16), sandbox.cluster
         headers = {"Authorization": f"Bearer {plane.token}", "Content-Type": "application/json"}

@@ -103,7 +103,7 @@ def test_metadata_and_towlines_status_pass_through_and_so_does_what_fits():
     metadata = {"name": "a", "labels": {"a": "b"}, "managedFields": [{}], "generateName": "a-"}
     ours = {"observedGeneration": 3, "conditions": [{"type": "Ready"}], "resources": []}
     head = {"apiVersion": "hooks.test/v1alpha1", "kind": "Box", "metadata": metadata}
-    old = head | {"spec": {"size": 1}, "status": ours | {"phase": "Up", "count": 1}}
+    old = head | {"spec": {"size": 1, "name": "n"}, "status": ours | {"phase": "Up", "count": 1}}
 
     new = as_version("v1beta1", old)
     assert (new["apiVersion"], new["spec"]["bytes"]) == ("hooks.test/v1beta1", 2)
@@ -114,7 +114,12 @@ def test_metadata_and_towlines_status_pass_through_and_so_does_what_fits():
 
 @pytest.mark.parametrize(
     ("fields", "spec"),
-    [({}, None), ({"spec": None}, None), ({"spec": {"name": "n"}}, {"title": "n"})],
+    [
+        ({}, None),
+        ({"spec": None}, None),
+        ({"spec": {"name": "n"}}, {"title": "n"}),
+        ({"spec": {"size": 1}}, {"bytes": 2}),
+    ],
 )
 def test_part_of_an_object_converts_to_a_part_with_nothing_made_up(fields, spec):
     part = {"apiVersion": "hooks.test/v1alpha1", "kind": "Box", "metadata": {}, **fields}

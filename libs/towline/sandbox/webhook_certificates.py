@@ -101,7 +101,7 @@ def _issue(hosts: Iterable[str], now: float, lifetime: float) -> tuple[bytes, by
 
 
 def expiry(files: Files) -> float:
-    return max(map(_expiry, _read(files.get("tls.crt", b""))), default=0)
+    return min(map(_expiry, _read(files.get("tls.crt", b""))), default=0)
 
 
 def _usable(files: Files, stem: str, host: str, now: float) -> x509.Certificate | None:

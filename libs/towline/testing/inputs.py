@@ -117,6 +117,8 @@ class Kinds:
         for document in observed:
             found = self.admit(document, data["metadata"].get("namespace", ""), whole=False)
             if _identity(found) == _identity(data):
+                if key_of(found) in self.crds:
+                    found = defaulted(found, self._schema(document, key_of(found)))
                 return self.hooks.convert(document, found, data["apiVersion"])
         return None
 

@@ -9,12 +9,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from aiohttp import web
-from cryptography import x509
 
 from towline.operators.webhooks import Webhooks
 from towline.protocol.errors import TowlineError
 from towline.protocol.settings import Settings
 from towline.protocol.webhooks import MAX_ADMISSION_BYTES, MAX_CONVERSION_BYTES, PORT, address
+from towline.sandbox import webhook_certificates as certificates
 from towline.telemetry import metrics
 from towline.telemetry.logs import ThrottledLog
 from towline.telemetry.tracing import Tracing
@@ -129,7 +129,7 @@ class WebhookServer:
                     for context in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self._context):
                         context.load_cert_chain(copy.name, password=bytes)
                 self._loaded = both
-                self._expiry = x509.load_pem_x509_certificate(both).not_valid_after_utc
+                self._expiry = datetime.fromtimestamp(certificates.expiry({"tls.crt": both}), UTC)
         except OSError as error:
             raise TowlineError(
                 f"cannot use the webhook certificate in {self._folder}: {error.strerror}"

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -11,6 +10,7 @@ from towline.authoring.model import from_cluster, to_cluster
 from towline.authoring.resource import ObjectMeta, Resource, decode_resource, resource_info
 from towline.engine.errors import Explained
 from towline.generate.schema import schema_tree
+from towline.generate.serving import partial
 from towline.generate.versions import served_versions
 from towline.operators.hooks import Function
 from towline.operators.webhooks import Webhooks
@@ -19,17 +19,7 @@ from towline.protocol.keys import kind_key
 Json = dict[str, Any]
 
 TOWLINES_STATUS = ("observedGeneration", "conditions", "resources")
-_STAND_INS: dict[str, tuple[Any, Any]] = {
-    "string": ("1", "2"),
-    "integer": (1, 2),
-    "number": (1, 2),
-    "boolean": (False, True),
-    "date-time": ("2001-01-01T00:00:00Z", "2002-02-02T00:00:00Z"),
-    "date": ("2001-01-01", "2002-02-02"),
-    "byte": ("MQ==", "Mg=="),
-    "uuid": ("1" * 32, "2" * 32),
-}
-_DIFFERS: Any = object()
+_NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
 
 
 def convert(webhooks: Webhooks, data: Json, api_version: str) -> Json:
@@ -61,12 +51,21 @@ def _schema(cls: type[Resource]) -> Json:
 
 
 def _step(function: Function, data: Json, source: type[Resource], target: type[Resource]) -> Json:
-    try:
-        given = decode_resource(msgspec.json.encode(data), source)
-    except msgspec.ValidationError as error:
-        result = _part(function, data, source, target, error)
+    def call(fields: Json) -> Json:
+        try:
+            given = decode_resource(msgspec.json.encode(data | fields), source)
+        except msgspec.ValidationError as error:
+            raise Explained(f"it is not a valid {source.__name__}: {error}") from None
+        return _call(function, given, data, target)
+
+    head = {key: data[key] for key in _NOT_CONTENT if data.get(key) is not None}
+    content = {key: value for key, value in data.items() if key not in _NOT_CONTENT}
+    if not partial.lacks_fields(content, _schema(source)):
+        result = call({})
+    elif any(value is not None for value in content.values()):
+        result = partial.convert_part(call, content, _schema(source), _schema(target))
     else:
-        result = _call(function, given, data, target)
+        result = head | {"status": None}
     if isinstance(status := data.get("status"), dict):
         theirs = result.get("status") or _carried(status, target)
         result["status"] = theirs | {key: status[key] for key in TOWLINES_STATUS if key in status}
@@ -113,71 +112,3 @@ def _carried(status: Json, target: type[Resource]) -> Json:
                 from_cluster(msgspec.json.encode(status[name]), field.type)
                 kept[name] = status[name]
     return kept
-
-
-def _part(
-    function: Function,
-    data: Json,
-    source: type[Resource],
-    target: type[Resource],
-    error: Exception,
-) -> Json:
-    """A server-side apply also sends objects that hold only some managers' fields.
-
-    A required field that one lacks is stood in for twice, with two values. What comes out the same
-    both times does not depend on it, and is the answer. So no made-up value is ever stored.
-    """
-    schema = _schema(source)
-    data = {key: value for key, value in data.items() if value is not None}  # an emptied object
-    if data.keys() <= {"apiVersion", "kind", "metadata", "status"}:
-        return {key: value for key, value in data.items() if key != "status"}
-    results = []
-    for choice in (0, 1):
-        filled = _filled({k: v for k, v in data.items() if k != "status"}, schema, choice)
-        try:
-            given = decode_resource(msgspec.json.encode(data | filled), source)
-        except msgspec.ValidationError:
-            raise Explained(f"it is not a valid {source.__name__}: {error}") from None
-        results.append(_call(function, given, data, target))
-    agreed: Json = _agreed(*results)
-    return agreed
-
-
-def _filled(value: Any, schema: Mapping[str, Any], choice: int) -> Any:
-    if isinstance(value, list):
-        return [_filled(item, schema.get("items", {}), choice) for item in value]
-    if not isinstance(value, dict):
-        return value
-    properties, others = schema.get("properties", {}), schema.get("additionalProperties")
-    nullable = {name for name, below in properties.items() if below.get("nullable")}
-    value = {key: item for key, item in value.items() if item is not None or key in nullable}
-    missing = (name for name in schema.get("required", ()) if name not in value)
-    whole = value | {name: _stand_in(properties[name], choice) for name in missing}
-    rest = others if isinstance(others, dict) else {}
-    return {key: _filled(item, properties.get(key, rest), choice) for key, item in whole.items()}
-
-
-def _stand_in(schema: Mapping[str, Any], choice: int) -> Any:
-    if "enum" in schema:
-        return schema["enum"][-choice]
-    if (kind := schema.get("type", "integer")) == "object":
-        return {}
-    if kind == "array":
-        count = schema.get("minItems", 0)
-        return [_stand_in(schema["items"], choice)] * (count or choice)
-    if "minimum" in schema or schema.get("maximum", 2) < 2:
-        step = schema.get("multipleOf", 1)
-        least = schema.get("minimum", schema.get("maximum", 0) - 3 * step)
-        return least + step * (choice + schema.get("exclusiveMinimum", False))
-    value = _STAND_INS.get(schema.get("format", ""), _STAND_INS[kind])[choice]
-    return value.ljust(schema.get("minLength", 0), value[0]) if isinstance(value, str) else value
-
-
-def _agreed(one: Any, other: Any) -> Any:
-    if isinstance(one, dict) and isinstance(other, dict):
-        pairs = ((key, _agreed(one[key], other[key])) for key in one if key in other)
-        return {key: value for key, value in pairs if value is not _DIFFERS}
-    if isinstance(one, list) and isinstance(other, list) and len(one) == len(other):
-        items = list(map(_agreed, one, other))
-        return _DIFFERS if any(item is _DIFFERS for item in items) else items
-    return one if one == other else _DIFFERS
