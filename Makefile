@@ -25,6 +25,10 @@ coverage: $(READY)  ## Branch coverage of the pure decisions, from unit tests al
 	$(BIN)/coverage run --branch --source=libs,services -m pytest -q $(DECISION_TESTS)
 	$(BIN)/coverage report --show-missing --fail-under=95 $(DECISIONS)
 
+.PHONY: test-releases
+test-releases: $(READY)  ## Two bad releases over 200 parents, with each service killed and NATS wiped
+	RELEASE_PARENTS=200 $(BIN)/pytest tests/cluster/test_bad_releases.py $(ARGS)
+
 test-packaging: $(READY)  ## Install the wheel and the git URL elsewhere, and run an operator with each
 	$(BIN)/pytest --packaging tests/cluster/test_packaging.py $(ARGS)
 

@@ -69,14 +69,16 @@ FLAGS = {
     "manifests": """--image --target-in-image --revision --replicas --kind --retired
         --allow-escalation --issuer-image --cert-manager --towline-namespace""",
     "diff": f"-n --namespace --all -o --output {CLUSTER}",
-    "install": f"--take-over-crds --revision {CLUSTER} {ISSUING}",
+    "install": f"--take-over-crds --allow-data-loss --revision {CLUSTER} {ISSUING}",
+    "rollout": f"--wait --timeout -o --output {CLUSTER}",
+    "approve": f"--allow-data-loss {CLUSTER}",
     "migrate": "--kubeconfig --context",
     "adopt": "-n --namespace -A --all-namespaces --unmarked --yes "
     "--towline-namespace --kubeconfig --context",
     "uninstall": f"--controller {CLUSTER}",
     "explain": f"-n --namespace -w --watch --all --jaeger-url -o --output {CLUSTER}",
     "status": f"-o --output {CLUSTER} {NATS}",
-    "run": f"--no-install --revision {SERVICE} {ISSUING} --webhook-listen",
+    "run": f"--no-install --allow-data-loss --revision {SERVICE} {ISSUING} --webhook-listen",
     "watcher": SERVICE,
     "renderer": f"--towline-namespace --revision {SERVING} {WEBHOOKS} --webhook-listen",
     "applier": SERVICE,
@@ -96,6 +98,8 @@ for _name in (
     "renderer",
 ):
     FLAGS[_name] += " --function --function-tls"
+for _name in ("manifests", "diff", "install", "run"):
+    FLAGS[_name] += " --rollout --rollout-timeout"
 
 DOCS = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
 

@@ -56,6 +56,12 @@ def conclude(
     return answer
 
 
+def is_precious(found: ObservedChild, slots: Mapping[str, bool], retired: Collection[str]) -> bool:
+    """`slots` are those that say so for themselves."""
+    going = found.terminating or found.identity.kind_key in retired
+    return not going and slots.get(found.slot, found.precious)
+
+
 class _Judge:
     def __init__(
         self,
@@ -81,7 +87,8 @@ class _Judge:
         children = (
             child
             for child in self._render.children.values()
-            if self._is_precious(child) and self._was_in_doubt(child)
+            if is_precious(child, self._render.precious, self._retired)
+            and self._was_in_doubt(child)
         )
         return [*filter(self._stays_in_doubt, children), *self._doubted_targets()]
 
@@ -113,11 +120,6 @@ class _Judge:
         if self._change.reads < NEWEST_SCHEMA:
             _rule_for_older_applier(plan, set(protected), self._wanted, pending=pending)
 
-    def _is_precious(self, child: ObservedChild) -> bool:
-        if child.identity.kind_key in self._retired or child.terminating:
-            return False
-        return self._render.precious.get(child.slot, child.precious)
-
     def _was_in_doubt(self, child: ObservedChild) -> bool:
         if child.release == self._release.stamp:
             return False
@@ -146,7 +148,7 @@ class _Judge:
     def _doubted_targets(self) -> list[ObservedChild]:
         doubted = []
         for target in (t for each in self._render.output.deletes for t in each.targets):
-            if not target.precious or target.identity.kind_key in self._retired:
+            if not is_precious(target, {}, self._retired):
                 continue
             if short(target.uid) in (self._prior or ()) or (
                 self._doubts_any_target and not self._is_edits_target(target)

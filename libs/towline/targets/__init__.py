@@ -5,11 +5,13 @@ import os
 from pathlib import Path
 
 from towline.authoring.model import DefinitionError
+from towline.authoring.rollout import Rollout
 from towline.engine.program import Program
 from towline.generate.sidecars import FUNCTION_TLS, FUNCTIONS, Functions
 from towline.operators.operator import Operator, contents
 from towline.operators.webhooks import Webhooks
 from towline.protocol.errors import TowlineError
+from towline.protocol.rollout import RolloutSpec
 from towline.targets import build
 from towline.targets.python import load_python
 
@@ -53,6 +55,13 @@ def _load(target: str, to_run: bool, functions: Functions) -> list[Operator]:
 
 def programs(operators: list[Operator]) -> list[Program]:
     return [program for operator in operators for program in contents(operator).programs]
+
+
+def pace(operators: list[Operator], rollout: Rollout | None) -> list[Operator]:
+    """Give every controller that rollout, if there is one."""
+    for program in programs(operators):
+        program.rollout = RolloutSpec.of(rollout) if rollout else None
+    return operators
 
 
 def data_files(target: str) -> list[Path]:

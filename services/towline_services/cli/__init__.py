@@ -14,12 +14,12 @@ import click
 from towline.authoring.model import DefinitionError
 from towline.protocol.errors import TowlineError
 from towline.telemetry.logs import printable
-from towline_services.cli import adopt, dev, generate, inspect, install, serve, webhooks
+from towline_services.cli import adopt, dev, generate, inspect, install, release, serve, webhooks
 from towline_services.cli.options import with_functions
 
 _SECTIONS = {
     "Write": ("new", "dev", "render"),
-    "Ship": ("diff", "crds", "manifests", "install", "migrate", "uninstall"),
+    "Ship": ("diff", "crds", "manifests", "install", "rollout", "approve", "migrate", "uninstall"),
     "Look": ("explain", "status"),
     "Mend": ("adopt",),
     "Run": ("run", "watcher", "renderer", "applier", "status-patcher", "issuer"),
@@ -70,7 +70,7 @@ def towline() -> None:
     """
 
 
-for _module in (adopt, dev, generate, inspect, install, serve, webhooks):
+for _module in (adopt, dev, generate, inspect, install, release, serve, webhooks):
     for _command in _module.COMMANDS:
         _loads = any(each.name == "target" for each in _command.params)
         towline.add_command(with_functions(_command) if _loads else _command)

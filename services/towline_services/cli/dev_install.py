@@ -41,7 +41,9 @@ async def install(
         await installation.uninstall([each.metadata.name for each in renamed])
         webhooks = Webhooks(operators)
         await _remove_renamed_webhooks(client, settings, webhooks)
-        await installation.install(operators, tidy=True, serve=partial(_until_listening, settings))
+        await installation.install(
+            operators, tidy=True, unguarded=True, serve=partial(_until_listening, settings)
+        )
         if webhooks and samples:
             await asyncio.sleep(_NOTICE_SECONDS)
         for path in samples:

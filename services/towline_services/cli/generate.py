@@ -4,9 +4,10 @@ from typing import Any
 
 import click
 
+from towline.authoring.rollout import Rollout
 from towline.protocol.settings import Settings
 from towline.protocol.webhooks import Endpoint
-from towline_services.cli.options import INSTALLATION, with_settings
+from towline_services.cli.options import INSTALLATION, with_rollout, with_settings
 
 
 @click.command()
@@ -70,9 +71,11 @@ def crds(settings: Settings, target: str) -> None:
     metavar="Issuer/NAME",
     help="Have this Issuer or ClusterIssuer of cert-manager's issue that certificate.",
 )
+@with_rollout
 @with_settings(INSTALLATION)
 def manifests(
     settings: Settings,
+    rollout: Rollout | None,
     target: str,
     image: str,
     target_in_image: str | None,
@@ -89,6 +92,7 @@ def manifests(
     from towline.generate.yaml_stream import dump_documents
 
     operators, options["functions"] = targets.load_to_ship(target)
+    targets.pace(operators, rollout)
     if target_in_image:
         code = Source(target_in_image, {})
     else:

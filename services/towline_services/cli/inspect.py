@@ -8,8 +8,16 @@ from pathlib import Path
 
 import click
 
+from towline.authoring.rollout import Rollout
 from towline.protocol.settings import Settings
-from towline_services.cli.options import CLUSTER, INSTALLATION, NATS, check_namespace, with_settings
+from towline_services.cli.options import (
+    CLUSTER,
+    INSTALLATION,
+    NATS,
+    check_namespace,
+    with_rollout,
+    with_settings,
+)
 
 _output = click.option(
     "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="Default: text."
@@ -78,8 +86,16 @@ def render(
 @click.option("-n", "--namespace", "only", callback=check_namespace, help="Only the parents there.")
 @click.option("--all", "everything", is_flag=True, help="Show each child and value, ungrouped.")
 @_output
+@with_rollout
 @with_settings(INSTALLATION, CLUSTER)
-def diff(settings: Settings, target: str, only: str | None, everything: bool, output: str) -> None:
+def diff(
+    settings: Settings,
+    target: str,
+    only: str | None,
+    everything: bool,
+    output: str,
+    rollout: Rollout | None,
+) -> None:
     """Show what TARGET would create, change and delete across every live parent.
 
     It uses server-side dry runs, writes nothing and runs no step. Exits 1 if anything would change
@@ -89,7 +105,7 @@ def diff(settings: Settings, target: str, only: str | None, everything: bool, ou
     from towline_services.cli.diff import command, display
     from towline_services.cli.terminal import console, print_json
 
-    operators = targets.load(target)
+    operators = targets.pace(targets.load(target), rollout)
     with display.progress() as advance, contextlib.redirect_stdout(sys.stderr):
         found = asyncio.run(command.diff(settings, operators, only, advance))
     if output == "json":

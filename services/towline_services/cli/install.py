@@ -4,9 +4,18 @@ import asyncio
 
 import click
 
+from towline.authoring.rollout import Rollout
 from towline.protocol.settings import Settings
 from towline.telemetry.logs import printable
-from towline_services.cli.options import CLUSTER, INSTALLATION, ISSUING, REVISION, with_settings
+from towline_services.cli.options import (
+    CLUSTER,
+    INSTALLATION,
+    ISSUING,
+    REVISION,
+    allow_data_loss,
+    with_rollout,
+    with_settings,
+)
 
 
 @click.command()
@@ -16,14 +25,22 @@ from towline_services.cli.options import CLUSTER, INSTALLATION, ISSUING, REVISIO
     is_flag=True,
     help="Replace CRDs that Towline did not install, and adopt what Crossplane has composed.",
 )
+@allow_data_loss
+@with_rollout
 @with_settings(INSTALLATION, REVISION, CLUSTER, ISSUING)
-def install(settings: Settings, target: str, take_over_crds: bool) -> None:
+def install(
+    settings: Settings,
+    target: str,
+    take_over_crds: bool,
+    allow_data_loss: bool,
+    rollout: Rollout | None,
+) -> None:
     """Apply TARGET's namespace, CRDs, webhooks and Controllers to the current cluster."""
     from towline import targets
     from towline.kube.cluster import connect
     from towline_services.cli.installation import Installation
 
-    operators = targets.load(target, to_run=False)
+    operators = targets.pace(targets.load(target, to_run=False), rollout)
 
     async def run() -> None:
         async with connect(settings, "towline-install") as client:
@@ -34,7 +51,9 @@ def install(settings: Settings, target: str, take_over_crds: bool) -> None:
 
                 xrds = await take_over(client, settings, target, operators, click.echo)
             installation = Installation(client, settings, click.echo)
-            await installation.install(operators, take_over_crds=take_over_crds)
+            await installation.install(
+                operators, take_over_crds=take_over_crds, allow_data_loss=allow_data_loss
+            )
             if xrds:
                 click.echo(
                     "Crossplane would take these back, so before it starts again run "

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 
 import msgspec
 
+from towline import targets
 from towline.authoring.resource import decode_resource
 from towline.generate import install
 from towline.generate.install import Json
@@ -24,8 +25,9 @@ from towline.protocol.controller import (
 from towline.protocol.errors import TowlineError
 from towline.protocol.objects import read_meta
 from towline.protocol.readiness import readiness
+from towline.protocol.rollout import EVERY_RELEASE, release_of
 from towline.protocol.settings import Settings
-from towline_services.cli import finalizers
+from towline_services.cli import data_loss, finalizers, migration
 from towline_services.cli import webhook_installation as hooks
 from towline_services.cli.parents import installed_controllers
 
@@ -51,10 +53,13 @@ class Installation:
         operators: Sequence[Operator],
         *,
         take_over_crds: bool = False,
+        allow_data_loss: bool = False,
+        unguarded: bool = False,
         tidy: bool = False,
         serve: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        """`tidy` uninstalls the Controllers that these operators no longer have.
+        """`tidy` uninstalls the Controllers that these operators no longer have. If
+        `unguarded`, no release of theirs is held or paced.
 
         `serve` starts to answer their webhooks. It is called once there is a certificate, and
         before the API server is told of them.
@@ -75,14 +80,31 @@ class Installation:
             _refuse_rivals(wanted, others)
         if not take_over_crds:
             await asyncio.gather(*map(self._refuse_foreign, definitions))
+        losses = await asyncio.gather(*(data_loss.find(client, each) for each in definitions))
+        if not unguarded:
+            self._weigh([said for each in losses for said in each.messages], allow_data_loss)
+        builds = {program.name: program.build for program in targets.programs(list(operators))}
+        for controller in wanted:
+            metadata = controller["metadata"]
+            if unguarded:
+                notes = (marks.APPROVE, marks.ALLOW_DATA_LOSS)
+                metadata["annotations"] = dict.fromkeys(notes, EVERY_RELEASE)
+            elif allow_data_loss:
+                release = release_of(None, self._revision, builds[metadata["name"]])
+                metadata["annotations"] = {marks.ALLOW_DATA_LOSS: release.name}
 
         if await self._client.read(_NAMESPACES, "", self._namespace) is None:
             await self._apply(_NAMESPACES, install.namespace(self._namespace))
         if endpoint and serve:
             await hooks.issue(client, self._settings, webhooks, endpoint)
             await serve()
-        for definition in definitions:
-            await self._apply(_CRDS, definition)
+        for definition, lost in zip(definitions, losses, strict=True):
+            await self._apply(_CRDS, data_loss.with_versions(definition, lost.versions))
+        if any(each.versions for each in losses):
+            if not await migration.migrate(client, operators, self._say):
+                raise TowlineError("a version can't be dropped until every object is rewritten")
+            for definition in definitions:
+                await self._apply(_CRDS, definition)
         if endpoint:
             for pair in await hooks.wanted_configurations(client, webhooks, endpoint, definitions):
                 await self._apply(*pair)
@@ -131,6 +153,14 @@ class Installation:
             listed = self._client.objects(_CONTROLLERS, self._namespace)
             return [decode_resource(each.body, ControllerResource) async for each in listed]
         return []
+
+    def _weigh(self, losses: Sequence[str], allowed: bool) -> None:
+        if losses and not allowed:
+            raise TowlineError(
+                f"{'; '.join(losses)}. Nothing was installed; to lose that, add --allow-data-loss"
+            )
+        for loss in losses:
+            self._say(f"allowed: {loss}")
 
     async def _remember_namespaces(self, installed: ControllerResource, manifest: Json) -> None:
         """A status-patcher that is down, or older, would not record where finalizers may be."""

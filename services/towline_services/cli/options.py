@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from towline.authoring.rollout import Rollout
 from towline.protocol.names import DNS_LABEL
 from towline.protocol.settings import Settings
 from towline.protocol.webhooks import address
@@ -191,6 +192,40 @@ def with_functions(command: click.Command) -> click.Command:
         help="Where a Crossplane function listens. May be repeated.",
         **shared,
     )(command)
+
+
+allow_data_loss = click.option(
+    "--allow-data-loss",
+    is_flag=True,
+    help="Apply a CRD even if it drops or retypes a field in use, or drops a stored version.",
+)
+
+
+def with_rollout(command: Command) -> Command:
+    """The command gets `rollout`, to give to `targets.pace`."""
+
+    @functools.wraps(command)
+    def run(*arguments: Any, batch: str | None, patience: float | None, **given: Any) -> Any:
+        if patience is not None and batch is None:
+            raise click.UsageError("--rollout-timeout goes with --rollout")
+        seconds = Rollout.timeout if patience is None else patience
+        rollout = None if batch is None else Rollout(batch, seconds)
+        return command(*arguments, rollout=rollout, **given)
+
+    timeout = click.option(
+        "--rollout-timeout",
+        "patience",
+        type=float,
+        metavar="SECONDS",
+        help=f"How long a batch has to be Ready again. Default: {Rollout.timeout}.",
+    )
+    batch = click.option(
+        "--rollout",
+        "batch",
+        metavar="BATCH",
+        help="Pace releases, by a count or a share of parents such as 10%, in every controller.",
+    )
+    return batch(timeout(run))
 
 
 def with_settings(*groups: list[Option]) -> Option:

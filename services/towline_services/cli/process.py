@@ -39,13 +39,19 @@ def serve(
     target: str = "",
     *,
     install: bool = False,
+    allow_data_loss: bool = False,
 ) -> None:
     """`operators` were loaded from `target`."""
-    uvloop.run(_serve(settings, names, list(operators), target, install))
+    uvloop.run(_serve(settings, names, list(operators), target, install, allow_data_loss))
 
 
 async def _serve(
-    settings: Settings, names: Sequence[str], operators: list[Operator], target: str, install: bool
+    settings: Settings,
+    names: Sequence[str],
+    operators: list[Operator],
+    target: str,
+    install: bool,
+    allow_data_loss: bool,
 ) -> None:
     process = names[0] if len(names) == 1 else "run"
     scope.narrow(service=process)
@@ -70,7 +76,9 @@ async def _serve(
                 from towline_services.cli.installation import Installation
 
                 installation = Installation(client, settings, _log.info)
-                await installation.install(operators, serve=hooks.start if hooks else None)
+                await installation.install(
+                    operators, serve=hooks.start if hooks else None, allow_data_loss=allow_data_loss
+                )
             services |= _with_cluster(stack, client, dependencies, names, webhooks)
         await stack.enter_async_context(connection)
         gc.freeze()  # what has been imported lives for ever

@@ -5,6 +5,7 @@ import dataclasses
 
 import click
 
+from towline.authoring.rollout import Rollout
 from towline.protocol.settings import Settings
 from towline_services.cli.options import (
     CLUSTER,
@@ -16,6 +17,8 @@ from towline_services.cli.options import (
     SERVING,
     TUNING,
     WEBHOOKS,
+    allow_data_loss,
+    with_rollout,
     with_settings,
 )
 
@@ -63,8 +66,16 @@ def status_patcher(settings: Settings) -> None:
 @click.command()
 @click.argument("target")
 @click.option("--no-install", is_flag=True, help="Use the CRDs and Controllers that are there.")
+@allow_data_loss
+@with_rollout
 @with_settings(INSTALLATION, REVISION, CLUSTER, TUNING, NATS, SERVING, ISSUING, LISTENING)
-def run(settings: Settings, target: str, no_install: bool) -> None:
+def run(
+    settings: Settings,
+    target: str,
+    no_install: bool,
+    allow_data_loss: bool,
+    rollout: Rollout | None,
+) -> None:
     """Install TARGET, then run all four services in this process.
 
     With no NATS_URL it starts a private nats-server on loopback.
@@ -72,14 +83,23 @@ def run(settings: Settings, target: str, no_install: bool) -> None:
     from towline import targets
     from towline_services.cli.process import ALL, serve
 
-    operators = targets.load(target)
+    if no_install and (rollout or allow_data_loss):
+        raise click.UsageError("--rollout and --allow-data-loss act on an install; drop one side")
+    operators = targets.pace(targets.load(target), rollout)
     with contextlib.ExitStack() as stack:
         if not settings.nats_url:
             from towline.sandbox import choice
 
             private = stack.enter_context(choice.nats_server())
             settings = dataclasses.replace(settings, nats_url=private.url)
-        serve(settings, ALL, operators, target, install=not no_install)
+        serve(
+            settings,
+            ALL,
+            operators,
+            target,
+            install=not no_install,
+            allow_data_loss=allow_data_loss,
+        )
 
 
 COMMANDS = [watcher, renderer, applier, status_patcher, run]

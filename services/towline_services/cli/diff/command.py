@@ -10,7 +10,7 @@ from towline import targets
 from towline.authoring.model import to_cluster
 from towline.authoring.resource import ObjectMeta
 from towline.engine.program import Program
-from towline.generate.install import operator_crds
+from towline.generate.install import controller_spec, operator_crds
 from towline.kube.client import Client
 from towline.kube.cluster import connect
 from towline.kube.errors import ApiError
@@ -20,6 +20,7 @@ from towline.protocol.objects import RawObject
 from towline.protocol.settings import Settings
 from towline.telemetry.tracing import Tracing
 from towline_services.applier.apply import each
+from towline_services.cli import data_loss
 from towline_services.cli.diff.dry_run import DryRun
 from towline_services.cli.diff.result import Diff, ObjectDiff, Remark, changed_fields
 from towline_services.cli.diff.snapshots import Snapshots
@@ -88,6 +89,9 @@ async def compare(
 async def _compare_crd(client: Client, crd: dict[str, Any], found: Diff) -> bool:
     kind, name = await client.resolve(crd["apiVersion"], _CRD), crd["metadata"]["name"]
     try:
+        losses = await data_loss.find(client, crd)
+        found.failures += [Remark("", f"data would be lost: {each}") for each in losses.messages]
+        crd = data_loss.with_versions(crd, losses.versions)
         before = await client.read(kind, "", name)
         after = await client.apply(kind, "", name, crd, manager="towline-install")
     except ApiError as error:
@@ -122,10 +126,14 @@ def _next_controller(
         found.changes.append(ObjectDiff("create", *where, []))
     else:
         old = msgspec.structs.replace(running.spec, revision=program.spec.revision)
-        if fields := changed_fields(_spec(old), _spec(program.spec)):
+        if fields := changed_fields(_spec(old), _spec(controller_spec(program, old.revision))):
             found.changes.append(ObjectDiff("update", *where, fields))
     return ControllerResource(
-        metadata=ObjectMeta(name=program.name, namespace=settings.namespace),
+        metadata=ObjectMeta(
+            name=program.name,
+            namespace=settings.namespace,
+            annotations=running.metadata.annotations if running else {},
+        ),
         spec=program.spec,
         status=ControllerStatus(child_kinds=running.child_kinds if running else []),
     )

@@ -55,7 +55,7 @@ def lines(found: Diff, everything: bool) -> Iterator[Text]:
     for index, change in enumerate(sorted(found.changes, key=lambda c: [*_VERBS].index(c.verb))):
         paths = () if change.verb == "create" else tuple(field.path for field in change.fields)
         key = (change.verb, change.kind, change.parent.partition(" ")[0], change.slot, paths)
-        groups.setdefault(index if everything else key, []).append(change)
+        groups.setdefault(index if everything else (key, change.held), []).append(change)
     for group in groups.values():
         yield from _group(group, everything)
         yield Text()
@@ -71,7 +71,8 @@ def _group(changes: Sequence[ObjectDiff], everything: bool) -> Iterator[Text]:
     what = f"{first.kind} {names[0]}" if len(names) == 1 else f"{len(names):,} of {first.kind}"
     of = first.parent if len(names) == 1 else first.parent.partition(" ")[0]
     origin = f'  (slot "{first.slot}" of {of})' if first.slot else ""
-    yield line(f"{verb} {what}", style) + line(origin, "dim")
+    held = line("  held until `towline approve`" if first.held else "", "bold yellow")
+    yield line(f"{verb} {what}", style) + line(origin, "dim") + held
     if len(names) > 1 and first.verb in ("delete", "recreate"):
         yield from (line(f"    {name}", "red") for name in names[:_DELETED_NAMES])
         if len(names) > _DELETED_NAMES:
@@ -146,6 +147,8 @@ def _some(names: Sequence[str]) -> str:
 def _summary(found: Diff) -> Text:
     counts = Counter(change.verb for change in found.changes)
     parts = [line(f"{counts[v]:,} to {v}", _VERBS[v][1]) for v in _VERBS if counts[v]]
+    if held := sum(change.held for change in found.changes):
+        parts.append(line(f"{held:,} would be held", "bold yellow"))
     if found.failures:
         parts.append(line(f"{len(found.failures):,} would fail", "bold red"))
     parts = parts or [line("no changes")]

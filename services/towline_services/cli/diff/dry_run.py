@@ -14,13 +14,16 @@ import msgspec
 from towline.documents.compare import merged
 from towline.engine.errors import KindUnavailable, StepNotRun
 from towline.engine.program import Program, evaluate
+from towline.engine.release import is_precious
 from towline.engine.render import Render
 from towline.operators.inputs import Undecided
+from towline.protocol import marks
 from towline.protocol.fields import project
 from towline.protocol.keys import ObjectKey, kind_key
 from towline.protocol.messages import Change, Mode, Outcome, Plan, SlotResult, Verdict
 from towline.protocol.objects import ObservedChild, RawObject, as_child, read_object
 from towline.protocol.readiness import condition
+from towline.protocol.rollout import EVERY_RELEASE
 from towline.protocol.secrets import Scrubber
 from towline.status import entries
 from towline.telemetry.tracing import Tracing
@@ -119,12 +122,14 @@ class DryRun:
             if read_secrets and act.before and act.verb != "delete":
                 for namespace in {act.identity.namespace, self._parent.meta.namespace} - {""}:
                     older.values.update(await self._snapshots.secrets(namespace))
-            into.changes.append(self._change(act, older))
+            into.changes.append(change := self._change(act, older))
+            change.held = self._would_be_held(act, plan)
         into.changes += self._parent_change(plan, attempt)
         self._add_remarks(into, plan, report)
 
     async def _plan(self) -> Plan:
         snapshot = self._snapshots.change(self._parent, self._live.values())
+        snapshot.parent.absent = ()  # it is shown as it would be once the fields are given up
         while not isinstance(answer := await asyncio.to_thread(self._render, snapshot), Plan):
             snapshot.memo = answer.memo
             snapshot.related = [await self._snapshots.find(need) for need in answer.memo.needs]
@@ -186,6 +191,18 @@ class DryRun:
             before = _as_applied(self._before[act.identity])
         fields = [] if act.verb == "delete" else changed_fields(before, after, self._scrub, older)
         return ObjectDiff(act.verb, *act.identity[1:], fields, self._name, act.slot)
+
+    def _would_be_held(self, act: Act, plan: Plan) -> bool:
+        """What an edit that has not been reconciled yet deletes is not the release's doing."""
+        notes = self._snapshots.controller.metadata.annotations
+        if act.verb not in ("delete", "recreate") or notes.get(marks.APPROVE) == EVERY_RELEASE:
+            return False
+        observed = _decode(plan.status.current).get("observedGeneration", plan.parent.generation)
+        targets = {each.identity: each for wanted in plan.deletes for each in wanted.targets}
+        found = self._before.get(act.identity) or targets.get(act.identity)
+        program = self._program
+        precious = found is not None and is_precious(found, program.precious, program.retired)
+        return precious and observed == plan.parent.generation
 
     def _parent_change(self, plan: Plan, attempt: Attempt) -> list[ObjectDiff]:
         body = _decode(self._parent.body)

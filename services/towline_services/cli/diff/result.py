@@ -18,7 +18,7 @@ CHANGED_MEANWHILE = "it changed while it was being compared; run the diff again"
 _SERVERS = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
 _BOOKKEEPING = (
     *(marks.CONTROLLER, marks.PARENT_UID, marks.OWNER),
-    *(marks.HASH, marks.WRITTEN, marks.TRACEPARENT),
+    *(marks.HASH, marks.WRITTEN, marks.RELEASE, marks.TRACEPARENT),
 )
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
@@ -41,6 +41,8 @@ class ObjectDiff(msgspec.Struct):
     fields: list[Field]
     parent: str = ""
     slot: str = ""
+    held: bool = False
+    """It is a delete that would wait for `towline approve`."""
 
 
 class Remark(msgspec.Struct):

@@ -1,0 +1,60 @@
+"""`towline rollout` and `towline approve`."""
+
+import asyncio
+import sys
+
+import click
+
+from towline.protocol.settings import Settings
+from towline_services.cli.options import CLUSTER, INSTALLATION, with_settings
+
+
+@click.command(short_help="Show how far a release has got, and what it holds.")
+@click.argument("controller")
+@click.option("--wait", is_flag=True, help="Exit 0 when it is done, and 1 when halted or holding.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(min=0, min_open=True),
+    metavar="SECONDS",
+    help="With --wait: exit 2 after this long. Default: never.",
+)
+@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
+@with_settings(INSTALLATION, CLUSTER)
+def rollout(
+    settings: Settings, controller: str, wait: bool, timeout: float | None, output: str
+) -> None:
+    """Show how far CONTROLLER's release has got, and which deletes it holds."""
+    from towline_services.cli import rollouts
+    from towline_services.cli.terminal import console, print_json
+
+    if timeout and not wait:
+        raise click.UsageError("--timeout goes with --wait")
+    found = asyncio.run(rollouts.look(settings, controller, wait=wait, patience=timeout))
+    if output == "json":
+        print_json(found)
+    else:
+        console().print(*rollouts.lines(found), sep="\n")
+    sys.exit(wait and found.state != "Complete")
+
+
+@click.command(short_help="Let a release's held deletes go, and resume its rollout.")
+@click.argument("controller")
+@click.option(
+    "--allow-data-loss",
+    is_flag=True,
+    help="Also let Towline write to parents whose CRD has dropped a field, which erases it.",
+)
+@with_settings(INSTALLATION, CLUSTER)
+def approve(settings: Settings, controller: str, allow_data_loss: bool) -> None:
+    """Let the deletes of CONTROLLER's present release go, and resume its rollout if it has halted.
+
+    That includes the deletes of parents that it has yet to reach. The next release is held again.
+    """
+    from towline_services.cli import rollouts
+    from towline_services.cli.terminal import console, line
+
+    said = asyncio.run(rollouts.approve(settings, controller, allow_data_loss=allow_data_loss))
+    console().print(line(said))
+
+
+COMMANDS = [rollout, approve]

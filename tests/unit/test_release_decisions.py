@@ -1,0 +1,205 @@
+"""Builds, the rollout's record, and what a CRD would lose: all with no cluster."""
+
+import json
+import random
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.installation import towline
+from towline import DefinitionError, ObjectMeta, Operator, Rollout
+from towline.protocol import absent, marks
+from towline.protocol.controller import (
+    ControllerResource,
+    ControllerSpec,
+    ControllerStatus,
+    KindRef,
+)
+from towline.protocol.objects import as_child, read_object
+from towline.protocol.release import Candidate, Survey
+from towline.protocol.rollout import RolloutSpec, release_of
+from towline.status import release
+from towline_services.cli import data_loss
+
+
+def controller(record=None, approval="", batch="10%", revision="1"):
+    spec = ControllerSpec(
+        operator="shop",
+        parent=KindRef(api_version="v1", kind="Namespace"),
+        revision=revision,
+        rollout=RolloutSpec(batch=batch, timeout_seconds=10),
+    )
+    metadata = ObjectMeta(name="shop", annotations={marks.APPROVE: approval})
+    return ControllerResource(metadata=metadata, spec=spec, status=ControllerStatus(release=record))
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_rollout_never_runs_ahead_of_a_parent_that_is_not_ready_again(seed):
+    rng, parents = random.Random(seed), [f"p{index}" for index in range(47)]
+    bad = set(rng.sample(parents, seed % 3))
+    record, reached, ready, approvals = release_of(None, "1", "b"), set(), set(parents), 0
+
+    def survey(share):
+        members = [each for each in share if each in record.members]
+        waiting = [each for each in share if each not in reached]
+        return Survey(
+            record.stamp,
+            known=rng.random() < 0.9,
+            parents=len(share),
+            pending=len(waiting),
+            candidates=[Candidate(2, each, True) for each in waiting if each not in members],
+            batch=record.batch,
+            unreached=sum(each not in reached for each in members),
+            unready=[each for each in members if each not in ready],
+        )
+
+    for now in range(1, 2000):
+        for each in record.members:
+            if each not in reached and rng.random() < 0.5:
+                reached.add(each)
+                ready.remove(each)
+            elif each in reached - bad:
+                ready.add(each)
+        approvals += record.phase == "Halted" and rng.random() < 0.2
+        approval = f"1/b@{approvals}" if approvals else ""
+        surveys = [survey(parents[:20]), survey(parents[20:])]
+        before, record = (
+            record,
+            release.next_record(controller(record, approval), "b", surveys, now),
+        )
+        assert len(record.members) <= 5
+        if record.members != before.members:
+            assert set(before.members) <= reached
+            assert set(before.members) <= ready or approval != before.approval
+        if record.phase == "Halted":
+            assert bad.intersection(record.members)
+    assert (record.phase, reached, record.batch) == ("Complete", set(parents), 10)
+
+
+def test_an_approval_names_one_release():
+    record = release_of(None, "1.5", "abc")
+    assert all(map(record.is_named_by, ["1.5/abc", "1.5/abc@2", "1.5", "1.5@2", "*"]))
+    assert not any(map(record.is_named_by, ["", "1.5/abd", "1.4", "true", "abc", "@"]))
+    assert not release_of(None, "dev", "abc").is_named_by("dev")
+
+
+def test_a_rollback_is_a_release_of_its_own():
+    first = release_of(None, "dev", "a")
+    back = release_of(release_of(first, "dev", "b"), "dev", "a")
+    assert back.stamp != first.stamp and back.follows(first.stamp) and not back.surveyed
+
+
+def test_guarantee_10_the_build_on_record_renders_while_it_runs():
+    on_record = controller(release_of(None, "1", "m"))
+    assert release.choose(on_record, {"a", "m"}, wait=False) == "m"
+    assert release.choose(on_record, {"a"}, wait=True) == "m"
+    assert release.choose(on_record, {"a"}, wait=False) == "a"
+    assert release.choose(on_record, {"", "m"}, wait=False) == ""
+    assert release.choose(controller(on_record.release, revision="2"), {"a"}, wait=True) == "a"
+
+
+@pytest.mark.parametrize(
+    "given", [{"batch": 0}, {"batch": "0%"}, {"batch": "101%"}, {"batch": 0.1}, {"timeout": 0}]
+)
+def test_a_rollout_that_makes_no_sense_is_refused(given):
+    with pytest.raises(DefinitionError, match="a rollout's"):
+        Rollout(**given)
+
+
+def test_a_misused_option_is_refused_with_the_remedy():
+    with pytest.raises(DefinitionError, match=r"rollout=Rollout\(batch"):
+        Operator("a").controller(("v1", "Namespace"), rollout="10%")
+    with pytest.raises(DefinitionError, match="True or False"):
+        Operator("a").controller(("v1", "Namespace")).child("v1", "Secret", precious="yes")
+
+
+def raw(kind="Thing", api_version="example.com/v1", metadata=None, **content):
+    body = json.dumps({"metadata": {"name": "a", **(metadata or {})}, **content})
+    return read_object(body.encode(), api_version, kind)
+
+
+def test_what_is_precious():
+    def precious(*arguments, said=None, **content):
+        metadata = {"annotations": {marks.PRECIOUS: said}} if said else {}
+        return as_child(raw(*arguments, metadata=metadata, **content)).precious
+
+    assert precious("Secret", "v1") and precious("StatefulSet", "apps/v1")
+    assert precious(spec={"forProvider": {}}) and precious("ConfigMap", "v1", said="true")
+    assert not precious("Secret", "v1", said="false") and not precious("Secret", "example.com/v1")
+    assert not precious(spec={"template": {"forProvider": {}}})
+
+
+def schema(**fields):
+    return {"type": "object", "properties": fields}
+
+
+TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "value", "lost"),
+    [
+        (schema(a=TEXT), schema(b=TEXT), {"a": "x"}, ["drop spec.a"]),
+        (schema(a=TEXT, b=TEXT), schema(b=TEXT), {"b": "x"}, []),
+        (schema(a=TEXT | {"default": "x"}), schema(), {"a": "x"}, []),
+        (schema(a=TEXT | {"default": "x"}), schema(), {"a": "y"}, ["drop spec.a"]),
+        (schema(a=NUMBER), schema(a=TEXT), {"a": 1}, ["change spec.a from integer to string"]),
+        (schema(a=NUMBER), schema(a={"type": "number"}), {"a": 1}, []),
+        (schema(a=NUMBER), schema(a={"x-kubernetes-int-or-string": True}), {"a": 1}, []),
+        (schema(a=TEXT), schema() | {"x-kubernetes-preserve-unknown-fields": True}, {"a": ""}, []),
+        (
+            schema(a={"type": "array", "items": schema(b=TEXT)}),
+            schema(a={"type": "array", "items": schema(c=TEXT)}),
+            {"a": [{"b": "x"}]},
+            ["drop spec.a[].b"],
+        ),
+        (
+            schema(a={"type": "object", "additionalProperties": TEXT}),
+            schema(a={"type": "object", "additionalProperties": NUMBER}),
+            {"a": {"key": "x"}},
+            ["change spec.a.* from string to integer"],
+        ),
+    ],
+)
+def test_what_a_new_schema_would_lose(before, after, value, lost):
+    found = data_loss.losses(raw(spec=value), schema(spec=before), schema(spec=after))
+    assert list(found) == lost
+
+
+def test_a_field_is_absent_only_by_an_entry_of_the_same_version():
+    def entry(version, name):
+        return {"apiVersion": version, "fieldsV1": {"f:spec": {"f:a": {f"f:{name}": {}}}}}
+
+    entries = [entry("example.com/v1", "gone"), entry("example.com/v2", "other")]
+    found = raw(metadata={"managedFields": entries}, spec={"a": {}})
+    assert absent.absent(found) == (("spec", "a", "gone"),)
+
+
+def test_a_build_follows_the_code_and_its_templates_wherever_they_are(tmp_path):
+    source = (
+        "import helper\nfrom towline import Operator\nCHART = 'chart'\n"
+        "operator = Operator('a')\noperator.controller(('v1', 'Namespace'))\n"
+    )
+    files = {"app.py": source, "helper.py": "A = 1\n", "chart/a.yaml": "a: 1\n", "sample.yaml": ""}
+
+    def build(folder, **edits):
+        for name, text in (files | edits).items():
+            (path := tmp_path / folder / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+        code = "import sys; from towline import targets as t; "
+        code += "print(t.programs(t.load(sys.argv[1]))[0].build)"
+        return subprocess.check_output([sys.executable, "-c", code, tmp_path / folder / "app.py"])
+
+    first = build("first")
+    assert build("same", **{"sample.yaml": "b: 2\n", "helper.py": "A = 1\r\n"}) == first
+    assert build("helper", **{"helper.py": "A = 2\n"}) != first
+    assert build("chart", **{"chart/a.yaml": "a: 2\n"}) != first
+
+
+def test_the_rollout_flag_paces_a_target_that_is_data():
+    flags = ("--image", "towline:1", "--rollout", "10%", "--rollout-timeout", "60")
+    printed = towline("manifests", "examples/08_crossplane/platform", *flags).stdout
+    assert printed.count("batch: 10%") == printed.count("\nkind: Controller\n") == 2
+    refused = towline("manifests", "towline.oam", "--image", "a", "--rollout", "0", check=False)
+    assert (refused.returncode, "a count like 5" in refused.stderr) == (2, True)
