@@ -21,7 +21,8 @@ KINDS = {"Open": "no hook", "Guarded": "Towline", "Watched": "kopf"}
 _WARM_UP = 100
 
 
-async def admission(creates: int) -> Figures:
+async def admission(parents: int) -> Figures:
+    creates = 5 * parents  # so that a p99 rests on more than a handful
     async with fresh() as rig:
         await _start(rig)
         taken: dict[str, list[float]] = {kind: [] for kind in KINDS}

@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 import pytest
 import yaml
+from lightkube.models.core_v1 import Container
+from lightkube.resources.core_v1 import Pod
 from msgspec import Meta
 
 from tests.support.installation import ROOT, clean_env, towline
@@ -262,3 +264,17 @@ def test_cert_manager_takes_the_issuers_place():
     text = towline("manifests", EXAMPLE, "--image=a:1", "--cert-manager=Issuer/ca").stdout
     assert "towline-issuer" not in text and "kind: Certificate" in text
     assert text.count("inject-ca-from: towline-system/towline-webhook-caches") == 3
+
+
+def test_a_hook_may_take_a_lightkube_class_and_what_that_lacks_survives():
+    operator = Operator("o")
+
+    @operator.mutate(Pod, on_error="deny")
+    def sidecar(pod: Pod) -> Pod:
+        pod.spec.containers.insert(0, Container(name="first"))
+        return pod
+
+    theirs = {"name": "app", "fromTheFuture": True}
+    given = POD | {"metadata": POD["metadata"] | {"creationTimestamp": "2020-01-01T00:00:00Z"}}
+    stored = admit(operator, given | {"spec": {"containers": [theirs]}}).object
+    assert stored["spec"] == {"containers": [{"name": "first"}, theirs]}

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
+from towline.authoring.foreign import lightkube_kind
 from towline.authoring.model import DefinitionError
 from towline.authoring.request import Operation, Request
 from towline.authoring.resource import Resource, resource_info
@@ -33,7 +34,9 @@ class AdmissionHook:
     function: Function
     kind: KindRef
     cls: type[Resource] | None
-    """None for a kind that others define, whose objects are given as Observed."""
+    """None for a kind that others define."""
+    declared: type | None
+    """The class that named the kind, which may be lightkube's."""
     selector: Selector
     namespaces: list[str]
     operations: list[str]
@@ -87,6 +90,8 @@ class AdmissionHook:
             raise DefinitionError(
                 f"{self} takes a {taken.__name__}; write @operator.{self.role}({taken.__name__})"
             )
+        if lightkube_kind(taken) not in (None, (self.kind.api_version, self.kind.kind)):
+            raise DefinitionError(f"{self} takes a {taken.__name__}, but is for {self.kind.kind}")
         found: dict[str, Literal["old", "request"]] = {}
         for each in parameters[1:]:
             hint = _hint(self.function, each.annotation)
@@ -104,6 +109,14 @@ class AdmissionHook:
                     f'{self} takes "{each.name}"; after the object it may take "old" and "request"'
                 )
         return found
+
+    @cached_property
+    def model(self) -> Any:
+        """The lightkube class in which it takes its objects, if it does."""
+        first = next(iter(signature(self.function).parameters.values()))
+        taken = _hint(self.function, first.annotation)
+        chosen = self.declared if taken is Any else taken
+        return chosen if lightkube_kind(chosen) else None
 
     @cached_property
     def may_return_none(self) -> bool:

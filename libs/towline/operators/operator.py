@@ -170,7 +170,7 @@ class Operator:
 
     def validate(
         self,
-        kind: type[Resource] | tuple[str, str],
+        kind: type | tuple[str, str],
         /,
         *,
         selector: Selector | Mapping[str, str] | str | None = None,
@@ -188,7 +188,7 @@ class Operator:
 
     def mutate(
         self,
-        kind: type[Resource] | tuple[str, str],
+        kind: type | tuple[str, str],
         /,
         *,
         selector: Selector | Mapping[str, str] | str | None = None,
@@ -211,7 +211,7 @@ class Operator:
     def _admit(
         self,
         role: Role,
-        given: type[Resource] | tuple[str, str],
+        given: type | tuple[str, str],
         selector: Selector | Mapping[str, str] | str | None,
         namespaces: Sequence[str],
         operations: Sequence[Operation] | None,
@@ -221,8 +221,7 @@ class Operator:
         if isinstance(given, tuple) and len(given) == 2:
             cls, kind = None, kind_ref(*given)
         elif isinstance(given, type):
-            info = resource_info(given)
-            cls, kind = given, kind_ref(info.api_version, info.kind)
+            cls, kind = given if issubclass(given, Resource) else None, kind_ref(given)
         else:
             raise DefinitionError(
                 f'{role} takes a kind: @operator.{role}(Db), or @operator.{role}(("v1", "Pod"))'
@@ -241,6 +240,7 @@ class Operator:
                 function=named(function, role),
                 kind=kind,
                 cls=cls,
+                declared=given if isinstance(given, type) else None,
                 selector=labels,
                 namespaces=_namespaces("namespaces", namespaces),
                 operations=sorted(set(operations)),

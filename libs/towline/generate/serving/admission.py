@@ -95,7 +95,7 @@ def run(webhooks: Webhooks, hook: AdmissionHook, review: Review) -> Json | None:
             _pass_over(hook, review)
             inputs[name] = None
 
-    before = to_cluster(given) if hook.role == "mutate" and hook.cls else data
+    before = to_cluster(given) if hook.role == "mutate" and not isinstance(given, dict) else data
     returned = hook.function(given, **inputs)
     if inspect.iscoroutine(returned):
         returned = asyncio.run(returned)
@@ -138,6 +138,9 @@ def _in_version(webhooks: Webhooks, data: Json, version: str) -> Json:
 
 
 def _view(hook: AdmissionHook, data: Json) -> Any:
+    if hook.model is not None:
+        is_generic = issubclass(hook.model, dict)
+        return hook.model(to_cluster(data)) if is_generic else msgspec.convert(data, hook.model)
     if hook.cls is None:
         return Observed(data, f"the {hook.kind.kind}")
     return decode_resource(msgspec.json.encode(data), hook.cls)

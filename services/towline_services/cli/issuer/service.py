@@ -10,7 +10,7 @@ import logging
 import os
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,8 +42,14 @@ class Issuer:
     controller = ""
 
     def __init__(
-        self, client: Client, settings: Settings, endpoint: Endpoint, crds: Sequence[str]
+        self,
+        client: Client,
+        settings: Settings,
+        endpoint: Endpoint,
+        crds: Sequence[str],
+        say: Callable[[str], None] = _log.info,
     ) -> None:
+        self._say = say
         self._client = client
         self._endpoint = endpoint
         self._lifetime = settings.webhook_cert_seconds
@@ -102,7 +108,7 @@ class Issuer:
         if wanted != files:
             await self._store(wanted, secret.get("metadata", {}).get("resourceVersion"))
             if wanted["tls.crt"] != files.get("tls.crt"):
-                _log.info("issued a certificate for %s", endpoint.host)
+                self._say(f"issued a certificate for {endpoint.host}")
         for kind, each in holders:
             await self._trust(kind, each, wanted["ca.crt"])
         if not everywhere or known != wanted["ca.crt"]:
