@@ -169,7 +169,8 @@ class Installation:
         return self.all(service)[0]
 
     def metric(self, service, name, **labels):
-        return sum(process.metric(name, **labels) for process in self.all(service))
+        processes = self.all(service) or self.all("run")
+        return sum(process.metric(name, **labels) for process in processes)
 
     def reconciles(self, **labels):
         return self.metric("watcher", "towline_reconcile_seconds_count", **labels)

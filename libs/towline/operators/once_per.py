@@ -6,6 +6,7 @@ this process, so that a conflict or a lost message does not run the step again.
 """
 
 import threading
+import time
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -25,6 +26,10 @@ from towline.protocol.secrets import Scrubber
 
 _LONGEST_KEY = 128
 _RECENT_RUNS = 4096
+_TRUSTED_SECONDS = 30
+
+_Key = tuple[str, str, str]
+"""A parent's uid, a step, and its key."""
 
 
 class _Status(msgspec.Struct):
@@ -35,6 +40,13 @@ class _Run:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.record: StepRecord | None = None
+        self.status = ""
+        """A digest of the status that it was run beside."""
+        self.ended = 0.0
+
+    def holds(self, status: str) -> bool:
+        """Else another renderer may have seen it stored, and someone have removed it since."""
+        return status == self.status or time.monotonic() - self.ended < _TRUSTED_SECONDS
 
 
 class RecentRuns:
@@ -42,9 +54,9 @@ class RecentRuns:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._runs: dict[str, _Run] = {}
+        self._runs: dict[_Key, _Run] = {}
 
-    def once(self, key: str, seconds: float, run: Callable[[], StepRecord]) -> StepRecord:
+    def once(self, key: _Key, status: str, seconds: float, run: Callable[[], str]) -> StepRecord:
         with self._lock:
             found = self._runs.setdefault(key, _Run())
             if len(self._runs) > _RECENT_RUNS:
@@ -52,10 +64,16 @@ class RecentRuns:
         if not found.lock.acquire(timeout=seconds):
             raise Wait("it is still running for an earlier reconcile", retry_after=1)
         try:
-            found.record = found.record or run()
+            if found.record is None or not found.holds(status):
+                found.record = StepRecord(*key[1:], run())
+                found.status, found.ended = status, time.monotonic()
             return found.record
         finally:
             found.lock.release()
+
+    def forget(self, key: _Key) -> None:
+        with self._lock:
+            self._runs.pop(key, None)
 
 
 class Records:
@@ -77,14 +95,17 @@ class Records:
         }
         self._publish()
 
-    def result(self, node: Node, key: Any, run: Callable[[], Any]) -> Any:
+    def result(self, node: Node, key: Any, run: Callable[[], str]) -> Any:
         """Raises Wait while the result is on its way into the status."""
         text = self._text(key)
-        if (record := self._stored.get((node.name, text))) is None:
+        whole_key = (self._render.change.parent.uid, node.name, text)
+        if (record := self._stored.get((node.name, text))) is not None:
+            self._recent.forget(whole_key)
+        else:
             if (record := self._unstored.get((node.name, text))) is None:
-                # With the status, so that a record that someone has removed is not found here.
-                same = digest(self._render.change.parent.uid, node.name, text, self._status)
-                record = self._recent.once(same, node.timeout, lambda: self._run(node, text, run))
+                # It may have to wait for an earlier run, which is no fault of this function's.
+                self._render.deadline.enter(node.name, node.timeout + limits.RENDER_SECONDS, True)
+                record = self._recent.once(whole_key, digest(self._status), node.timeout, run)
                 self._unstored[node.name, text] = record
                 self._publish()
             if not self._render.offline:
@@ -104,9 +125,6 @@ class Records:
         if self._is_secret(encoded):
             raise Fail("its result holds a Secret's value, and would be stored in the status")
         return encoded
-
-    def _run(self, node: Node, key: str, run: Callable[[], str]) -> StepRecord:
-        return StepRecord(node.name, key, run())
 
     def _is_secret(self, text: str) -> bool:
         """A very short value, such as "true", is too likely to be there by chance."""

@@ -73,6 +73,8 @@ class Apply:
         self._abridged = entries.is_abridged(plan)
         self._states: dict[ObjectKey, Readiness] = {}
         self._applied = {slot.name for slot in plan.slots if slot.verdict is Verdict.RENDERED}
+        self._deferring: set[str] = set()
+        """Slots with a member that waits its turn. It may be a delete that brings that turn on."""
         self._streaks = Streaks(plan)
         self._ends: dict[ObjectKey, str | None] = {}
         self._unwanted: dict[ObjectKey, Readiness] = {}
@@ -157,7 +159,7 @@ class Apply:
             return None
         if desired.deferred:
             self._states[identity] = Readiness("Waiting", desired.deferred)
-            self._applied.discard(slot.name)
+            self._deferring.add(slot.name)
             self._report.worsen(Outcome.WAITING)
             return None
         manifest = attempt.owner.mark(slot, desired)
@@ -307,7 +309,7 @@ class Apply:
             uid,
             live,
             plan.slots,
-            self._applied,
+            self._applied - self._deferring,
             plan.unavailable,
             plan.after,
             protected=attempt.protected,
@@ -336,7 +338,8 @@ class Apply:
 
     async def _record_finished(self) -> None:
         attempt, plan = self._attempt, self._plan
-        records = once.next_records(plan.finished, plan.slots, self._applied, self._ends)
+        applied = self._applied - self._deferring
+        records = once.next_records(plan.finished, plan.slots, applied, self._ends)
         if records == plan.finished:
             return
         try:
