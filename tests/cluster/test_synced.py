@@ -271,6 +271,18 @@ def test_guarantee_15_a_webhook_recreates_only_by_saying_immutable(
         assert (uid(kube.get(DISK, "x")) != uid(before)) is recreated
 
 
+def test_guarantee_15_an_old_child_that_a_finalizer_holds_is_not_synced(wrappers, kube):
+    wrappers.render(kube, DISK, {"spec": {"zone": "a"}}, "recreate")
+    kube.patch(DISK, "x", {"metadata": {"finalizers": ["a.test/hold"]}})
+
+    wrappers.refused(kube, DISK, {"spec": {"zone": "b"}}, "recreate", says="its finalizers")
+    kube.patch(DISK, "x", {"metadata": {"finalizers": None}})
+
+    kube.synced(wrappers.parent, "x")
+    assert kube.get(DISK, "x")["spec"] == {"zone": "b"}
+    assert "Warning" not in {event["type"] for event in kube.events("x")}
+
+
 def test_guarantee_15_a_quota_never_recreates(wrappers, kube):
     before = wrappers.render(kube, SERVICE, {"spec": {"ports": [TCP]}}, "recreate")
     kube.create("ResourceQuota", "q", spec={"hard": {"services.nodeports": "0"}})

@@ -383,6 +383,8 @@ class Report(Work, kw_only=True):
     waits: list[str] = []
     """What is awaited besides the entries."""
     unstable: list[str] = []
+    outdated: list[str] = []
+    """The children that differ from their render until their deletion ends."""
     problem: Problem | None = None
     events: list[Event] = []
     """The author's. The same one may come with every reconcile."""

@@ -15,6 +15,9 @@ Json = dict[str, Any]
 OURS = ("Synced", "Ready", "Stable", "Paused", DROPPED)
 NOT_SERVED = "NotServed"
 
+REPLACING = "Replacing"
+"""The one reason for which Synced is False though nothing has failed."""
+
 _NAMED = 3
 
 
@@ -64,7 +67,7 @@ def by_type(conditions: Any) -> dict[str, Json]:
 def trouble(conditions: Mapping[str, Json]) -> tuple[str, str] | None:
     """The reason and message of what has failed, if anything has."""
     synced, ready = conditions.get("Synced", {}), conditions.get("Ready", {})
-    if synced.get("status") == "False":
+    if synced.get("status") == "False" and synced.get("reason") != REPLACING:
         return synced.get("reason", ""), synced.get("message", "")
     if ready.get("reason") == "Failed":
         return "ChildFailed", ready.get("message", "")
@@ -82,6 +85,8 @@ def _synced(report: Report) -> Json:
         if standing.pending:
             why = "its children are as the release before left them, until the rollout reaches it"
             return condition("Synced", True, PENDING, why)
+    if report.outdated:
+        return condition("Synced", False, REPLACING, _several(report.outdated))
     return condition("Synced", True, "Synced")
 
 

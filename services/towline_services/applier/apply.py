@@ -156,6 +156,8 @@ class Apply:
         if live is not None and live.terminating:
             self._applied.discard(slot.name)
             self._report.worsen(Outcome.WAITING)
+            if live.hash != desired.hash:
+                self._report.outdated.append(recreate.awaited(identity))
             return None
         if desired.deferred:
             self._states[identity] = Readiness("Waiting", desired.deferred)
@@ -239,6 +241,7 @@ class Apply:
         if desired.once is not None and identity.kind_key not in readiness.RUN_TO_COMPLETION:
             self._ends[identity] = once.failure_of(self._states[identity])
         if body is None:
+            self._report.outdated.append(recreate.awaited(identity))
             self._applied.discard(slot.name)
 
     def _remember_failures(self) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Collection
 import msgspec
 
 from towline.kube.errors import ApiError
+from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import SlotResult
 from towline.protocol.objects import ObservedChild
 from towline_services.applier import prune, refusals
@@ -54,6 +55,13 @@ def remedy(slot: SlotResult, observed: ObservedChild, cause: str) -> str:
     return (
         f"{observed.identity} can't be changed in place; undo the change, or delete it to have it "
         f"made again{strategy}: {cause}"
+    )
+
+
+def awaited(child: ObjectKey) -> str:
+    return (
+        f"{child} is being deleted, and gets its new render once it is gone; if it stays, see to "
+        "its finalizers"
     )
 
 

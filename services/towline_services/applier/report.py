@@ -66,6 +66,7 @@ class ReportBuilder:
         self._failures: dict[str, Failure] = {}
         self.waits = list(attempt.plan.status.unmet)
         self.unstable: list[str] = []
+        self.outdated: list[str] = []
         self.blocked = attempt.plan.memo.blocked
         self.refused = attempt.plan.memo.refused
         self.events: list[Event] = []
@@ -169,6 +170,7 @@ class ReportBuilder:
             failures=[str(each) for each in self.failures],
             waits=self.waits,
             unstable=self.unstable,
+            outdated=sorted(self.outdated),
             problem=self.problem,
             events=plan.events + standing,
             applier_events=self._applier_events(),
