@@ -1,5 +1,7 @@
 """Hooks as an author declares, renders, tests and ships them."""
 
+import subprocess
+import sys
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -278,3 +280,11 @@ def test_a_hook_may_take_a_lightkube_class_and_what_that_lacks_survives():
     given = POD | {"metadata": POD["metadata"] | {"creationTimestamp": "2020-01-01T00:00:00Z"}}
     stored = admit(operator, given | {"spec": {"containers": [theirs]}}).object
     assert stored["spec"] == {"containers": [{"name": "first"}, theirs]}
+
+
+def test_hooks_and_their_issuer_need_nothing_that_the_service_image_leaves_out():
+    script = (
+        "import sys; sys.modules |= dict.fromkeys(['filelock', 'rattler', 'watchfiles']);"
+        "import towline_services.renderer.webhook_main, towline_services.cli.issuer.service"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -96,7 +96,7 @@ class Installation:
         if await self._client.read(_NAMESPACES, "", self._namespace) is None:
             await self._apply(_NAMESPACES, install.namespace(self._namespace))
         if endpoint and serve:
-            await hooks.issue(client, self._settings, webhooks, endpoint)
+            await hooks.issue(client, self._settings, webhooks, endpoint, self._say)
             await serve()
         for definition, lost in zip(definitions, losses, strict=True):
             await self._apply(_CRDS, data_loss.with_versions(definition, lost.versions))
@@ -108,7 +108,7 @@ class Installation:
         if endpoint:
             for pair in await hooks.wanted_configurations(client, webhooks, endpoint, definitions):
                 await self._apply(*pair)
-            await hooks.issue(client, self._settings, webhooks, endpoint)
+            await hooks.issue(client, self._settings, webhooks, endpoint, self._say)
         else:  # an earlier release's would go on calling a renderer that no longer listens
             with tolerating(403):
                 await hooks.remove_configurations(

@@ -47,13 +47,19 @@ async def wanted_configurations(
     return list(zip(installed.CONFIGURATION_KINDS, documents, strict=True))
 
 
-async def issue(client: Client, settings: Settings, webhooks: Webhooks, endpoint: Endpoint) -> None:
+async def issue(
+    client: Client,
+    settings: Settings,
+    webhooks: Webhooks,
+    endpoint: Endpoint,
+    say: Callable[[str], None],
+) -> None:
     """Behind a Service, the manifests have said who issues the certificate."""
     from towline_services.cli.issuer.service import Issuer
 
     if endpoint.url:
         try:
-            await Issuer(client, settings, endpoint, webhooks.converted_crds).sync()
+            await Issuer(client, settings, endpoint, webhooks.converted_crds, say).sync()
         except (ApiError, OSError) as error:
             raise TowlineError(f"cannot issue the webhook certificate: {error}") from None
 
