@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 import uvloop
 
-from benchmarks import extremes, recovery, report, runners, scaling
+from benchmarks import extremes, recovery, report, runners, running, scaling
 from benchmarks.admission import admission
 from benchmarks.race import CONTENDERS, race
 
@@ -19,6 +19,8 @@ ALONE = {
     "crowd": extremes.crowd,
     "admission": admission,
     "runners": runners.runners,
+    "replicator": running.replicator,
+    "probes": running.probes,
 }
 PARTS = ("w", "churn", *ALONE)
 ALONE["100k"] = extremes.hundred_thousand  # only by name, as it takes so long

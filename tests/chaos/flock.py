@@ -1,5 +1,6 @@
 """The operator under chaos. Every child says which generation it was rendered from."""
 
+from tests.chaos import keeper
 from towline import FreeForm, Manifest, Model, Operator, Resource, resource
 
 NEAR, FAR = "chaos", "chaos-far"
@@ -21,6 +22,7 @@ class Flock(Resource):
 
 operator = Operator("chaos")
 flocks = operator.controller(Flock, child_namespaces=[FAR], shards=2)
+keeper.serve(operator.controller(keeper.Keeper))
 
 
 def child(flock, suffix, namespace=NEAR):

@@ -6,6 +6,7 @@ import time
 
 from tests.chaos.checker import FOREIGN
 from tests.chaos.flock import FAR
+from tests.chaos.keeper_edits import KeeperEdits
 from tests.support import skewed
 from tests.support.cluster import Refused, uid
 from tests.support.installation import SERVICES
@@ -19,11 +20,13 @@ class Editor:
     def __init__(self, kube, rng, parents):
         self._kube, self._rng = kube, rng
         self._names = [f"p{index}" for index in range(parents)]
+        self._keepers = KeeperEdits(kube, rng, max(4, parents // 5))
         self.deleted_by_hand = set()
         self.edits = 0
         self.turn = threading.Lock()
 
     def populate(self):
+        self._keepers.populate()
         for name in self._names:
             self._kube.create("ConfigMap", f"{name}-theirs", data={FOREIGN: "yes"})
             self._kube.create(FLOCK, name, spec=self._spec())
@@ -36,6 +39,10 @@ class Editor:
         with self.turn, contextlib.suppress(Refused):  # it is gone, or not gone yet
             action(name, f"{name}-{self._rng.choice(MEMBERS)}", self._spec())
             self.edits += 1
+        if self._rng.random() < 0.3:
+            with self.turn, contextlib.suppress(Refused):
+                self._keepers.edit()
+                self.edits += 1
 
     @contextlib.contextmanager
     def poisoned(self):
@@ -153,7 +160,7 @@ class Saboteur:
             time.sleep(7)
 
     def fault_lose_events(self):
-        plural = self._rng.choice(["flocks", "configmaps"])
+        plural = self._rng.choice(["flocks", "keepers", "configmaps"])
         with self._proxy.silence_watches(lambda request: request.path.endswith(plural)):
             self._last(3)
             self._proxy.expire_watches().remove()

@@ -7,8 +7,9 @@ import threading
 import time
 from dataclasses import dataclass
 
-from tests.chaos import checker
+from tests.chaos import checker, keeper_checker
 from tests.chaos.flock import FAR, NEAR
+from tests.chaos.keeper_edits import KEEPER
 from tests.chaos.mischief import FLOCK, Editor, Saboteur
 from tests.chaos.timeline import Timeline
 from tests.support.cluster import Kube
@@ -50,7 +51,9 @@ def run(seed, directory, *, parents=200, faults=None, without=None):
             kube.create("Namespace", namespace)
         towline.up(SERVICES * 2)
         sandbox.cluster.restart_controller_manager()
-        timeline = enter(contextlib.closing(Timeline(kube, (FLOCK, "ConfigMap"), directory)))
+        timeline = enter(
+            contextlib.closing(Timeline(kube, (FLOCK, "ConfigMap", KEEPER), directory))
+        )
 
         editor = Editor(kube, random.Random(f"edits {seed}"), parents)
         rng = random.Random(f"faults {seed}")
@@ -63,7 +66,9 @@ def run(seed, directory, *, parents=200, faults=None, without=None):
         converged_in = time.monotonic() - calm
         found, events = left, set()
         for history in timeline.histories():
-            found += checker.violations(*history, editor.deleted_by_hand)
+            flocks, maps, keepers = history
+            found += checker.violations(flocks, maps, editor.deleted_by_hand)
+            found += keeper_checker.violations(keepers, maps)
             events.update(id(event) for kind in history for event in kind)
         found += [f"a {s} has died" for s in SERVICES if len(towline.all(s)) != 2]
         return Result(editor.edits, saboteur.faults, len(events), converged_in, found)
@@ -90,7 +95,8 @@ def _converge(kube, seconds):
     left = []
 
     def converged():
-        left[:] = checker.differences(kube.list(FLOCK), kube.list("ConfigMap", ""))
+        left[:] = checker.differences(kube.list(FLOCK), maps := kube.list("ConfigMap", ""))
+        left.extend(keeper_checker.differences(kube.list(KEEPER), maps))
         return not left
 
     with contextlib.suppress(AssertionError):

@@ -1,5 +1,6 @@
 """A short run of what `make chaos` does at length."""
 
+from tests.chaos import keeper_checker
 from tests.chaos.checker import violations
 from tests.chaos.run import run
 
@@ -33,4 +34,33 @@ def test_the_checker_sees_each_kind_of_harm():
         "a child went back",
         "a wanted child was deleted",
         "a foreign object changed",
+    ]
+
+
+def test_the_checker_sees_the_harm_that_a_patch_a_delete_or_a_step_could_do():
+    def keeper(token):
+        steps = [{"step": "token", "key": "0", "result": f'"{token}"'}]
+        metadata = {"name": "k", "uid": "k", "generation": 2}
+        spec = {"boards": ["board-0"], "sweep": True}
+        return {"metadata": metadata, "spec": spec, "status": {"completedSteps": steps}}
+
+    def found(name, **data):
+        return {"metadata": {"name": name, "labels": {"litter": "k"}}, "data": data}
+
+    keepers = [(1, "ADDED", keeper("a")), (2, "MODIFIED", keeper("b"))]
+    maps = [
+        (3, "ADDED", found("k", keeper="k", epoch="0", token="c")),
+        (4, "DELETED", found("litter", doomed="no")),
+        (5, "ADDED", found("board-0", board="yes", state="signed", **{"by-k": "2"})),
+        (6, "MODIFIED", found("board-0", board="yes", state="signed", **{"by-k": "1"})),
+        (7, "MODIFIED", found("board-0", board="yes")),
+    ]
+
+    assert [each.partition(":")[0] for each in keeper_checker.violations(keepers, maps)] == [
+        "a stored result changed",
+        "a child has a result that is not the stored one",
+        "a related object was deleted unasked",
+        "a patch went back",
+        "a patched object lost what it had",
+        "a wanted patch was undone",
     ]

@@ -53,9 +53,8 @@ async def delete_related(writer: Writer, report: ReportBuilder, unchanged: Colle
         for target, why in gate.deferred:
             wait(target, why)
         if wanted.targets[0].identity.kind_key == "Pod":
-            for (
-                deletion
-            ) in gate.deletions:  # in order, as a budget may have room only for the first
+            # In order, as a budget may have room only for the first.
+            for deletion in gate.deletions:
                 await delete(deletion)
         else:
             await each(gate.deletions, delete)

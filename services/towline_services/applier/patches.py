@@ -147,8 +147,7 @@ class Patcher:
         self, kind: APIResource, patch: Patch, live: Patched, fields: Json, hash_: str
     ) -> None:
         attempt, name, before = self._attempt, patch.target.identity[2:], live
-        if live.record is None:
-            await attempt.confirm()
+        await attempt.confirm()  # the object may hold a newer plan's patch
         live = await self._keep(kind, patch, live, live.keeping(fields))
         is_supposed = live is not before and self._client.dry_run
         record = live.record
