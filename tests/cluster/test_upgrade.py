@@ -6,8 +6,9 @@ import itertools
 import pytest
 
 from tests.support.cluster import Kube, condition
-from tests.support.installation import SERVICES
+from tests.support.installation import ROOT, SERVICES
 from tests.support.released import install_release
+from tests.support.releases import variant
 from tests.support.waiting import eventually
 from towline.documents import read_documents
 from towline.generate.yaml_stream import dump_documents
@@ -80,6 +81,8 @@ def test_an_upgrade_and_a_rollback_of_each_service_in_turn_change_no_child(
             found = admin.wait(kind, name, lambda parent: parent["status"]["observedGeneration"])
             assert condition(found, "Synced")["status"] == "True"
         towline.wait_controllers()
+        for controller in admin.list("Controller", home):
+            assert not controller["status"].get("release", {}).get("held")
 
     apply("08_crossplane/cloud-kinds.yaml")
     for target in TARGETS:
@@ -107,3 +110,51 @@ def test_an_upgrade_and_a_rollback_of_each_service_in_turn_change_no_child(
         assert now.keys() == seen[-1].keys()
         for key, before in seen[-1].items():
             assert dump_documents([now[key]]) == dump_documents([before]), f"by the {service}"
+
+
+def test_guarantee_16_an_upgrade_holds_nothing_and_guards_the_children_that_it_finds(
+    install, admin, tmp_path
+):
+    old, safe = install_release(tmp_path), "safes.example.com/v1/Safe"
+    source = ROOT / "tests" / "operators" / "safes.py"
+    towline = install(source, ())
+    admin.create("Namespace", "safes")
+    kube, names = admin.within("safes"), [*SERVICES, "upgraded", "kept"]
+
+    def replace(service, target=None):
+        for process in towline.all(service):
+            process.stop()
+        towline.start(service, target).wait_ready()
+
+    def record():
+        return kube.get("Controller", "safes-safe", towline.namespace)["status"]["release"]
+
+    towline.install(**old)
+    for service in SERVICES:
+        towline.start(service, **old)
+    for name in names:
+        kube.create(safe, name, spec={})
+    for name in names:
+        kube.ready(safe, name)
+    kept = kube.get("Secret", "kept")
+
+    towline.install()
+    for service in SERVICES:
+        replace(service)
+        kube.set_status(safe, service, observedGeneration=None)
+        kube.wait(safe, service, lambda found: found["status"]["observedGeneration"])
+        kube.edit(safe, service, locked=False)
+        kube.wait_gone("Secret", service)
+    eventually(lambda: record()["surveyed"] and not record()["doubts"])
+    replace("watcher")
+    kube.edit(safe, "upgraded", locked=False)
+    kube.wait_gone("Secret", "upgraded")
+    assert "DeleteHeld" not in [each["reason"] for each in kube.list("Event")]
+
+    replace("renderer", variant(source, tmp_path, {"falls_through": True}))
+    eventually(lambda: record()["heldObjects"] == ["Secret safes/kept"])
+    towline.one("applier").stop()
+    towline.start("applier", **old).wait_ready()
+    kube.edit(safe, "kept", note="under an older applier")
+    kube.wait_condition(safe, "kept", "Ready", "False", "which is held")
+    assert kube.get("Secret", "kept") == kept

@@ -57,6 +57,7 @@ class Worker(Generic[W]):
         self._asked_at = 0.0
         self._pulls = 0
         self._open = True
+        self._paused = False
         self._context = contextvars.copy_context()
         self._context.run(scope.narrow, controller=controller)
         self._ticker = supervised(self._tick(), f"the {queue.hop} worker of {controller}")
@@ -67,6 +68,11 @@ class Worker(Generic[W]):
 
     async def resize(self, capacity: int) -> None:
         self._capacity = capacity
+        await self._pull()
+
+    async def pause(self, paused: bool) -> None:
+        """Ask for no more work, or go on again."""
+        self._paused = paused
         await self._pull()
 
     async def nudge(self) -> None:
@@ -101,7 +107,7 @@ class Worker(Generic[W]):
 
     async def _pull(self) -> None:
         room = self._capacity - len(self._held)
-        if self._open and room > 0 and self._asked_for <= 0:
+        if self._open and not self._paused and room > 0 and self._asked_for <= 0:
             self._asked_for, self._asked_at = room, time.monotonic()
             self._pulls += 1
             request = b'{"batch":%d,"expires":%d}' % (room, _PULL_SECONDS * 10**9)

@@ -49,7 +49,10 @@ class Renderer(Service):
         self._hooks = hooks
         self._programs = programs
         self._pools = {program.name: Pool(program) for program in programs}
-        self._workers: list[Worker[Change]] = []
+        self._workers: dict[Worker[Change], str] = {}
+        self._builds = {program.name: program.build for program in programs}
+        self._standing_by: set[str] = set()
+        """The controllers that another build renders."""
         self._traced: dict[object, float] = {}
 
     def unready(self) -> str:
@@ -76,6 +79,7 @@ class Renderer(Service):
             service=self.name,
             replica=self.replica,
             renders=dict.fromkeys(self._pools, self.settings.revision),
+            builds=self._builds,
             problems={name: shorten(scope.recent(why)) for name, why in problems.items() if why},
             waiting=waiting,
         )
@@ -91,7 +95,7 @@ class Renderer(Service):
         queue = subjects.queue(Hop.RENDER, self.settings.namespace, name, self.settings.revision)
         clocks = self.presence.clocks
         worker = Worker(self.connection, clocks, queue, name, Change, self._handle, pool.capacity)
-        self._workers.append(worker)
+        self._workers[worker] = name
 
         async def make_room() -> None:
             await worker.resize(pool.capacity)
@@ -101,9 +105,20 @@ class Renderer(Service):
         jobs = [pool.supervise(make_room)]
         if program.spec.probes:
             probes = Probes(self, program, self._log_error)
-            self._workers.append(probes.worker)
+            self._workers[probes.worker] = name
             jobs.append(probes.run())
         await asyncio.gather(*jobs)
+
+    async def tick(self) -> None:
+        last = self.presence.clocks.last
+        chosen = last[0].builds if last else {}
+        others = {name for name, own in self._builds.items() if chosen.get(name, own) != own}
+        for name in sorted(others - self._standing_by):
+            _log.warning("another build of this revision renders %s; this one stands by", name)
+        if others != self._standing_by:
+            self._standing_by = others
+            for worker, name in self._workers.items():
+                await worker.pause(name in others)
 
     async def nudge(self) -> None:
         for worker in self._workers:
@@ -117,6 +132,12 @@ class Renderer(Service):
 
     async def _handle(self, change: Change, headers: Mapping[str, str]) -> None:
         controller = change.ticket.controller
+        build = self._builds[controller]
+        if change.release.build != build if change.release else controller in self._standing_by:
+            again = Lookup(
+                schema=SCHEMA, ticket=change.ticket, parent=change.parent, memo=change.memo
+            )
+            return await queues.answer(self.connection, again)
         with self.tracing.span("render", controller, change.parent, headers) as span:
             render, answer = await self._pools[controller].render(change)
             for name, error in render.errors:
