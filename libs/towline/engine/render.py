@@ -68,7 +68,8 @@ class Render(Snapshot):
         self.errors: list[tuple[str, BaseException]] = []
         self.deadline = deadline or Deadline()
         self.precious: Mapping[str, bool] = {}
-        self._unreadable: set[str] = set()
+        self._judged_here: set[str] = set()
+        """The slots of whose children the built-in rules alone would not tell the truth."""
         deleting = change.parent.deleting
         self.output = Output(
             Mode.FINALIZE if deleting else Mode.APPLY,
@@ -167,7 +168,7 @@ class Render(Snapshot):
             wanted=wanted,
             strategy=strategy,
             keep=keep,
-            own_readiness=ready is not None or slot in self._unreadable,
+            own_readiness=ready is not None or slot in self._judged_here,
             inputs=inputs or self.inputs(),
         )
         return result
@@ -299,7 +300,7 @@ class Render(Snapshot):
         except Unreadable as error:
             # A write may mend it, which only the next render can tell.
             self.read.add(live.slot)
-            self._unreadable.add(live.slot)
+            self._judged_here.add(live.slot)
             return Readiness("Failed", str(error))
 
     def _as_judged(self, live: ObservedChild) -> dict[str, Any]:
@@ -308,6 +309,8 @@ class Render(Snapshot):
         replaced = live.identity.group == "apps" and self.spec.deletes_pods
         if replaced and body.get("spec", {}).get("updateStrategy", {}).get("type") == "OnDelete":
             del body["spec"]["updateStrategy"]
+            self.read.add(live.slot)
+            self._judged_here.add(live.slot)
         return body
 
 
