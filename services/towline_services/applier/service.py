@@ -119,6 +119,8 @@ class Applier(ConsumerService[Plan]):
             result = report.build()
             if attempt.acts:
                 _log.info("%s", _summary(attempt.acts))
+            if report.held or report.pending:
+                span.set_attributes({"held": len(report.held), "pending": report.pending})
             if result.failures:
                 tracing.fail(span, result.failures[0])
         if attempt.writes:

@@ -49,7 +49,9 @@ def install(
             if take_over_crds:
                 from towline_services.cli.takeover.command import take_over
 
-                xrds = await take_over(client, settings, target, operators, click.echo)
+                xrds = await take_over(
+                    client, settings, target, operators, click.echo, allow_data_loss=allow_data_loss
+                )
             installation = Installation(client, settings, click.echo)
             await installation.install(
                 operators, take_over_crds=take_over_crds, allow_data_loss=allow_data_loss

@@ -17,6 +17,7 @@ from towline.kube.errors import tolerating
 from towline.protocol.controller import ControllerResource
 from towline.protocol.errors import TowlineError
 from towline.protocol.settings import Settings
+from towline.status.release import trouble
 from towline_services.cli.parents import installed_controllers, parents_of
 from towline_services.cli.summary import controller_trouble, parent_state
 from towline_services.cli.terminal import STATE_STYLES, line
@@ -51,6 +52,9 @@ async def survey(settings: Settings) -> Overview:
             raise TowlineError(f"you may not list the Controllers in {settings.namespace}")
         controllers = [c for c in everywhere if c.metadata.namespace == settings.namespace]
         found = Overview([await _row(client, each) for each in controllers])
+    for each in controllers:
+        if waiting := trouble(each.metadata.name, each.release) if each.release else None:
+            found.notes.append(f"{each.metadata.name}: {waiting[1]}")
     if not controllers:
         others = ", ".join(sorted({each.metadata.namespace for each in everywhere}))
         hint = f"--towline-namespace has some in {others}" if others else "run `towline install`"

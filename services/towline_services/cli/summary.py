@@ -6,6 +6,7 @@ from typing import Any
 from towline.protocol import marks
 from towline.protocol.controller import ControllerResource
 from towline.protocol.readiness import condition
+from towline.protocol.release import HELD
 from towline.status.conditions import REPLACING
 
 
@@ -22,9 +23,8 @@ def parent_state(parent: Mapping[str, Any]) -> tuple[str, str]:
     if status.get("observedGeneration", 0) < metadata.get("generation", 0):
         return "Pending", "its latest edit has not been reconciled yet"
     if synced.get("status") == "False":
-        return "Waiting" if synced.get("reason") == REPLACING else "Failed", synced.get(
-            "message", ""
-        )
+        waits = synced.get("reason") in (REPLACING, HELD)
+        return "Waiting" if waits else "Failed", synced.get("message", "")
     if ready.get("status") == "True":
         return "Ready", ""
     reason = ready.get("reason")

@@ -103,7 +103,7 @@ class Releases:
     def inherit(self, other: "Releases") -> None:
         """A release restarts its shards. An edit that was waiting by then is still an edit."""
         for uid, before in other.reconciled.items():
-            if before is not other._entries[uid].observed:
+            if (entry := other._entries.get(uid)) and before is not entry.observed:
                 self.reconciled[uid] = before
 
     def parent_changed(self, uid: str) -> None:

@@ -22,7 +22,7 @@ from towline.telemetry.tracing import Tracing
 from towline_services.applier.apply import each
 from towline_services.cli import data_loss
 from towline_services.cli.diff.dry_run import DryRun
-from towline_services.cli.diff.result import Diff, ObjectDiff, Remark, changed_fields
+from towline_services.cli.diff.result import LOSS, Diff, ObjectDiff, Remark, changed_fields
 from towline_services.cli.diff.snapshots import Snapshots
 from towline_services.cli.installation import Installation
 from towline_services.cli.takeover.matching import Takeover
@@ -90,7 +90,7 @@ async def _compare_crd(client: Client, crd: dict[str, Any], found: Diff) -> bool
     kind, name = await client.resolve(crd["apiVersion"], _CRD), crd["metadata"]["name"]
     try:
         losses = await data_loss.find(client, crd)
-        found.failures += [Remark("", f"data would be lost: {each}") for each in losses.messages]
+        found.failures += [Remark("", LOSS + each) for each in losses.messages]
         crd = data_loss.with_versions(crd, losses.versions)
         before = await client.read(kind, "", name)
         after = await client.apply(kind, "", name, crd, manager="towline-install")

@@ -15,6 +15,8 @@ Scrub = Callable[[str], str]
 
 CHANGED_MEANWHILE = "it changed while it was being compared; run the diff again"
 
+LOSS = "data would be lost: "
+
 _SERVERS = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
 _BOOKKEEPING = (
     *(marks.CONTROLLER, marks.PARENT_UID, marks.OWNER),

@@ -18,7 +18,7 @@ from towline.telemetry.logs import printable
 from towline_services.applier.apply import each
 from towline_services.cli.diff import command as diff
 from towline_services.cli.diff import display
-from towline_services.cli.diff.result import CHANGED_MEANWHILE
+from towline_services.cli.diff.result import CHANGED_MEANWHILE, LOSS
 from towline_services.cli.takeover.handover import Handover
 from towline_services.cli.takeover.preview import still_served
 from towline_services.cli.takeover.survey import sign_of_life, survey
@@ -34,6 +34,8 @@ async def take_over(
     target: str,
     operators: list[Operator],
     say: Callable[[str], None],
+    *,
+    allow_data_loss: bool = False,
 ) -> list[str]:
     """Returns the XRDs that are left to delete."""
     takeover = await survey(client, operators)
@@ -44,7 +46,10 @@ async def take_over(
             found = await diff.compare(
                 client, settings, targets.load(target), takeover, None, advance
             )
-        reasons = found.failures + [r for r in found.unknown if r.message == CHANGED_MEANWHILE]
+        reasons = [
+            r for r in found.failures if not (allow_data_loss and r.message.startswith(LOSS))
+        ]
+        reasons += [r for r in found.unknown if r.message == CHANGED_MEANWHILE]
         if reasons:
             lines = [f"{r.parent}: {r.message}" if r.parent else r.message for r in reasons]
             more = [f"and {len(lines) - _SHOWN:,} more"] * (len(lines) > _SHOWN)
