@@ -75,6 +75,54 @@ def account(estate: Estate) -> Manifest:
         raise ValueError("broken")
     return {"metadata": {"namespace": "home"}}
 """
+MENDER = """
+from towline import Manifest, Operator, Resource, Selector, resource
+
+@resource("deploy.test/v1")
+class Mender(Resource):
+    pass
+
+operator = Operator("mender")
+menders = operator.controller(
+    Mender, namespaces=["home"], selector="!off", on_leave="delete", related_namespaces=["away"]
+)
+
+@menders.related("v1", "Endpoints")
+def far(mender) -> Selector:
+    return Selector(namespace="away")
+
+@menders.related("v1", "Pod")
+def pods(mender) -> Selector:
+    return Selector("mend")
+
+@menders.related("v1", "ResourceQuota")
+def quotas(mender) -> Selector:
+    return Selector("mend")
+
+@menders.probe
+def health(mender, far) -> str:
+    return "green"
+
+@menders.step(once_per=lambda mender: 1)
+def token(mender) -> str:
+    return "t"
+
+@menders.child("v1", "ConfigMap")
+def note(mender, health: str, token: str) -> Manifest:
+    return {"data": {health: token}}
+
+@menders.patch(quotas)
+def raise_quota(mender, quota) -> Manifest:
+    return {"spec": {"hard": {"secrets": 99}}}
+
+@menders.delete(quotas)
+def drop(mender, quotas):
+    return [each for each in quotas if each["metadata"]["name"] == "doomed"]
+
+@menders.delete(pods)
+def evict(mender, pods):
+    return pods
+"""
 
 
 @pytest.fixture(scope="module")
@@ -236,6 +284,35 @@ class TestTheBase:
         assert site.refusals(audit) == []
         with site.signed_in("towline-watcher") as watcher, pytest.raises(Refused, match="403"):
             watcher.list("deploy.test/v1/Lease", "default")
+
+    def test_probes_patches_and_deletes_have_every_right_that_they_use(
+        self, site, admin, audit, tmp_path
+    ):
+        kube, mender, marked = (
+            admin.within("home"),
+            "deploy.test/v1/Mender",
+            {"labels": {"mend": ""}},
+        )
+        (tmp_path / "mender.py").write_text(MENDER)
+        site.add(tmp_path / "mender.py")
+        site.pods.run("towline-renderer-mender", workdir=tmp_path)
+        kube.create(
+            "Pod", "doomed", metadata=marked, spec={"containers": [{"name": "a", "image": "a"}]}
+        )
+        for name in ("doomed", "raised"):
+            kube.create("ResourceQuota", name, metadata=marked, spec={})
+
+        kube.create(mender, "m")
+        kube.ready(mender, "m")
+        assert (kube.get("Pod", "doomed"), kube.get("ResourceQuota", "doomed")) == (None, None)
+        assert kube.get("ResourceQuota", "raised")["spec"] == {"hard": {"secrets": "99"}}
+        kube.patch(mender, "m", {"metadata": {"labels": {"off": ""}}})
+        kube.wait(mender, "m", lambda found: "finalizers" not in found["metadata"])
+        assert (kube.get("ResourceQuota", "raised")["spec"], kube.get("ConfigMap", "m")) == (
+            {},
+            None,
+        )
+        assert site.refusals(audit) == []
 
     def test_a_new_image_prunes_a_retired_kind(self, site, admin, audit, tmp_path):
         admin.create("deploy.test/v1/Estate", "old", spec={})

@@ -147,6 +147,23 @@ def test_a_halted_rollout_lets_edits_and_repairs_ahead_and_approval_resumes_one_
     stores.release("unpaced")
 
 
+def test_a_release_that_changes_only_a_patch_is_paced_too(stores):
+    kube = stores.kube
+    kube.create("ConfigMap", "board", metadata={"labels": {"board": ""}})
+    stores.release("signed", signs="good")
+    kube.wait("ConfigMap", "board", lambda found: len(found["data"]) == PARENTS)
+    stores.all_ready()
+    stores.settled()
+
+    stores.release("refused", signs=["refused"], rollout={"batch": 2, "timeout": 2})
+    assert stores.wait(lambda record: record["phase"] == "Halted")["pending"] == PARENTS - 2
+    assert sorted(stores.states().values()) == ["False"] * 2 + ["True"] * (PARENTS - 2)
+
+    stores.release("unsigned", signs=None)
+    kube.wait("ConfigMap", "board", lambda found: "data" not in found)
+    stores.release("plain")
+
+
 def test_guarantee_10_a_second_build_of_a_revision_stands_by_until_the_first_stops(stores):
     towline, kube, first = stores.towline, stores.kube, stores.towline.one("renderer")
     eventually(lambda: set(stores.images().values()) == {"store:1"})

@@ -65,3 +65,14 @@ if "sweeps" in BUILD:
     @stores.delete(backups)
     def expired(store: Store, backups: list[Observed]) -> list[Observed]:
         return backups if BUILD["sweeps"] or store.spec.note == "sweep" else []
+
+
+if "signs" in BUILD:
+
+    @stores.related("v1", "ConfigMap")
+    def board(store: Store) -> Selector:
+        return Selector("board")
+
+    @stores.patch(board)
+    def post(store: Store, board: Observed) -> Manifest | None:
+        return {"data": {store.metadata.name: BUILD["signs"]}} if BUILD["signs"] else None

@@ -43,6 +43,8 @@ class Output:
     requeue_after: float | None = None
     parent_patch: bytes = b""
     patches: list[Patch] = field(default_factory=list)
+    changes_patches: bool = False
+    """Some of them differ from what their objects say was last set."""
     deletes: list[Deletes] = field(default_factory=list)
     unstored: list[StepRecord] = field(default_factory=list)
     probe_inputs: dict[str, ProbeInput] = field(default_factory=dict)

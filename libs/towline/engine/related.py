@@ -65,6 +65,10 @@ class Patches:
         render.admit(target.identity, fields | names | {"metadata": metadata})
         self.hold(function, live)
         render.output.patches.append(Patch(function, target, encoded, inputs))
+        key = patches.annotation(self._label, function)
+        record = patches.records(target.uid, live["metadata"].get("annotations", {}), key).get(key)
+        if record is None or record.hash != patches.hash_of(render.change.parent.uid, encoded):
+            render.output.changes_patches = True
 
     def hold(self, function: str, live: Json) -> None:
         """What the function set on that object earlier stays."""
@@ -86,6 +90,7 @@ class Patches:
                 if not waits and (name, _identity(live)) not in self._standing:
                     self.hold(name, live)
                     self._render.output.patches.append(Patch(name, _target(live, name), b""))
+                    self._render.output.changes_patches = True
 
     def _is_parent(self, target: ObservedChild) -> bool:
         parent = self._render.change.parent

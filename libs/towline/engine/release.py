@@ -219,6 +219,7 @@ class _Judge:
         return (
             any(each.kind and each.name in held - stuck for each in plan.slots)
             or any(each.targets for each in plan.deletes)
+            or render.output.changes_patches
             or any(
                 live.hash != wanted.hash
                 if (live := render.children.get(wanted.identity))
@@ -236,7 +237,8 @@ class _Judge:
         rendered = [(s.name, s.verdict, [each.hash for each in s.wanted]) for s in plan.slots]
         fields = sorted((each.uid, each.applied) for each in self._render.children.values())
         related = [found.bodies for found in self._change.related]
-        return digest(rendered), digest(related), digest(fields)
+        patched = [(each.function, each.target.uid, each.fields) for each in plan.patches]
+        return digest(rendered, patched), digest(related), digest(fields)
 
 
 def _has_moved(before: tuple[str, str, str] | None, now: tuple[str, str, str]) -> bool:

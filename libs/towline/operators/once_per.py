@@ -81,7 +81,7 @@ class Records:
 
     def __init__(self, render: Render, steps: Collection[str], recent: RecentRuns) -> None:
         self._render = render
-        self._recent = RecentRuns() if render.offline else recent
+        self._recent = recent if render.steps and not render.offline else RecentRuns()
         self._status = status_of(render.change.body)
         try:
             stored = msgspec.json.decode(self._status, type=_Status).steps

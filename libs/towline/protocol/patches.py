@@ -27,6 +27,11 @@ class PatchRecord(msgspec.Struct, omit_defaults=True):
         return path in self.added or path in self.overwritten
 
 
+def hash_of(parent_uid: str, fields: bytes) -> str:
+    """The uid keeps the hash of a Secret from being looked up in a table of guesses."""
+    return digest(parent_uid, msgspec.Raw(fields))
+
+
 def label(operator: str, parent_uid: str) -> str:
     return marks.PATCHED_BY + digest(operator, parent_uid)
 

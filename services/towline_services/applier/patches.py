@@ -120,7 +120,7 @@ class Patcher:
 
     async def _set(self, patch: Patch) -> None:
         attempt, target = self._attempt, patch.target
-        hash_ = digest(attempt.parent.uid, msgspec.Raw(patch.fields))
+        hash_ = patches.hash_of(attempt.parent.uid, patch.fields)
 
         def mark(version: str) -> str:
             return digest(patch.function, target.uid, version, hash_)
