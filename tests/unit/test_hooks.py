@@ -25,9 +25,9 @@ from towline import (
     resource,
 )
 from towline.generate.install import operator_crds
-from towline.generate.serving import conversion
 from towline.operators.webhooks import Webhooks
 from towline.testing import Denied, InvalidObject, admit, check_round_trips, convert
+from towline.webhooks import conversion
 
 EXAMPLE = ROOT / "examples/11_webhooks/caches.py"
 POD = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": {"containers": []}}
@@ -285,6 +285,6 @@ def test_a_hook_may_take_a_lightkube_class_and_what_that_lacks_survives():
 def test_hooks_and_their_issuer_need_nothing_that_the_service_image_leaves_out():
     script = (
         "import sys; sys.modules |= dict.fromkeys(['filelock', 'rattler', 'watchfiles']);"
-        "import towline_services.renderer.webhook_main, towline_services.cli.issuer.service"
+        "import towline_services.renderer.webhook_main, towline_services.issuer.service"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

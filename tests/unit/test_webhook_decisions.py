@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from towline import Operator, Request
-from towline.generate.serving.admission import Review, chosen
-from towline.generate.serving.patch import json_patch, rebase
 from towline.operators.webhooks import Webhooks, short
 from towline.protocol.names import canonical
-from towline.sandbox.webhook_certificates import advance, expiry
+from towline.webhooks.admission import Review, chosen
+from towline.webhooks.certificates import advance, expiry
+from towline.webhooks.patch import json_patch, rebase
 
 KEYS = st.sampled_from(["a", "b", "name", "a/b", "~0", ""])
 VALUES = st.recursive(

@@ -147,6 +147,8 @@ class Worker(Generic[W]):
             metrics.DROPPED.labels(self._controller, self._hop, "expired").inc()
             _log.warning("dropped work on %s that was past its deadline", work.parent)
             return True
+        if message.metadata.num_delivered > 1:
+            metrics.REDELIVERED.labels(self._controller, self._hop).inc()
         scope.narrow(parent=str(work.parent))
         try:
             await self._handle(work, message.headers or {})

@@ -74,3 +74,8 @@ CERTIFICATE_EXPIRY = Gauge(
     "When the webhook certificate expires, as a Unix time.",
     ["operator"],
 )
+REDELIVERED = Counter(
+    "towline_messages_redelivered",
+    "Messages that were taken up after another worker fell silent, or handed them back",
+    ["controller", "hop"],
+)

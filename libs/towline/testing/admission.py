@@ -8,11 +8,11 @@ from towline.authoring.request import Operation, Request
 from towline.authoring.signals import Fail
 from towline.documents import Document
 from towline.engine.errors import describe
-from towline.generate.serving import admission, conversion
 from towline.operators.operator import Operator
 from towline.operators.webhooks import Webhooks
 from towline.protocol.errors import TowlineError
 from towline.protocol.keys import kind_key
+from towline.webhooks import admission, conversion
 
 Json = dict[str, Any]
 

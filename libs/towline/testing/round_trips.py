@@ -18,11 +18,11 @@ from towline.documents.compare import differences
 from towline.documents.schema import defaulted, problems
 from towline.engine.errors import describe
 from towline.generate.schema import schema_tree
-from towline.generate.serving.conversion import TOWLINES_STATUS, convert
 from towline.operators.operator import Operator
 from towline.operators.webhooks import Webhooks
 from towline.protocol.errors import TowlineError
 from towline.testing.hooks import operators_of
+from towline.webhooks.conversion import TOWLINES_STATUS, convert
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy

@@ -131,7 +131,7 @@ def _with_cluster(
     settings = dependencies.settings
     cluster = stack.enter_context(watching(client, settings))
     if webhooks:
-        from towline_services.cli.issuer.service import Issuer
+        from towline_services.issuer.service import Issuer
 
         endpoint = Endpoint(webhooks.name, settings.namespace, settings.webhook_url)
         issuer = Issuer(client, settings, endpoint, webhooks.converted_crds)

@@ -55,7 +55,7 @@ async def issue(
     say: Callable[[str], None],
 ) -> None:
     """Behind a Service, the manifests have said who issues the certificate."""
-    from towline_services.cli.issuer.service import Issuer
+    from towline_services.issuer.service import Issuer
 
     if endpoint.url:
         try:

@@ -57,7 +57,7 @@ async def _issue(settings: Settings, operator: str, crds: tuple[str, ...]) -> No
     from towline.kube.informer import Informers
     from towline.protocol.webhooks import Endpoint
     from towline.service.probes import serve_probes
-    from towline_services.cli.issuer.service import Issuer
+    from towline_services.issuer.service import Issuer
 
     scope.narrow(service="issuer")
     task = asyncio.current_task()

@@ -15,16 +15,16 @@ from msgspec import Raw
 from towline.authoring.request import Operation, Request
 from towline.authoring.signals import Fail
 from towline.engine.errors import Explained, authors_traceback, describe
-from towline.generate.serving import admission
-from towline.generate.serving.admission import Review
-from towline.generate.serving.conversion import convert
-from towline.generate.serving.patch import json_patch
 from towline.operators.hooks import AdmissionHook
 from towline.operators.webhooks import Webhooks
 from towline.protocol.limits import shorten
 from towline.protocol.nesting import decode_envelope, is_too_deep, truncate, why_too_deep
 from towline.telemetry import metrics, scope, tracing
 from towline.telemetry.tracing import Tracing
+from towline.webhooks import admission
+from towline.webhooks.admission import Review
+from towline.webhooks.conversion import convert
+from towline.webhooks.patch import json_patch
 from towline_services.renderer.calls import Calls
 
 Json = dict[str, Any]

@@ -14,10 +14,10 @@ from towline.operators.webhooks import Webhooks
 from towline.protocol.errors import TowlineError
 from towline.protocol.settings import Settings
 from towline.protocol.webhooks import MAX_ADMISSION_BYTES, MAX_CONVERSION_BYTES, PORT, address
-from towline.sandbox import webhook_certificates as certificates
 from towline.telemetry import metrics
 from towline.telemetry.logs import ThrottledLog
 from towline.telemetry.tracing import Tracing
+from towline.webhooks import certificates
 from towline_services.renderer.reviews import Malformed, Reviews
 
 _log = logging.getLogger("towline.webhook")

@@ -10,11 +10,11 @@ from towline.authoring.model import from_cluster, to_cluster
 from towline.authoring.resource import ObjectMeta, Resource, decode_resource, resource_info
 from towline.engine.errors import Explained
 from towline.generate.schema import schema_tree
-from towline.generate.serving import partial
 from towline.generate.versions import served_versions
 from towline.operators.hooks import Function
 from towline.operators.webhooks import Webhooks
 from towline.protocol.keys import kind_key
+from towline.webhooks import partial
 
 Json = dict[str, Any]
 

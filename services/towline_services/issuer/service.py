@@ -25,9 +25,9 @@ from towline.kube.webhooks import CONFIGURATION_KINDS, CRDS, disown, edit
 from towline.protocol.objects import RawObject
 from towline.protocol.settings import Settings
 from towline.protocol.webhooks import MANAGER, Endpoint
-from towline.sandbox import webhook_certificates as certificates
 from towline.telemetry import metrics
 from towline.telemetry.logs import ThrottledLog
+from towline.webhooks import certificates
 
 Json = dict[str, Any]
 
