@@ -292,6 +292,14 @@ def test_a_parent_may_have_several_of_the_largest_config_maps(lab, kube):
     assert condition(lab.edit(kube, many=0), "Synced")["status"] == "True"
 
 
+def test_many_children_that_are_alike_are_served_past_the_size_of_a_message(lab, kube):
+    lab.make(kube, many=1050, padding=8200)
+
+    assert condition(lab.edit(kube, many=1049), "Synced")["status"] == "True"
+    assert kube.get("ConfigMap", "kit-1049") is None
+    lab.edit(kube, many=0)
+
+
 def test_too_many_children_is_a_condition_and_writes_none(lab, kube):
     kube.create(lab.kit, "kit", spec={"many": 10_001})
 

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.cluster import condition, uid
 from tests.support.lab import at_rest, data, ours
+from tests.support.proxy import ApiProxy
 from tests.support.running import TARGET, Running
 from tests.support.waiting import eventually
 
@@ -267,3 +268,35 @@ def test_diff_shows_patches_and_deletes_and_makes_none(lab, kube):
         {"path": "data.next", "after": '"2"'},
     ]
     lab.restart("run")
+
+
+def test_nothing_is_deleted_while_its_kinds_watch_is_broken_and_each_act_has_a_span(
+    lab, kube, sandbox, tmp_path
+):
+    def of_pods(request):
+        return request.path.endswith("/pods") and "/namespaces/" not in request.path
+
+    lab.towline.one("run").stop()
+    with ApiProxy(sandbox.cluster) as proxy:
+        traced = {"OTEL_TRACES_EXPORTER": "console", "OTEL_BSP_SCHEDULE_DELAY": 100}
+        process = lab.towline.start(
+            "run", KUBECONFIG=proxy.kubeconfig(tmp_path / "config"), **traced
+        )
+        tuned(kube)
+        kube.create("Pod", "p", metadata=TUNED, spec=POD)
+        kube.create(lab.tuner, "t", spec={"maps": {"data": {"k": "1"}}})
+        kube.create(lab.patient, "p", spec={})
+        kube.ready(lab.tuner, "t")
+
+        with proxy.answer(500, of_pods) as broken:
+            proxy.expire_watches(of_pods).remove()
+            broken.wait(2)
+            kube.edit(lab.tuner, "t", evict=True)
+            kube.ready(lab.tuner, "t", status="False", says="the watch of Pod has been interrupted")
+            assert "deletionTimestamp" not in kube.get("Pod", "p")["metadata"]
+        kube.wait_gone("Pod", "p")
+
+        for span in ("patch ConfigMap", "delete Pod", "probe health"):
+            eventually(lambda name=span: f'"name": "{name}"' in process.log)
+        kube.delete(lab.patient, "p")
+        lab.restart("run")

@@ -77,6 +77,7 @@ MISUSES = {
     "@dbs.patch(pods)\nasync def a(db, pod): ...": "move its I/O to a step",
     "@dbs.patch(pods)\ndef a(db, pod: Secret): ...": "that gives Pod in v1; write Observed",
     "@dbs.delete(pods)\ndef a(db): ...": "give it a parameter of that name",
+    "@dbs.patch(pods)\ndef a(pod: Pod, db): ...": "make the parent its first parameter",
     "@dbs.probe(every=0)\ndef a(db): ...": "0.1 or more",
     "@dbs.probe(timeout=61)\ndef a(db): ...": "at most 60 seconds",
     "@dbs.probe\ndef a(db) -> list[threading.Thread]: ...": "Thread is no Model",

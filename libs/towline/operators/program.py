@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from towline.authoring.foreign import lightkube_kind
 from towline.authoring.model import DefinitionError
 from towline.authoring.observed import Observed
 from towline.authoring.resource import Resource, decode_resource
@@ -80,6 +81,14 @@ class FunctionProgram(Program):
 
     def check(self) -> None:
         self._order  # noqa: B018
+        parent = self._base.parent
+        for node in self._nodes.values():
+            model = node.parent_model
+            if model and lightkube_kind(model) != (parent.api_version, parent.kind):
+                raise DefinitionError(
+                    f"{node} takes the parent as {model.__name__}, but that is a {parent.kind}; "
+                    "make the parent its first parameter"
+                )
         if self._ready_when and not self._of(Role.STATUS):
             raise DefinitionError(
                 f'ready_when needs the condition "{self._ready_when[0]}", but nothing sets it; '
