@@ -20,7 +20,8 @@ def main(seed, seeds, **options):
         directory = Path(tempfile.mkdtemp(prefix=f"towline-chaos-{each}-"))
         result = run(each, directory, **options)
         click.echo(
-            f"seed {each}: {result.edits} edits, {len(result.faults)} faults, {result.events} "
+            f"seed {each}: {result.edits} edits, {len(result.faults)} faults, "
+            f"{result.releases} releases, {result.events} "
             f"events checked, converged in {result.converged_in:.1f} s, "
             f"{len(result.violations)} violations"
         )

@@ -7,10 +7,11 @@ import threading
 import time
 from dataclasses import dataclass
 
-from tests.chaos import checker, keeper_checker
+from tests.chaos import checker, keeper_checker, release_checker
 from tests.chaos.flock import FAR, NEAR
 from tests.chaos.keeper_edits import KEEPER
 from tests.chaos.mischief import FLOCK, Editor, Saboteur
+from tests.chaos.releases import VAULT, Releaser
 from tests.chaos.timeline import Timeline
 from tests.support.cluster import Kube
 from tests.support.installation import SERVICES, Installation
@@ -29,6 +30,7 @@ class Result:
     events: int
     converged_in: float
     violations: list[str]
+    releases: int
 
 
 def run(seed, directory, *, parents=200, faults=None, without=None):
@@ -50,28 +52,39 @@ def run(seed, directory, *, parents=200, faults=None, without=None):
         for namespace in (NEAR, FAR):
             kube.create("Namespace", namespace)
         towline.up(SERVICES * 2)
+        released = enter(Installation(kube, env, None, directory))
+        released.namespace, released.env = towline.namespace, towline.env
+        releaser = Releaser(released, kube, random.Random(f"releases {seed}"), directory)
+        releaser.populate()
         sandbox.cluster.restart_controller_manager()
         timeline = enter(
-            contextlib.closing(Timeline(kube, (FLOCK, "ConfigMap", KEEPER), directory))
+            contextlib.closing(
+                Timeline(kube, (FLOCK, "ConfigMap", KEEPER, VAULT, "Secret"), directory)
+            )
         )
 
         editor = Editor(kube, random.Random(f"edits {seed}"), parents)
         rng = random.Random(f"faults {seed}")
         saboteur = Saboteur(towline, sandbox.nats, link, proxy, editor, timeline, rng)
         editor.populate()
-        _make_mischief(editor, saboteur, faults or len(saboteur.kinds))
+        with releaser.running(editor.turn):
+            _make_mischief(editor, saboteur, faults or len(saboteur.kinds))
+        releaser.approve_the_good_build()
 
         calm = time.monotonic()
         left = _converge(kube, 5 if without else 120)
         converged_in = time.monotonic() - calm
         found, events = left, set()
-        for history in timeline.histories():
-            flocks, maps, keepers = history
+        for restores, history in enumerate(timeline.histories()):
+            flocks, maps, keepers, vaults, secrets = history
+            found += release_checker.violations(vaults, secrets, maps, restored=restores > 0)
             found += checker.violations(flocks, maps, editor.deleted_by_hand)
             found += keeper_checker.violations(keepers, maps)
             events.update(id(event) for kind in history for event in kind)
         found += [f"a {s} has died" for s in SERVICES if len(towline.all(s)) != 2]
-        return Result(editor.edits, saboteur.faults, len(events), converged_in, found)
+        return Result(
+            editor.edits, saboteur.faults, len(events), converged_in, found, releaser.releases
+        )
 
 
 def _make_mischief(editor, saboteur, faults):
@@ -97,6 +110,7 @@ def _converge(kube, seconds):
     def converged():
         left[:] = checker.differences(kube.list(FLOCK), maps := kube.list("ConfigMap", ""))
         left.extend(keeper_checker.differences(kube.list(KEEPER), maps))
+        left.extend(release_checker.differences(kube.list(VAULT), kube.list("Secret"), maps))
         return not left
 
     with contextlib.suppress(AssertionError):

@@ -1,6 +1,6 @@
 """A short run of what `make chaos` does at length."""
 
-from tests.chaos import keeper_checker
+from tests.chaos import keeper_checker, release_checker
 from tests.chaos.checker import violations
 from tests.chaos.run import run
 
@@ -9,7 +9,7 @@ def test_guarantee_8_everything_converges_under_random_edits_and_faults(tmp_path
     result = run(1, tmp_path, parents=40, faults=5)
 
     assert result.violations == []
-    assert result.edits > 20 and result.events > 200
+    assert result.edits > 20 and result.events > 200 and result.releases > 1
 
 
 def test_the_checker_sees_each_kind_of_harm():
@@ -63,4 +63,19 @@ def test_the_checker_sees_the_harm_that_a_patch_a_delete_or_a_step_could_do():
         "a patch went back",
         "a patched object lost what it had",
         "a wanted patch was undone",
+    ]
+
+
+def test_guarantee_16_the_checker_sees_a_release_that_deletes_or_runs_ahead():
+    def found(name, **fields):
+        notes = {"towline.dev/written": "1.1"}
+        return {"metadata": {"name": name, "generation": 2, "annotations": notes}} | fields
+
+    vaults = [(1, "MODIFIED", found("edited", spec={"locked": False}))]
+    secrets = [(2, "DELETED", found(name, data={"vault": ""})) for name in ("edited", "other")]
+    maps = [(3, "MODIFIED", found(f"vault-quiet-{i}", data={"build": "bad"})) for i in range(4)]
+
+    assert list(release_checker.violations(vaults, secrets, maps)) == [
+        "a release deleted data unasked: other, at 2",
+        "a bad release went past its first batch: bad reached 4 parents",
     ]
