@@ -225,3 +225,32 @@ def test_a_field_that_was_applied_as_null_is_not_taken_for_a_dropped_one(stores)
     before = uid(stores.kube.get("ConfigMap", "s005"))
     stores.kube.delete("ConfigMap", "s005")
     stores.kube.wait("ConfigMap", "s005", lambda found: uid(found) != before)
+
+
+def test_guarantee_16_narrowing_a_controller_is_held_and_an_edit_that_leaves_is_not(stores):
+    kube, claims = stores.kube, stores.claims()
+    wide = {"on_leave": "delete", "selector": "!retired"}
+    stores.release("wide", scope=wide)
+    stores.settled()
+    kube.wait(stores.kind, "s000", lambda store: store["metadata"]["finalizers"])
+    stores.towline.one("watcher").stop()
+    kube.patch(stores.kind, "s000", {"metadata": {"labels": {"retired": "yes"}}})
+    stores.start("watcher")
+    kube.wait_gone(CLAIM, "s000")
+    del claims["s000"]
+
+    narrow = wide | {"selector": "typo"}
+    target = stores.build(scope=narrow)
+    diff = json.loads(stores.towline.cli("diff", target, "-o", "json", check=False).stdout)
+    assert sum(each.get("held", False) for each in diff["changes"]) == len(claims)
+    stores.towline.install(target, TOWLINE_REVISION="wide")  # while the build before still renders
+    stores.wait(lambda record: record["held"] == len(claims))
+    stores.release(scope=narrow)
+    restart_watcher(stores)
+    stores.wait(lambda record: record["surveyed"] and record["held"] == len(claims))
+    kube.wait_condition(stores.kind, "s001", "Synced", "False", "towline approve")
+    assert stores.claims() == claims
+
+    stores.towline.cli("approve", CONTROLLER)
+    eventually(lambda: not stores.claims())
+    stores.release("whole")

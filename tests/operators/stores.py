@@ -22,7 +22,10 @@ class Store(Resource):
 
 operator = Operator("stores")
 stores = operator.controller(
-    Store, shards=2, rollout=Rollout(**BUILD["rollout"]) if "rollout" in BUILD else None
+    Store,
+    shards=2,
+    **BUILD.get("scope", {}),
+    rollout=Rollout(**BUILD["rollout"]) if "rollout" in BUILD else None,
 )
 
 

@@ -8,7 +8,7 @@ from towline.authoring.resource import decode_resource
 from towline.bus.clocks import Clocks
 from towline.protocol.controller import ControllerResource
 from towline.protocol.messages import SCHEMA, Beat, ShardHealth, Tick, Ticket
-from towline.status.conditions import by_type
+from towline.status.conditions import by_type, timestamp
 from towline.status.controller import Replicas, assess
 from towline_services.watcher.progress import Progress
 
@@ -49,7 +49,7 @@ def renderer(**fields):
 def test_guarantee_13_a_controller_is_ready_only_if_every_stage_can_work(differs, reason):
     replicas = Replicas([watcher()], [renderer()], [beat()])._replace(**differs)
 
-    ready = by_type(assess(CONTROLLER, "", replicas, "now")["conditions"])["Ready"]
+    ready = by_type(assess(CONTROLLER, "", replicas, timestamp())["conditions"])["Ready"]
 
     assert (ready["reason"], ready["status"]) == (reason, str(reason == "Ready"))
 

@@ -24,7 +24,7 @@ from towline.protocol.messages import (
     Verdict,
 )
 from towline.protocol.names import digest
-from towline.protocol.objects import ObservedChild, status_of
+from towline.protocol.objects import ObservedChild, read_meta, status_of
 from towline.protocol.readiness import condition
 from towline.protocol.release import HELD, Release, Ruling, Standing, short
 
@@ -39,8 +39,13 @@ def conclude(
 ) -> Plan | Lookup:
     """Finish a render, with its ruling. `run` renders another snapshot by the same code."""
     change, release = render.change, render.change.release
-    if release is None or change.probe or change.parent.deleting:
+    if release is None or change.probe:
         return render.finish()
+    if change.parent.deleting:
+        answer = render.finish()
+        if isinstance(answer, Plan) and not read_meta(change.body).deletion_timestamp:
+            _Judge(render, release, retired, run).rule_on_leaving(answer)
+        return answer
     if not release.tracked:
         answer = render.finish()
         if isinstance(answer, Plan):
@@ -119,6 +124,26 @@ class _Judge:
             plan.live = list(self._render.children.values())
         if self._change.reads < NEWEST_SCHEMA:
             _rule_for_older_applier(plan, set(protected), self._wanted, pending=pending)
+
+    def rule_on_leaving(self, plan: Plan) -> None:
+        """The parent has stopped matching: by an edit, or since a release narrowed the controller."""
+        release = self._release
+        # The Controller can be narrowed while the build before still renders.
+        narrowed = self._serves(self._change.body)
+        edited = self._was_edited and self._serves(release.earlier)
+        doubted = [
+            child.uid
+            for child in self._render.children.values()
+            if is_precious(child, self._render.precious, self._retired)
+            and (narrowed or (release.tracked and not edited and self._was_in_doubt(child)))
+        ]
+        plan.release = Ruling(release.stamp, [] if release.approved else doubted, release.approved)
+        standing = Standing(release.stamp, sorted(map(short, doubted))) if release.tracked else None
+        plan.memo = replace(plan.memo, release=standing)
+
+    def _serves(self, body: bytes) -> bool:
+        meta = read_meta(body)
+        return self._render.spec.serves(meta.namespace, meta.name, meta.labels, meta.annotations)
 
     def _was_in_doubt(self, child: ObservedChild) -> bool:
         if child.release == self._release.stamp:

@@ -153,12 +153,12 @@ class ControlPlane(Part):
             f"--initial-advertise-peer-urls={peer_url}",
             f"--initial-cluster=default={peer_url}",
             # A lone member waits out part of an election before it serves.
-            "--heartbeat-interval=20",
-            "--election-timeout=100",
+            "--heartbeat-interval=50",
+            "--election-timeout=250",
             *_etcd_accepts("--unsafe-no-fsync"),
             # An old etcd can't be asked for a watch's progress. Unless it volunteers it, the API
             # server's cache of a quiet kind looks stale, and a watch with no version gets 504.
-            *_etcd_accepts("--experimental-watch-progress-notify-interval=1s"),
+            *_etcd_accepts("--experimental-watch-progress-notify-interval=2s"),
         ).wait_for_output("ready to serve client requests")
 
     def _start_api_server(self) -> None:

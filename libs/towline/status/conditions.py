@@ -77,7 +77,7 @@ def trouble(conditions: Mapping[str, Json]) -> tuple[str, str] | None:
 def _synced(report: Report) -> Json:
     if report.failures:
         return condition("Synced", False, "SlotFailed", _several(report.failures))
-    if (standing := report.memo.release) and report.mode is Mode.APPLY:
+    if (standing := report.memo.release) and report.mode in (Mode.APPLY, Mode.FINALIZE):
         if standing.held:
             why = f"this release would delete {_several(standing.held)}"
             remedy = f"roll back, or run `towline approve {report.ticket.controller}`"

@@ -163,9 +163,12 @@ async def _delete(
     attempt: Attempt, report: ReportBuilder, left: list[ObservedChild], cause: prune.Cause
 ) -> None:
     writer = Writer(attempt)
-    gate = prune.gate(attempt.parent.uid, left, after=attempt.plan.after, cause=cause)
+    protected = attempt.protected if cause is prune.Cause.LEAVE else ()
+    uid, after = attempt.parent.uid, attempt.plan.after
+    gate = prune.gate(uid, left, after=after, cause=cause, protected=protected)
     states = {child.identity: Readiness("Waiting", "it is being deleted") for child in left}
     states |= {child.identity: Readiness("Waiting", why) for child, why in gate.deferred}
+    states |= {child.identity: report.hold(child.identity) for child in gate.held}
 
     async def delete(deletion: prune.Deletion) -> None:
         if failure := await delete_child(writer, report, deletion):
@@ -174,4 +177,5 @@ async def _delete(
     await each(gate.deletions, delete)
     report.entries = entries.list_entries([], {}, left, states)
     report.worsen(Outcome.WAITING)
-    report.requeue(_RECHECK_SECONDS)
+    if len(gate.held) < len(left):
+        report.requeue(_RECHECK_SECONDS)

@@ -96,10 +96,12 @@ class DryRun:
             return
         if self._parent.meta.uid in self._snapshots.leaving:
             into.notes.append(Remark(self._name, "it would stop matching, and be finalized"))
-            going = (child for child in self._before.values() if not child.keep)
-            into.changes += (
-                ObjectDiff("delete", *c.identity[1:], [], self._name, c.slot) for c in going
-            )
+            notes, program = self._snapshots.controller.metadata.annotations, self._program
+            for child in (each for each in self._before.values() if not each.keep):
+                gone = ObjectDiff("delete", *child.identity[1:], [], self._name, child.slot)
+                precious = is_precious(child, program.precious, program.retired)
+                gone.held = precious and notes.get(marks.APPROVE) != EVERY_RELEASE
+                into.changes.append(gone)
             return
         for _ in range(_MAX_ROUNDS):
             plan = await self._plan()
