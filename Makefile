@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: test coverage test-packaging crds check format demo chaos bench bench-100k lock
 
 test: $(READY)  ## Every test, on a real API server and a real NATS
-	$(BIN)/pytest -n $(JOBS) --dist loadfile $(ARGS)
+	$(BIN)/pytest -n $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The pure decisions, and the unit tests that must cover them with no cluster.
 DECISIONS := libs/towline/engine/finished.py libs/towline/protocol/once.py \

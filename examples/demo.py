@@ -215,8 +215,8 @@ def stay(stage: Stage, link: str) -> None:
     heading("The cluster and the operator are still running. In another terminal:")
     console.print(f"  export KUBECONFIG={stage.sandbox.kubeconfig}")
     console.print(f"  {stage.kubectl_path} apply -f {ROOT / SAMPLE}")
-    console.print(f"Jaeger: {link}\nCtrl-C stops everything and removes it.")
     with contextlib.suppress(KeyboardInterrupt):
+        console.print(f"Jaeger: {link}\nCtrl-C stops everything and removes it.")
         signal.pause()
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 
 import nats.js.errors
@@ -10,6 +11,7 @@ from nats.js import JetStreamContext
 WANTED = 3
 
 _NOT_CLUSTERED = 10074
+_PATIENCE = 3
 
 
 async def create(make: Callable[[int], Awaitable[object]]) -> None:
@@ -27,8 +29,11 @@ async def create(make: Callable[[int], Awaitable[object]]) -> None:
         await make(1)
 
 
-async def top_up(js: JetStreamContext, streams: Iterable[str]) -> str:
-    """Give each stream the replicas that it lacks; its consumers follow. Says if some are short."""
+async def top_up(js: JetStreamContext, streams: Iterable[str], alone: Counter[str]) -> str:
+    """Give each stream the replicas that it lacks; its consumers follow. Says if some are short.
+
+    `alone` counts, from call to call, how often each has had none though it asks for them.
+    """
     short = []
     for name in streams:
         with contextlib.suppress(nats.js.errors.NotFoundError):
@@ -40,6 +45,11 @@ async def top_up(js: JetStreamContext, streams: Iterable[str]) -> str:
                     await js.update_stream(dataclasses.replace(info.config, num_replicas=WANTED))
                 except nats.js.errors.APIError as error:
                     short.append(f"NATS says: {error.description}")
+            elif not info.cluster.replicas:
+                short.append(f"{name} is still on one server")
+                alone[name] += 1
+                if alone[name] % _PATIENCE == 0:  # NATS 2.9 can drop the request; so ask anew
+                    await js.update_stream(dataclasses.replace(info.config, num_replicas=1))
             short += [
                 f"{peer.name} is down" for peer in info.cluster.replicas or () if peer.offline
             ]

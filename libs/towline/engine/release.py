@@ -126,7 +126,7 @@ class _Judge:
             _rule_for_older_applier(plan, set(protected), self._wanted, pending=pending)
 
     def rule_on_leaving(self, plan: Plan) -> None:
-        """The parent has stopped matching: by an edit, or since a release narrowed the controller."""
+        """The parent has stopped matching: by an edit, or as a release narrowed its controller."""
         release = self._release
         # The Controller can be narrowed while the build before still renders.
         narrowed = self._serves(self._change.body)

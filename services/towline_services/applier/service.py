@@ -28,6 +28,9 @@ async def carry_out(attempt: Attempt) -> ReportBuilder:
     plan, report = attempt.plan, ReportBuilder(attempt)
     scope.narrow(scrub=report.scrub)
     try:
+        if plan.memo.release and plan.status.current != b"{}" and plan.mode is Mode.APPLY:
+            # A release may bring a CRD that hides a field, and no watch event says so.
+            await attempt.confirm()
         if plan.parent.absent and await _would_erase(attempt, report):
             return report
         if plan.release and plan.release.pending and not pending.needs_repair(plan, attempt.owner):

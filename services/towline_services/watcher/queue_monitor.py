@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import time
+from collections import Counter
 
 from towline.bus import locks, queues, replicas, subjects
 from towline.bus.connection import BUS_ERRORS, Connection
@@ -27,6 +28,7 @@ class QueueMonitor:
         self._error_log = ThrottledLog(_log)
         self._replica_log = ThrottledLog(_log)
         self._replicas_due = 0.0
+        self._alone: Counter[str] = Counter()
         self._configured = False
         self._empty = 0
         self._suspects: set[int] = set()
@@ -83,7 +85,8 @@ class QueueMonitor:
             return
         self._replicas_due = time.monotonic() + _REPLICA_SECONDS
         with contextlib.suppress(*BUS_ERRORS):  # as during an election; there is a next time
-            if warning := await replicas.top_up(queues.jetstream(self._connection), _STREAMS):
+            js = queues.jetstream(self._connection)
+            if warning := await replicas.top_up(js, _STREAMS, self._alone):
                 self._replica_log.set(warning)
             else:
                 self._replica_log.clear(f"the queues on NATS have {replicas.WANTED} replicas")
