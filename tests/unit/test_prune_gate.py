@@ -1,12 +1,14 @@
 """Guarantee 6, for any slots and any children."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from towline.protocol.keys import ObjectKey
-from towline.protocol.messages import DesiredChild, SlotResult, Verdict
+from towline.protocol.messages import Deletes, DesiredChild, SlotResult, Verdict
 from towline.protocol.objects import ObservedChild
-from towline_services.applier.prune import gate
+from towline_services.applier import recreate
+from towline_services.applier.prune import gate, gate_related
 
 NAMES = ["a", "b", "c"]
 identities = st.builds(
@@ -92,3 +94,30 @@ def test_what_comes_after_goes_first():
     app.terminating = True
     assert deleted(job, app) == []
     assert deleted(job) == [job]
+
+
+@given(children, st.booleans())
+def test_guarantee_16_no_gate_passes_what_is_protected(live, is_protected):
+    protected = ["u"] if is_protected else []
+    wanted = Deletes("sweep", live, [])
+
+    for decided in (gate("parent", live, protected=protected), gate_related(wanted, [], protected)):
+        assert not (decided.delete if is_protected else decided.held)
+        assert not any(each.terminating for each in (*decided.delete, *decided.held))
+
+
+def test_a_related_object_goes_only_once_the_slots_that_were_read_are_applied():
+    pod = child(ObjectKey("", "Pod", "n", "w"), "stale")
+    wanted = Deletes("stale", [pod], ["a", "b"])
+
+    assert gate_related(wanted, ["a"]).deferred == [(pod, "it goes once b is applied")]
+    assert gate_related(wanted, ["a", "b"]).delete == [pod]
+
+
+def test_guarantee_16_a_protected_child_is_not_recreated():
+    claim, recreating = child(ObjectKey("", "Secret", "n", "w"), "a"), slot("a", Verdict.RENDERED)
+    recreating.strategy = "recreate"
+
+    assert recreate.deletion("parent", recreating, claim).child == claim
+    with pytest.raises(recreate.Held):
+        recreate.deletion("parent", recreating, claim, ["u"])
