@@ -7,10 +7,13 @@ JOBS ?= 3
 # Tests and benchmarks start hundreds of processes, which should not each compile every module.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test coverage test-packaging crds check format demo chaos bench bench-100k lock
+.PHONY: test test-long coverage test-packaging crds check format demo chaos bench bench-100k lock
 
-test: $(READY)  ## Every test, on a real API server and a real NATS
-	$(BIN)/pytest -n $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)
+test: $(READY)  ## The tests, on a real API server and a real NATS
+	$(BIN)/pytest -n $(JOBS) --dist loadfile --no-loadscope-reorder -m "not long" $(ARGS)
+
+test-long: $(READY)  ## The slow ones that `make test` leaves out
+	$(BIN)/pytest -n $(JOBS) --dist loadfile -m long $(ARGS)
 
 # The pure decisions, and the unit tests that must cover them with no cluster.
 DECISIONS := libs/towline/engine/finished.py libs/towline/protocol/once.py \

@@ -28,7 +28,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: .ci/run
-      - run: make test-packaging
+      - run: make test-long test-packaging
 
   versions:
     runs-on: ubuntu-24.04

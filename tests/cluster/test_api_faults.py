@@ -203,6 +203,7 @@ def test_a_missing_crd_and_a_forbidden_kind_are_named_and_heal(
     kube.ready("Controller", "lab-kit", namespace=where)
 
 
+@pytest.mark.long
 def test_a_rotated_token_file_and_an_expired_exec_credential_are_renewed(
     install, admin, kube, sandbox, tmp_path
 ):

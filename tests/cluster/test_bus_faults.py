@@ -113,6 +113,7 @@ def test_a_malformed_message_or_one_of_an_unknown_version_is_dropped_and_counted
     lab.make(kube, maps={"a": {}})
 
 
+@pytest.mark.long
 def test_one_node_of_three_dies(install, admin, kube):
     with NatsCluster(3) as cluster:
         lab = Lab(install, admin, NATS_URL=cluster.url)

@@ -1,10 +1,13 @@
 """A short run of what `make chaos` does at length."""
 
+import pytest
+
 from tests.chaos import keeper_checker, release_checker
 from tests.chaos.checker import violations
 from tests.chaos.run import run
 
 
+@pytest.mark.long
 def test_guarantee_8_everything_converges_under_random_edits_and_faults(tmp_path):
     result = run(1, tmp_path, parents=40, faults=5)
 

@@ -443,6 +443,7 @@ def annotations(draw, depth):
     suppress_health_check=list(HealthCheck),
 )
 @given(st.data())
+@pytest.mark.long
 def test_a_random_model_is_accepted_and_its_instances_survive_the_round_trip(server, data):
     spec, values = data.draw(models(4, names=NAMES))
     cls = resource("random.example.com/v1")(new_class(Resource, {"spec": spec}, {}))

@@ -133,6 +133,7 @@ def test_a_takeover_is_refused_while_crossplane_runs_or_if_it_would_do_harm(kube
         assert words in said
 
 
+@pytest.mark.long
 def test_a_claim_that_is_deleted_before_towline_starts_takes_its_composite(kube, old, towline):
     take_over(towline)
     kube.delete(old.claim, "reports")
@@ -143,6 +144,7 @@ def test_a_claim_that_is_deleted_before_towline_starts_takes_its_composite(kube,
     assert kube.get(old.composite, COMPOSITE) is None
 
 
+@pytest.mark.long
 def test_towline_waits_for_a_takeover_and_one_that_was_cut_short_is_finished(kube, old, towline):
     """As when `towline manifests` was applied first. The site has lost a child, and is paused."""
     kube.delete("ConfigMap", "shop-aaaaa")

@@ -9,6 +9,8 @@ import sys
 import urllib.request
 from pathlib import Path
 
+import pytest
+
 from tests.support.installation import ROOT, SERVICES, clean_env
 
 DEMO = [sys.executable, "examples/demo.py"]
@@ -30,6 +32,7 @@ def test_the_demo_shows_each_outcome_and_a_trace_then_exits():
     assert "KUBECONFIG" not in done.stdout
 
 
+@pytest.mark.long
 def test_at_a_terminal_the_demo_stays_up_until_ctrl_c():
     ours, theirs = pty.openpty()
     env = clean_env(TERM="dumb")

@@ -421,6 +421,7 @@ class TestTheBase:
         ]
 
 
+@pytest.mark.long
 def test_the_example_converges_on_the_nats_cluster_of_the_ha_overlay(admin, kube, audit, tmp_path):
     site = Site(admin, "overlays/ha", tmp_path)
     site.add(SHOP)

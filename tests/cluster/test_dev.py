@@ -7,6 +7,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import pytest
 import yaml
 
 from tests.support.installation import TOWLINE, clean_env, towline
@@ -141,6 +142,7 @@ def test_dev_starts_nothing_for_a_target_that_does_not_load(tmp_path):
     assert "broken.py, line 1" in done.stderr
 
 
+@pytest.mark.long
 def test_dev_reloads_for_the_other_files_that_an_operator_reads_and_not_for_its_log(tmp_path):
     project = site(tmp_path, "example.com")
     with Dev(project, clean_env(), "site.py", "--apply=sample.yaml", "--no-jaeger") as dev:
@@ -158,6 +160,7 @@ def test_dev_reloads_for_the_other_files_that_an_operator_reads_and_not_for_its_
     assert reloads == {"title.txt", "about.html"}
 
 
+@pytest.mark.long
 def test_dev_with_a_context_serves_that_cluster_alone_and_hands_it_back(tmp_path, sandbox, kube):
     group = f"{kube.namespace}.example.com"
     project, kind = site(tmp_path, group), f"{group}/v1/Site"

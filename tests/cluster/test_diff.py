@@ -233,6 +233,7 @@ def test_what_would_fail_in_the_code_or_at_the_server_is_named(kube, diff, edits
     assert says in done.stdout.partition("Would fail:")[2]
 
 
+@pytest.mark.long
 def test_over_200_parents_it_predicts_exactly_the_writes_that_follow(kube, diff, shops, audit):
     tiers = ("plain", "gold", "old", "cold")
     settle(kube, **{f"shop-{i}": {"tier": tiers[i % 4]} for i in range(FLEET)})

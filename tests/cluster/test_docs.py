@@ -15,7 +15,12 @@ def each(pages):
     return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
 
 
-@each([page for page in PAGES if blocks(page) and page != NEEDS_DOCKER])
+def marked(page):
+    starts_a_cluster = page.is_relative_to(ROOT / "examples") or page.name == "commands.md"
+    return pytest.param(page, marks=[pytest.mark.long] * starts_a_cluster)
+
+
+@each([marked(page) for page in PAGES if blocks(page) and page != NEEDS_DOCKER])
 def test_a_pages_code_runs_and_gives_what_it_shows(page, tmp_path):
     with Reader(tmp_path) as reader:
         reader.follow(page)

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.waiting import eventually
 
 XRD = """
@@ -44,6 +46,7 @@ operator = oam.oam_operator([("v1", "Secret")])
 """
 
 
+@pytest.mark.long
 def test_guarantee_16_a_composition_that_renames_a_managed_resource(install, kube, tmp_path):
     def target(slot, version="v1"):
         path = tmp_path / f"{slot}-{version}.yaml"
@@ -82,6 +85,7 @@ def test_guarantee_16_a_composition_that_renames_a_managed_resource(install, kub
     assert [each["name"] for each in crd["spec"]["versions"]] == ["v2"]
 
 
+@pytest.mark.long
 def test_guarantee_16_oam_holds_what_a_release_drops_and_not_what_a_user_does(
     install, kube, tmp_path
 ):

@@ -70,6 +70,7 @@ def test_guarantee_16_an_edit_during_a_release_frees_only_what_the_edit_deletes(
     kube.edit(stores.kind, "s000", storage=True)
 
 
+@pytest.mark.long
 def test_guarantee_16_a_recreate_is_marked_by_diff_held_and_approved_by_an_annotation(stores):
     claims, target = stores.claims(), stores.build(access="ReadWriteMany")
     diff = json.loads(stores.towline.cli("diff", target, "-o", "json", check=False).stdout)
@@ -96,6 +97,7 @@ def test_guarantee_16_a_recreate_is_marked_by_diff_held_and_approved_by_an_annot
     approve(None)
 
 
+@pytest.mark.long
 def test_guarantee_16_a_delete_function_is_held_unless_an_edit_causes_it(stores):
     kube = stores.kube
     for name in ("s000", "s001"):
@@ -116,6 +118,7 @@ def test_guarantee_16_a_delete_function_is_held_unless_an_edit_causes_it(stores)
     stores.release("plain")
 
 
+@pytest.mark.long
 def test_a_halted_rollout_lets_edits_and_repairs_ahead_and_approval_resumes_one_batch(stores):
     kube, paced = stores.kube, {"batch": 1, "timeout": 2}
 
@@ -147,6 +150,7 @@ def test_a_halted_rollout_lets_edits_and_repairs_ahead_and_approval_resumes_one_
     stores.release("unpaced")
 
 
+@pytest.mark.long
 def test_a_release_that_changes_only_a_patch_is_paced_too(stores):
     kube = stores.kube
     kube.create("ConfigMap", "board", metadata={"labels": {"board": ""}})

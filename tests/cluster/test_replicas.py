@@ -171,6 +171,7 @@ def test_guarantee_10_old_and_new_revisions_overlap_and_no_child_flips(install, 
     )
 
 
+@pytest.mark.long
 def test_shards_divide_the_parents_and_changing_them_loses_nothing(install, admin, kube, audit):
     lab = Lab(install, admin, (*SERVICES, "watcher"), LAB_SHARDS=2)
     towline = lab.towline
@@ -194,6 +195,7 @@ def test_shards_divide_the_parents_and_changing_them_loses_nothing(install, admi
     eventually(lambda: len(kube.list("ConfigMap", labelSelector="towline.dev/controller")) == 60)
 
 
+@pytest.mark.long
 def test_a_new_watcher_serves_what_was_left_undone_before_what_is_settled(install, admin, kube):
     lab = Lab(install, admin)
     names = [f"kit-{index:03}" for index in range(200)]

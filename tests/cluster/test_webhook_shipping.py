@@ -52,8 +52,10 @@ def test_the_test_kit_serves_hooks_and_leaves_none_behind(sandbox, admin):
     assert admin.names(VALIDATING) == []
     admin.delete(CRD, "caches.cache.example.com")
     admin.wait_gone(CRD, "caches.cache.example.com")
+    eventually(lambda: not admin.list("Controller", ""))  # they go with their namespace
 
 
+@pytest.mark.long
 def test_dev_serves_each_edits_hooks(sandbox, admin, tmp_path):
     target, log = tmp_path / "caches.py", tmp_path / "log"
     shutil.copy(EXAMPLE, target)
