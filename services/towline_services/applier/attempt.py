@@ -24,7 +24,8 @@ T = TypeVar("T")
 
 _CONCURRENCY = 16
 """Half of a controller's requests, so that one large parent leaves room for the others."""
-_FRESH_SECONDS = 1.0
+_FRESH_SECONDS = 2.0
+"""An older plan reads its parent again. One that is delivered again is always older."""
 _TRUSTED_SECONDS = 5.0
 """No write is made on an older sight of the parent than this, as after a freeze."""
 
