@@ -108,6 +108,7 @@ def _converge(kube, seconds):
     left = []
 
     def converged():
+        time.sleep(1)  # listing everything without pause would slow what it waits for
         left[:] = checker.differences(kube.list(FLOCK), maps := kube.list("ConfigMap", ""))
         left.extend(keeper_checker.differences(kube.list(KEEPER), maps))
         left.extend(release_checker.differences(kube.list(VAULT), kube.list("Secret"), maps))

@@ -12,6 +12,7 @@ from towline.kube.errors import tolerating
 from towline.protocol import absent, marks
 from towline.protocol.controller import KindRef
 from towline.protocol.keys import group_of
+from towline.protocol.messages import Mode, Plan
 from towline.protocol.readiness import condition
 from towline_services.applier.attempt import Attempt
 
@@ -19,6 +20,17 @@ _SCHEMA_SECONDS = 1.0
 
 _schemas: weakref.WeakKeyDictionary[Client, tuple[float, Mapping[str, Any] | None]]
 _schemas = weakref.WeakKeyDictionary()
+
+
+def may_be_unseen(plan: Plan) -> bool:
+    """A release may bring a CRD that hides a field, and only reading the parent again shows it.
+
+    One whose children the release leaves alone is not worth the read.
+    """
+    if plan.memo.release is None or plan.status.current == b"{}":
+        return False
+    rendered = {each.hash for slot in plan.slots for each in slot.wanted}
+    return plan.mode is Mode.BROKEN or rendered != {each.hash for each in plan.live}
 
 
 async def dropped_fields(attempt: Attempt) -> list[str]:

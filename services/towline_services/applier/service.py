@@ -28,8 +28,7 @@ async def carry_out(attempt: Attempt) -> ReportBuilder:
     plan, report = attempt.plan, ReportBuilder(attempt)
     scope.narrow(scrub=report.scrub)
     try:
-        if plan.memo.release and plan.status.current != b"{}" and plan.mode is Mode.APPLY:
-            # A release may bring a CRD that hides a field, and no watch event says so.
+        if erasure.may_be_unseen(plan):
             await attempt.confirm()
         if plan.parent.absent and await _would_erase(attempt, report):
             return report
