@@ -53,6 +53,7 @@ class Connection(asyncio.Protocol):
     async def send(self, request: bytes) -> None:
         """Returns once the response's head has come."""
         self.status, self.retry_after, self.ended, self._has_length = 0, "", False, False
+        self._chunks = []  # what the last reader left, as of a watch that it gave up at its end
         self.transport.write(request)
         while not self.status:
             await self._more()

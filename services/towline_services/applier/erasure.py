@@ -27,7 +27,7 @@ def may_be_unseen(plan: Plan) -> bool:
 
     One whose children the release leaves alone is not worth the read.
     """
-    if plan.memo.release is None or plan.status.current == b"{}":
+    if plan.memo.release is None or plan.parent.deleting or plan.status.current == b"{}":
         return False
     rendered = {each.hash for slot in plan.slots for each in slot.wanted}
     return plan.mode is Mode.BROKEN or rendered != {each.hash for each in plan.live}
