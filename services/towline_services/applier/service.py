@@ -27,12 +27,15 @@ _NAMED_IN_LOG = 8
 async def carry_out(attempt: Attempt) -> ReportBuilder:
     plan, report = attempt.plan, ReportBuilder(attempt)
     scope.narrow(scrub=report.scrub)
+    # First, so that a request that fails can't make the parent count as reached.
+    if plan.release and plan.release.pending:
+        report.pending = not pending.needs_repair(plan, attempt.owner)
     try:
         if erasure.may_be_unseen(plan):
             await attempt.confirm()
         if plan.parent.absent and await _would_erase(attempt, report):
             return report
-        if plan.release and plan.release.pending and not pending.needs_repair(plan, attempt.owner):
+        if report.pending:
             report.stand_still(*pending.list_entries(plan))
             return report
         match plan.mode:

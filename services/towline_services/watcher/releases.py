@@ -153,7 +153,10 @@ class Releases:
             )
         elif self._record is not None and standing.stamp == self._record.stamp:
             summary = summarize(done)
-            self._seen[uid] = _Seen(standing, summary is not None and summary.parent == "Ready")
+            ready = summary is not None and summary.parent == "Ready"
+            # A request that failed must not excuse a parent from being Ready after its batch.
+            interrupted = standing.pending and done.outcome is Outcome.BLOCKED and done.ready
+            self._seen[uid] = _Seen(standing, ready or interrupted)
 
     def survey(self, now: float, *, synced: bool) -> Survey:
         self.last_survey = self._survey(now, synced)
