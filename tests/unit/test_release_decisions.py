@@ -1,5 +1,6 @@
 """Builds, the rollout's record, and what a CRD would lose: all with no cluster."""
 
+import asyncio
 import json
 import random
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 
 from tests.support.installation import towline
 from towline import DefinitionError, ObjectMeta, Operator, Rollout
+from towline.kube.errors import ApiError
 from towline.protocol import absent, marks
 from towline.protocol.controller import (
     ControllerResource,
@@ -16,11 +18,18 @@ from towline.protocol.controller import (
     ControllerStatus,
     KindRef,
 )
+from towline.protocol.messages import SCHEMA, Done, Memo, Mode, Outcome, Plan, StatusInput
 from towline.protocol.objects import as_child, read_object
-from towline.protocol.release import Candidate, Survey
+from towline.protocol.release import Candidate, Ruling, Standing, Survey
 from towline.protocol.rollout import RolloutSpec, release_of
+from towline.protocol.snapshot import local_ticket, observe_parent
 from towline.status import release
+from towline.telemetry.tracing import Tracing
+from towline_services.applier.attempt import Attempt
+from towline_services.applier.service import carry_out
 from towline_services.cli import data_loss
+from towline_services.watcher.cache import CacheEntry
+from towline_services.watcher.releases import Releases
 
 
 def controller(record=None, approval="", batch="10%", revision="1"):
@@ -203,3 +212,25 @@ def test_the_rollout_flag_paces_a_target_that_is_data():
     assert printed.count("batch: 10%") == printed.count("\nkind: Controller\n") == 2
     refused = towline("manifests", "towline.oam", "--image", "a", "--rollout", "0", check=False)
     assert (refused.returncode, "a count like 5" in refused.stderr) == (2, True)
+
+
+def test_a_parent_whose_request_failed_is_still_pending_and_still_counts_as_ready():
+    observed, entry = observe_parent(raw()), CacheEntry()
+    entry.observed, uid = observed, observed.parent.uid
+    releases = Releases(controller(), {uid: entry})
+    releases.follow(controller(release_of(release_of(None, "1", "a"), "1", "b")), "b")
+    stamp = releases.record.stamp
+    work = {"schema": SCHEMA, "ticket": local_ticket("shop", "1"), "parent": observed.parent}
+    work["memo"] = Memo(release=Standing(stamp, pending=True))
+    plan = Plan(**work, mode=Mode.BROKEN, status=StatusInput(b'{"a":1}'))
+    plan.release = Ruling(stamp, pending=True)
+
+    class Refused(Attempt):
+        async def confirm(self):
+            raise ApiError(500, "etcd is down")
+
+    report = asyncio.run(carry_out(Refused(plan, controller(), None, Tracing("applier")))).build()
+    releases.answered(Done(**work | {"memo": report.memo}, outcome=report.outcome, ready=True))
+
+    assert report.outcome is Outcome.BLOCKED
+    assert [each.ready for each in releases.survey(0, synced=True).candidates] == [True]
