@@ -58,7 +58,7 @@ LOWEST := $(BIN)/uv pip install -q -p .venv/lowest --resolution lowest-direct -r
 test-dependencies-lowest: $(READY)  ## The same, on the lowest versions that pyproject.toml admits
 	$(BIN)/uv venv -q --clear -p $(BIN)/python .venv/lowest
 	$(LOWEST)
-	$(BIN)/uv pip install -q -p .venv/lowest hypothesis pytest pytest-timeout
+	$(BIN)/uv pip install -q -p .venv/lowest hypothesis pytest pytest-timeout lightkube pydantic
 	.venv/lowest/bin/pytest $(UNIT_AND_ONE_OPERATOR) -k "not crossplane" $(ARGS)
 	$(LOWEST) --all-extras
 	.venv/lowest/bin/pytest tests/unit -k crossplane $(ARGS)
