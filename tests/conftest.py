@@ -45,8 +45,9 @@ def jaeger():
         yield running
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def admin(sandbox):
+    """Of the module's own `sandbox`, if it has one."""
     with contextlib.closing(Kube(sandbox.cluster)) as client:
         yield client
 

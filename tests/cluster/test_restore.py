@@ -1,10 +1,8 @@
 """etcd is restored from a snapshot, so generations and resourceVersions repeat."""
 
-import contextlib
-
 import pytest
 
-from tests.support.cluster import Kube, uid, version
+from tests.support.cluster import uid, version
 from tests.support.etcd import Snapshot
 from tests.support.lab import at_rest, data
 from tests.support.mishaps import Mishaps
@@ -17,12 +15,6 @@ CLAIM = "PersistentVolumeClaim"
 def sandbox():
     with Sandbox(kubelet=False) as running:
         yield running
-
-
-@pytest.fixture(scope="module")
-def admin(sandbox):
-    with contextlib.closing(Kube(sandbox.cluster)) as client:
-        yield client
 
 
 def test_guarantee_13_a_restore_is_noticed_and_deletes_nothing_that_the_live_parent_wants(

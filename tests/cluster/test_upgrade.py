@@ -1,11 +1,10 @@
 """From the last release to this code and back, one service at a time."""
 
-import contextlib
 import itertools
 
 import pytest
 
-from tests.support.cluster import Kube, condition
+from tests.support.cluster import condition
 from tests.support.installation import ROOT, SERVICES
 from tests.support.released import install_release
 from tests.support.releases import variant
@@ -29,12 +28,6 @@ def sandbox():
     """With no controller manager, only Towline writes a child."""
     with Sandbox(controller_manager=False, kubelet=False) as running:
         yield running
-
-
-@pytest.fixture(scope="module")
-def admin(sandbox):
-    with contextlib.closing(Kube(sandbox.cluster)) as client:
-        yield client
 
 
 def children(admin, home):

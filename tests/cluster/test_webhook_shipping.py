@@ -28,12 +28,6 @@ def sandbox():
         yield running
 
 
-@pytest.fixture(scope="module")
-def admin(sandbox):
-    with contextlib.closing(Kube(sandbox.cluster)) as client:
-        yield client
-
-
 def refusal(write):
     try:
         write()

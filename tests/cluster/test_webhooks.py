@@ -15,7 +15,7 @@ import urllib.request
 
 import pytest
 
-from tests.support.cluster import Kube, Refused, uid
+from tests.support.cluster import Refused, uid
 from tests.support.installation import ROOT, Installation, clean_env
 from tests.support.waiting import eventually
 from towline.sandbox import Sandbox, find_binary, free_port
@@ -30,12 +30,6 @@ CRD = "CustomResourceDefinition"
 def sandbox():
     with Sandbox(kubelet=False) as running:
         yield running
-
-
-@pytest.fixture(scope="module")
-def admin(sandbox):
-    with contextlib.closing(Kube(sandbox.cluster)) as client:
-        yield client
 
 
 def denial(write):
