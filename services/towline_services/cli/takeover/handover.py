@@ -6,6 +6,7 @@ fields are left with no manager: Crossplane would never have removed those.
 """
 
 import copy
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -34,7 +35,7 @@ _NAMES = (
 
 
 @dataclass
-class Handover:
+class Handover(ABC):
     kind: APIResource
     live: Json
     """As it was listed, with its `managedFields`."""
@@ -47,9 +48,9 @@ class Handover:
     def uid(self) -> str:
         return str(self.live["metadata"]["uid"])
 
+    @abstractmethod
     def metadata(self, live: Json) -> Json:
         """A merge patch for the object as it now is."""
-        raise NotImplementedError
 
 
 @dataclass
