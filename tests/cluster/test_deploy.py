@@ -187,6 +187,8 @@ class Site:
         events = [json.loads(line) for line in lines if ours in line]
         answers = [e.get("responseStatus", {}) for e in events if e["userAgent"] != "tests"]
         said = [each["message"] for each in answers if each.get("code") == 403]
+        # That one is no missing right: admission has yet to hear of a new kind.
+        said = [each for each in said if "cannot find RESTMapping" not in each]
         return said + re.findall(r".*permissions violation.*", self.pods.log, re.IGNORECASE)
 
     def signed_in(self, account):
@@ -231,13 +233,15 @@ def site(admin, tmp_path_factory):
     for name in ("home", "away"):
         admin.create("Namespace", name)
     (folder / "confined.py").write_text(CONFINED)
+    (folder / "mender.py").write_text(MENDER)
     made.apply((CROSSPLANE / "cloud-kinds.yaml").read_text())
     made.add(SHOP)
     made.add(folder / "confined.py")
+    made.add(folder / "mender.py")
     made.add(CROSSPLANE / "platform", image="towline:0.1.0")
     made.add(OAM / "oam_platform.py")
     with made.pods:
-        made.up(shop=SHOP.parent, confined=folder, oam=OAM)
+        made.up(shop=SHOP.parent, confined=folder, mender=folder, oam=OAM)
         admin.control_plane.restart_controller_manager()
         yield made
 
@@ -285,17 +289,12 @@ class TestTheBase:
         with site.signed_in("towline-watcher") as watcher, pytest.raises(Refused, match="403"):
             watcher.list("deploy.test/v1/Lease", "default")
 
-    def test_probes_patches_and_deletes_have_every_right_that_they_use(
-        self, site, admin, audit, tmp_path
-    ):
+    def test_probes_patches_and_deletes_have_every_right_that_they_use(self, site, admin, audit):
         kube, mender, marked = (
             admin.within("home"),
             "deploy.test/v1/Mender",
             {"labels": {"mend": ""}},
         )
-        (tmp_path / "mender.py").write_text(MENDER)
-        site.add(tmp_path / "mender.py")
-        site.pods.run("towline-renderer-mender", workdir=tmp_path)
         kube.create(
             "Pod", "doomed", metadata=marked, spec={"containers": [{"name": "a", "image": "a"}]}
         )
