@@ -26,6 +26,7 @@ async def hundred_thousand(parents: int) -> Figures:
         figures["peak MB, NATS"] = megabytes(rig.sandbox.nats.pid)
         figures["peak MB, the cluster"] = sum(map(megabytes, rig.sandbox.cluster.pids.values()))
 
+        await asyncio.sleep(2)  # for the last messages to leave the bus
         rig.kill()
         requests, began = await rig.requests(), time.monotonic()
         watcher, *_ = [rig.towline(each, metrics=each == "watcher") for each in SERVICES]

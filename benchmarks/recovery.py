@@ -32,15 +32,21 @@ async def recovery(_: int) -> Figures:
         rig.sandbox.nats.restart()
         figures["NATS restarts empty"] = await _until_served(rig, "after-wipe")
 
-        rig.kill()
-        with NatsCluster(3) as cluster:
-            for service in SERVICES:
-                rig.towline(service, metrics=False, NATS_URL=cluster.url)
-            await _until_served(rig, "clustered")
-            await rig.edit("App", PARENTS, "node")
-            cluster.servers[0].kill()
-            figures["one NATS node of three dies"] = await _until_served(rig, "after-node")
-    return figures
+        # It depends on what that node led, and on the random wait before each election.
+        nodes = sorted([await _lose_a_node(rig, f"node-{trial}") for trial in range(5)])
+    ranks = {"least": nodes[0], "median": nodes[2], "most": nodes[4]}
+    return figures | {f"one NATS node of three dies, {rank}": s for rank, s in ranks.items()}
+
+
+async def _lose_a_node(rig: Rig, greeting: str) -> float:
+    rig.kill()
+    with NatsCluster(3) as cluster:
+        for service in SERVICES:
+            rig.towline(service, NATS_URL=cluster.url)
+        await _until_served(rig, f"before-{greeting}")
+        await rig.edit("App", PARENTS, greeting)
+        cluster.servers[0].kill()
+        return await _until_served(rig, f"after-{greeting}")
 
 
 async def _kill(rig: Rig, victim: subprocess.Popen[bytes], greeting: str) -> float:

@@ -3,6 +3,8 @@
 This module, `towline.helm`, `towline.testing` and `towline.oam` are public. The rest may change.
 """
 
+from typing import TYPE_CHECKING
+
 from towline import helm as helm
 from towline.authoring.context import Context
 from towline.authoring.markers import (
@@ -26,8 +28,25 @@ from towline.authoring.rollout import Rollout
 from towline.authoring.scalars import EmbeddedResource, FreeForm, IntOrString, Quantity
 from towline.authoring.selector import Selector
 from towline.authoring.signals import Fail, Wait
-from towline.operators.controller import Controller
-from towline.operators.operator import Operator
+
+if TYPE_CHECKING:
+    from towline.operators.controller import Controller
+    from towline.operators.operator import Operator
+else:
+
+    def __getattr__(name):
+        """These two bring the whole engine, which three of the four services never use."""
+        if name not in ("Controller", "Operator"):
+            raise AttributeError(f"module 'towline' has no attribute {name!r}")
+        from towline.operators.controller import Controller
+        from towline.operators.operator import Operator
+
+        globals().update(Controller=Controller, Operator=Operator)
+        return globals()[name]
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "Atomic",

@@ -2,3 +2,7 @@
 
 Nothing on the bus is truth. Whatever is lost here, the watcher sends again from its cache.
 """
+
+from towline.bus import websockets
+
+websockets.import_nats_without()

@@ -48,9 +48,10 @@ class Presence:
         return [b for b, at in self._beats.values() if b.service == service and at > oldest]
 
     def last_heard(self, service: str, replica: str) -> float | None:
-        """By the monotonic clock. None if never, or if it is leaving in good order."""
-        found = self._beats.get((service, replica))
-        return None if found is None or found[0].leaving else found[1]
+        """By the monotonic clock. 0 if never, and None if it is leaving in good order."""
+        if (found := self._beats.get((service, replica))) is None:
+            return 0
+        return None if found[0].leaving else found[1]
 
     def renderers(self, controller: str, revision: str) -> int:
         return sum(beat.renders.get(controller) == revision for beat in self.alive("renderer"))

@@ -32,7 +32,7 @@ async def create(make: Callable[[int], Awaitable[object]]) -> None:
 async def top_up(js: JetStreamContext, streams: Iterable[str], alone: Counter[str]) -> str:
     """Give each stream the replicas that it lacks; its consumers follow. Says if some are short.
 
-    `alone` counts, from call to call, how often each has had none though it asks for them.
+    `alone` counts, from call to call, how often in a row each has had none though it asks for them.
     """
     short = []
     for name in streams:
@@ -50,6 +50,8 @@ async def top_up(js: JetStreamContext, streams: Iterable[str], alone: Counter[st
                 alone[name] += 1
                 if alone[name] % _PATIENCE == 0:  # NATS 2.9 can drop the request; so ask anew
                     await js.update_stream(dataclasses.replace(info.config, num_replicas=1))
+            else:
+                del alone[name]
             short += [
                 f"{peer.name} is down" for peer in info.cluster.replicas or () if peer.offline
             ]

@@ -147,7 +147,7 @@ class Worker(Generic[W]):
             metrics.DROPPED.labels(self._controller, self._hop, "expired").inc()
             _log.warning("dropped work on %s that was past its deadline", work.parent)
             return True
-        if message.metadata.num_delivered > 1:
+        if _deliveries(message.reply) > 1:
             metrics.REDELIVERED.labels(self._controller, self._hop).inc()
         scope.narrow(parent=str(work.parent))
         try:
@@ -159,3 +159,9 @@ class Worker(Generic[W]):
             metrics.DROPPED.labels(self._controller, self._hop, "crashed").inc()
             _log.exception("dropped work whose handler crashed; this is a fault in Towline")
         return True
+
+
+def _deliveries(ack_subject: str) -> int:
+    """`Msg.metadata` has it too, and costs more than decoding the message."""
+    tokens = ack_subject.split(".")
+    return int(tokens[4 if len(tokens) == 9 else 6])  # the newer form adds a domain and an account

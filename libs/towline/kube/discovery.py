@@ -1,6 +1,7 @@
 """From a kind to its address, as the API server tells it."""
 
 import asyncio
+import functools
 import time
 from typing import NamedTuple
 from urllib.parse import quote
@@ -73,5 +74,6 @@ class Discovery:
                 self._kinds[api_version, each.kind] = found
 
 
+@functools.lru_cache
 def _root(api_version: str) -> str:
     return f"/{'apis' if '/' in api_version else 'api'}/{quote(api_version)}"

@@ -7,6 +7,7 @@ failure here is an OSError.
 import asyncio
 import base64
 import functools
+import math
 import re
 import socket
 import ssl
@@ -39,6 +40,8 @@ class Connection(asyncio.Protocol):
 
     def __init__(self) -> None:
         self.transport: asyncio.Transport
+        self.deadline = math.inf
+        """By the loop's clock. Whoever still waits for the server by then gets a TimeoutError."""
         self.idle_since = 0.0
         self.status = 0
         self.reason = ""
@@ -49,6 +52,9 @@ class Connection(asyncio.Protocol):
         self._has_length = False
         self._waiter: asyncio.Future[None] | None = None
         self._parser = httptools.HttpResponseParser(self)
+        self._loop = asyncio.get_running_loop()
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_at = math.inf
 
     async def send(self, request: bytes) -> None:
         """Returns once the response's head has come."""
@@ -115,11 +121,28 @@ class Connection(asyncio.Protocol):
     async def _more(self) -> None:
         if self.failure is not None:
             raise self.failure
-        self._waiter = asyncio.get_running_loop().create_future()
+        if self.deadline < self._alarm_at:
+            self._set_alarm(self.deadline)
+        self._waiter = self._loop.create_future()
         await self._waiter
+
+    def _set_alarm(self, when: float) -> None:
+        """One alarm serves many exchanges: a timer for each would be a tenth of its cost."""
+        if self._alarm is not None:
+            self._alarm.cancel()
+        self._alarm_at = when
+        self._alarm = self._loop.call_at(when, self._ring) if when < math.inf else None
+
+    def _ring(self) -> None:
+        waiting = self._waiter is not None and not self._waiter.done()
+        if waiting and self.deadline <= self._alarm_at:
+            self._fail(TimeoutError())
+        else:
+            self._set_alarm(self.deadline if waiting else math.inf)
 
     def _fail(self, failure: OSError) -> None:
         self.failure = self.failure or failure
+        self._set_alarm(math.inf)
         self._wake()
 
     def _wake(self) -> None:
@@ -142,21 +165,32 @@ class Pool:
             self._host += _proxy_login(proxy)
 
     async def request(
-        self, method: str, target: str, headers: Iterable[tuple[str, str]], body: bytes = b""
+        self,
+        method: str,
+        target: str,
+        headers: Iterable[tuple[str, str]],
+        body: bytes = b"",
+        seconds: float = math.inf,
     ) -> Connection:
+        """`seconds` is for the whole exchange, unless the caller moves the `deadline`."""
+        deadline = asyncio.get_running_loop().time() + seconds
         target = _UNSAFE.sub(lambda found: quote(found[0]), self._prefix + target)
         lines = "".join([f"{name}: {value}\r\n" for name, value in headers])
         length = f"Content-Length: {len(body)}\r\n" if body else ""
         request = f"{method} {target} HTTP/1.1\r\n{self._host}{lines}{length}\r\n".encode() + body
         while True:
-            connection = self._reuse() or await self._connect()
+            if (connection := self._reuse()) is None:
+                async with asyncio.timeout_at(deadline if seconds < math.inf else None):
+                    connection = await self._connect()
+            connection.deadline = deadline
             try:
                 await connection.send(request)
                 return connection
             except BaseException as error:
                 connection.transport.abort()
                 # The server may close an idle connection just as we use it.
-                if not (connection.idle_since and method == "GET" and error is connection.failure):
+                closed = error is connection.failure and not isinstance(error, TimeoutError)
+                if not (connection.idle_since and method == "GET" and closed):
                     raise
 
     def release(self, connection: Connection) -> None:

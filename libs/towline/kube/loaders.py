@@ -15,6 +15,8 @@ from typing import Any
 _PACKAGE = "kubernetes_asyncio"
 _CLIENT = SimpleNamespace(ApiClient=object, Configuration=object)
 """All that the loaders import from the generated client. They are handed an object to fill in."""
+_OPENID = SimpleNamespace(OpenIDRequestor=object)
+"""It would import aiohttp, to refresh a token that Towline leaves to kubectl."""
 
 
 @functools.cache
@@ -57,6 +59,8 @@ def _load(*names: str) -> Any:
 def _import(name: str, *arguments: Any) -> Any:
     if name in (f"{_PACKAGE}.client", f"{_PACKAGE}.client.configuration"):
         return _CLIENT
+    if name == f"{_PACKAGE}.config.openid":
+        return _OPENID
     if name.startswith(f"{_PACKAGE}.config."):
         return config_module(name.rpartition(".")[2])
     return builtins.__import__(name, *arguments)

@@ -9,7 +9,7 @@ import functools
 import logging
 import time
 from collections.abc import AsyncGenerator
-from typing import Self
+from typing import NamedTuple, Self
 
 from yarl import URL
 
@@ -30,6 +30,14 @@ _PATIENCE_SECONDS = 20
 
 _log = logging.getLogger("towline.kube")
 _counter = functools.cache(metrics.API_REQUESTS.labels)
+
+
+class _Answer(NamedTuple):
+    """A watch's body is still to be read from the connection. Any other's has been released."""
+
+    pool: Pool
+    connection: Connection
+    body: bytes = b""
 
 
 class Transport:
@@ -82,23 +90,21 @@ class Transport:
         accept: str = JSON,
     ) -> bytes:
         """`target` is an encoded path and query. Raises ApiError for anything but success."""
-        _, answer = await self._open(controller, verb, method, target, body, content_type, accept)
-        assert isinstance(answer, bytes)
-        return answer
+        answer = await self._open(controller, verb, method, target, body, content_type, accept)
+        return answer.body
 
     async def lines(
         self, controller: str, target: str, accept: str, silence: float
     ) -> AsyncGenerator[list[bytes]]:
         """A watch's lines, as many at a time as have come, after one empty batch when it opens."""
-        pool, stream = await self._open(controller, "watch", "GET", target, None, JSON, accept)
-        assert isinstance(stream, Connection)
+        pool, stream, _ = await self._open(controller, "watch", "GET", target, None, JSON, accept)
+        loop = asyncio.get_running_loop()
         try:
             yield []
             partial: list[bytes] = []
             while True:
-                async with asyncio.timeout(silence):
-                    chunk = await stream.read_some()
-                if not chunk:
+                stream.deadline = loop.time() + silence
+                if not (chunk := await stream.read_some()):
                     return
                 *whole, rest = chunk.split(b"\n")
                 if whole:
@@ -119,8 +125,7 @@ class Transport:
         body: bytes | None,
         content_type: str,
         accept: str,
-    ) -> tuple[Pool, Connection | bytes]:
-        """A watch's connection, with its body still to be read; or any other answer's body."""
+    ) -> _Answer:
         give_up = time.monotonic() + _PATIENCE_SECONDS
         renewed = False
         while True:
@@ -134,23 +139,25 @@ class Transport:
             headers.append(("Content-Type", content_type))
             status = 0
             try:
-                async with asyncio.timeout(_REQUEST_SECONDS):
-                    response = await pool.request(method, target, headers, body or b"")
-                    status, told = response.status, response.retry_after
-                    if verb == "watch" and status < 300:
-                        return pool, response
-                    try:
-                        answer = await response.read()
-                    finally:
-                        pool.release(response)
+                response = await pool.request(
+                    method, target, headers, body or b"", _REQUEST_SECONDS
+                )
+                status, told = response.status, response.retry_after
+                if verb == "watch" and status < 300:
+                    return _Answer(pool, response)
+                try:
+                    answer = await response.read()
+                finally:
+                    pool.release(response)
             except OSError as error:
                 raise self._unreachable(error) from None
             finally:
                 _counter(controller, verb, status).inc()
             if status < 300:
-                return pool, answer
-            if verb == "evict" and b'"DisruptionBudget"' in answer:  # no sign of overload
-                raise ApiError.from_body(answer, status)
+                return _Answer(pool, response, answer)
+            refusal = ApiError.from_body(answer, status)
+            if refusal.cause("DisruptionBudget"):  # a 429 that is no sign of overload
+                raise refusal
             if status == 429 or (status >= 500 and told):
                 pause = min(max(int(told), 1), 300) if told.isdecimal() else 1
                 self._not_before[controller] = time.monotonic() + pause
@@ -158,7 +165,7 @@ class Transport:
                 renewed = True
                 await self._renew(using, refused=True)
             else:
-                raise ApiError.from_body(answer, status)
+                raise refusal
 
     def _unreachable(self, error: OSError) -> ApiError:
         if isinstance(error, TimeoutError):

@@ -23,7 +23,8 @@ _NOT_BRACKETS = bytes(set(range(256)) - _STEPS.keys())
 
 
 def is_too_deep(data: bytes, limit: int = MAX_STORED_DEPTH) -> bool:
-    if data.count(b"{") + data.count(b"[") - data.count(b"{}") < limit:
+    opened = data.count(b"{") + data.count(b"[")
+    if opened < limit or opened - data.count(b"{}") < limit:
         return False
     brackets = _STRINGS.sub(b"", data).translate(None, _NOT_BRACKETS)
     return max(itertools.accumulate(map(_STEPS.__getitem__, brackets)), default=0) > limit

@@ -142,6 +142,16 @@ class _WithStatus(Struct, gc=False):
     status: Raw = Raw(b"{}")
 
 
+class Version(Struct, rename="camel", gc=False):
+    uid: str = ""
+    resource_version: str = ""
+
+
+class _WithVersion(Struct, gc=False):
+    metadata: Version
+
+
+_with_version = msgspec.json.Decoder(_WithVersion)
 _with_status = msgspec.json.Decoder(_WithStatus)
 _members = msgspec.json.Decoder(dict[str, Raw])
 _meta = msgspec.json.Decoder(Meta)
@@ -163,6 +173,10 @@ def read_object(data: bytes | Raw, api_version: str, kind: str) -> RawObject:
 
 def read_meta(data: bytes) -> Meta:
     return _meta.decode(_members.decode(data)["metadata"])
+
+
+def read_version(data: bytes) -> Version:
+    return _with_version.decode(data).metadata
 
 
 def metadata_of(stored: RawObject) -> bytes:

@@ -8,6 +8,7 @@ from towline.bus.connection import Connection
 from towline.bus.presence import BEAT_SECONDS, Presence
 from towline.protocol.messages import SCHEMA, Beat
 from towline.protocol.settings import Settings
+from towline.service.backlog import Coalescer
 from towline.telemetry.tracing import Tracing
 
 
@@ -17,6 +18,7 @@ class Dependencies(NamedTuple):
     settings: Settings
     connection: Connection
     presence: Presence
+    coalescer: Coalescer
 
 
 class Service(ABC):
@@ -24,7 +26,7 @@ class Service(ABC):
     beat_seconds: ClassVar[float] = BEAT_SECONDS
 
     def __init__(self, dependencies: Dependencies) -> None:
-        self.settings, self.connection, self.presence = dependencies
+        self.settings, self.connection, self.presence, self.coalescer = dependencies
         self.replica = secrets.token_hex(6)
         self.tracing = Tracing(self.name, authors=self.name == "renderer")
 

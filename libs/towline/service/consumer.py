@@ -10,12 +10,11 @@ from towline.bus.subjects import Hop
 from towline.bus.worker import W, Worker
 from towline.kube.client import Client
 from towline.kube.cluster import Cluster
-from towline.protocol.messages import SCHEMA, Beat
+from towline.protocol.messages import SCHEMA, Beat, Ticket
+from towline.service.backlog import CROWD, Batch
 from towline.service.base import Dependencies, Service
 
 _CAPACITY = 64
-_CROWD = 4
-_BATCH_SECONDS = 0.05
 
 
 class ConsumerService(Service, Generic[W]):
@@ -27,18 +26,18 @@ class ConsumerService(Service, Generic[W]):
         self.cluster = cluster
         self.clients: dict[str, Client] = {}
         self._workers: dict[str, Worker[W]] = {}
+        self._batches: dict[str, Batch] = {}
         self._draining = False
 
     @abstractmethod
     async def handle(self, work: W, headers: Mapping[str, str]) -> None: ...
 
-    async def join_batch(self, controller: str) -> None:
-        """Under a backlog of writes, wait for the next tick, so results cross the bus together.
-
-        A write to the socket and the wake-ups that it causes cost more than the message does.
-        """
-        if (worker := self._workers.get(controller)) and worker.held > _CROWD:
-            await asyncio.sleep(-asyncio.get_running_loop().time() % _BATCH_SECONDS)
+    async def join_batch(self, ticket: Ticket) -> None:
+        """For a result that cost writes: under a backlog, wait for others to go with it."""
+        if worker := self._workers.get(ticket.controller):
+            if worker.held > CROWD:
+                self.coalescer.backlog(self.presence.clocks.age(ticket))
+            await self._batches[ticket.controller].join(worker.held)
 
     def unready(self) -> str:
         return self.connection.problem or self.cluster.registry.problem
@@ -56,6 +55,7 @@ class ConsumerService(Service, Generic[W]):
             running = set() if self._draining else set(self.cluster.registry.running)
             for name in running - self._workers.keys():
                 self.clients[name] = self.cluster.client.for_controller(name)
+                self._batches[name] = Batch()
                 queue = subjects.queue(self.hop, self.settings.namespace, name, "")
                 self._workers[name] = Worker(
                     self.connection,
@@ -68,7 +68,7 @@ class ConsumerService(Service, Generic[W]):
                 )
             for name in () if self._draining else self._workers.keys() - running:
                 await self._workers.pop(name).stop()
-                del self.clients[name]
+                del self.clients[name], self._batches[name]
 
     async def nudge(self) -> None:
         for worker in list(self._workers.values()):

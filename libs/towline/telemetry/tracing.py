@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
-from opentelemetry import trace
+from opentelemetry import context, trace
 from opentelemetry.context import Context
 from opentelemetry.trace import INVALID_SPAN, Link, Span, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
@@ -35,6 +35,24 @@ def exporter_names(environ: Mapping[str, str] = os.environ) -> list[str]:
         "zipkin": ("OTEL_EXPORTER_ZIPKIN_ENDPOINT",),
     }
     return [name for name, keys in endpoints.items() if any(map(environ.get, keys))]
+
+
+class _Current:
+    """Makes a span the current one, and ends it.
+
+    Unlike the SDK's, it records no exception: the text may quote a Secret, so only `fail` does.
+    """
+
+    def __init__(self, span: Span) -> None:
+        self._span = span
+
+    def __enter__(self) -> Span:
+        self._token = context.attach(trace.set_span_in_context(self._span))
+        return self._span
+
+    def __exit__(self, *_: object) -> None:
+        context.detach(self._token)
+        self._span.end()
 
 
 class Tracing:
@@ -69,14 +87,8 @@ class Tracing:
         """A child of the span in `headers` or, with none, of the current span."""
         if self._tracer is None:
             return _NO_SPAN
-        # An exception's text may quote a Secret, so only `fail` records one.
-        return self._tracer.start_as_current_span(
-            name,
-            None if headers is None else _propagator.extract(headers, Context()),
-            attributes=_tags(controller, parent),
-            record_exception=False,
-            set_status_on_exception=False,
-        )
+        within = None if headers is None else _propagator.extract(headers, Context())
+        return _Current(self._tracer.start_span(name, within, attributes=_tags(controller, parent)))
 
     def request(
         self, name: str, headers: Headers, tags: Mapping[str, Any]
@@ -84,14 +96,8 @@ class Tracing:
         """Serving a request of the API server's, within its trace if `headers` name one."""
         if self._tracer is None:
             return _NO_SPAN
-        return self._tracer.start_as_current_span(
-            name,
-            _propagator.extract(headers, Context()),
-            trace.SpanKind.SERVER,
-            attributes=tags,
-            record_exception=False,
-            set_status_on_exception=False,
-        )
+        within = _propagator.extract(headers, Context())
+        return _Current(self._tracer.start_span(name, within, trace.SpanKind.SERVER, tags))
 
     def close(self) -> None:
         """Export what is left, but never wait long for a collector that is down."""

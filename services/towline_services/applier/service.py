@@ -129,7 +129,7 @@ class Applier(ConsumerService[Plan]):
             if result.failures:
                 tracing.fail(span, result.failures[0])
         if attempt.writes:
-            await self.join_batch(ticket.controller)
+            await self.join_batch(ticket)
         await queues.send(self.connection, Hop.STATUS, result, headers)
 
 

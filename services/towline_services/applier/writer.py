@@ -13,7 +13,7 @@ from towline.kube.eviction import evict
 from towline.protocol import marks
 from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import DesiredChild, Event, SlotResult, Write
-from towline.protocol.objects import ObservedChild, RawObject, as_child, read_meta, read_object
+from towline.protocol.objects import ObservedChild, RawObject, as_child, read_object, read_version
 from towline.telemetry import scope, tracing
 from towline_services.applier import adoption, preconditions, prune
 from towline_services.applier.attempt import Act, Attempt, StaleSnapshot, Verb
@@ -178,7 +178,7 @@ class Writer:
 
     def record(self, act: Act, previous_version: str = "", *, counts: bool = False) -> None:
         assert act.after is not None
-        meta = read_meta(act.after)
+        meta = read_version(act.after)
         self.attempt.acts.append(act)
         if meta.resource_version != previous_version:
             counts = counts or act.slot in self._read

@@ -1,4 +1,4 @@
-"""Putting a process together from one or more services."""
+"""Putting a process together from one or more services. It imports only those that it runs."""
 
 import contextlib
 import dataclasses
@@ -10,22 +10,21 @@ from typing import TYPE_CHECKING
 
 import uvloop
 
-from towline import targets
 from towline.bus.connection import Connection
 from towline.bus.presence import Presence
-from towline.operators.operator import Operator
-from towline.operators.webhooks import Webhooks
 from towline.protocol.errors import TowlineError
 from towline.protocol.settings import Settings
 from towline.protocol.webhooks import LOOPBACK_URL, Endpoint
+from towline.service.backlog import Coalescer
 from towline.service.base import Dependencies, Service
 from towline.service.host import Host
 from towline.telemetry import logs, scope
 from towline.telemetry.tasks import supervised
-from towline_services.renderer.service import Renderer
 
 if TYPE_CHECKING:
     from towline.kube.client import Client
+    from towline.operators.operator import Operator
+    from towline.operators.webhooks import Webhooks
 
 ALL = ("watcher", "renderer", "applier", "status-patcher")
 
@@ -35,7 +34,7 @@ _log = logging.getLogger("towline.service")
 def serve(
     settings: Settings,
     names: Sequence[str],
-    operators: Sequence[Operator] = (),
+    operators: Sequence["Operator"] = (),
     target: str = "",
     *,
     install: bool = False,
@@ -48,20 +47,24 @@ def serve(
 async def _serve(
     settings: Settings,
     names: Sequence[str],
-    operators: list[Operator],
+    operators: list["Operator"],
     target: str,
     install: bool,
     allow_data_loss: bool,
 ) -> None:
     process = names[0] if len(names) == 1 else "run"
     scope.narrow(service=process)
-    webhooks = Webhooks(operators)
+    webhooks = None
+    if operators:
+        from towline.operators.webhooks import Webhooks
+
+        webhooks = Webhooks(operators)
     async with contextlib.AsyncExitStack() as stack:
         client = None if process == "renderer" else await _connect(stack, settings)
         if webhooks and client:
             settings = await _with_webhook_address(stack, client, settings, webhooks, install)
         connection = Connection(settings, process)
-        dependencies = Dependencies(settings, connection, Presence(connection))
+        dependencies = Dependencies(settings, connection, Presence(connection), Coalescer())
         services: dict[str, Service] = {}
         hooks = None
         if webhooks:
@@ -70,6 +73,9 @@ async def _serve(
             hooks = WebhookProcess(Orders(target, settings, *logs.configured()))
             stack.push_async_callback(hooks.close)  # last: it admits a draining applier's writes
         if "renderer" in names:
+            from towline import targets
+            from towline_services.renderer.service import Renderer
+
             services["renderer"] = Renderer(dependencies, targets.programs(operators), hooks)
         if client:
             if install:
@@ -98,7 +104,7 @@ async def _with_webhook_address(
     stack: contextlib.AsyncExitStack,
     client: "Client",
     settings: Settings,
-    webhooks: Webhooks,
+    webhooks: "Webhooks",
     install: bool,
 ) -> Settings:
     """What `run` needs to serve hooks, where it was not told."""
@@ -121,12 +127,9 @@ def _with_cluster(
     client: "Client",
     dependencies: Dependencies,
     names: Sequence[str],
-    webhooks: Webhooks,
+    webhooks: "Webhooks | None",
 ) -> dict[str, Service]:
     from towline.kube.cluster import watching
-    from towline_services.applier.service import Applier
-    from towline_services.status_patcher.service import StatusPatcher
-    from towline_services.watcher.service import Watcher
 
     settings = dependencies.settings
     cluster = stack.enter_context(watching(client, settings))
@@ -136,5 +139,17 @@ def _with_cluster(
         endpoint = Endpoint(webhooks.name, settings.namespace, settings.webhook_url)
         issuer = Issuer(client, settings, endpoint, webhooks.converted_crds)
         stack.callback(supervised(issuer.run(cluster.informers), "the issuer").cancel)
-    classes = (Watcher, Applier, StatusPatcher)
-    return {cls.name: cls(dependencies, cluster) for cls in classes if cls.name in names}
+    services: dict[str, Service] = {}
+    if "watcher" in names:
+        from towline_services.watcher.service import Watcher
+
+        services["watcher"] = Watcher(dependencies, cluster)
+    if "applier" in names:
+        from towline_services.applier.service import Applier
+
+        services["applier"] = Applier(dependencies, cluster)
+    if "status-patcher" in names:
+        from towline_services.status_patcher.service import StatusPatcher
+
+        services["status-patcher"] = StatusPatcher(dependencies, cluster)
+    return services

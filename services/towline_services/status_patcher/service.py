@@ -15,7 +15,7 @@ from towline.kube.errors import ApiError
 from towline.protocol.controller import ControllerSpec
 from towline.protocol.limits import shorten
 from towline.protocol.messages import SCHEMA, Done, Event, Mode, Outcome, Report, Write
-from towline.protocol.objects import read_meta
+from towline.protocol.objects import read_version
 from towline.service.consumer import ConsumerService
 from towline.status import conditions
 from towline.status.change import StatusChange
@@ -64,7 +64,7 @@ class StatusPatcher(ConsumerService[Report]):
             error=failure if refusal and (refusal.passing or refusal.status == 403) else "",
         )
         if work.writes:
-            await self.join_batch(name)
+            await self.join_batch(work.ticket)
         await queues.answer(self.connection, done)
 
 
@@ -129,7 +129,7 @@ async def _apply(client: Client, spec: ControllerSpec, report: Report, now: str)
         "status": change.wanted,
     }
     body = await client.apply(kind, parent.namespace, parent.name, manifest, subresource="status")
-    if (version := read_meta(body).resource_version) != parent.resource_version:
+    if (version := read_version(body).resource_version) != parent.resource_version:
         report.writes.append(Write(parent.uid, version, report.status.reread))
     before, after = (
         conditions.by_type(s.get("conditions")) for s in (change.current, change.wanted)

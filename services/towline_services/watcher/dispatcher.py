@@ -73,6 +73,7 @@ class Dispatcher:
         self.sources = Sources(cluster, controller, shard, self)
         self.releases = Releases(controller, self.sources.cache.entries)
         self.requests: dict[int, Request] = {}
+        self._unsent: set[str] = set()
         self.prober = None
         if spec.probes:
             self.prober = Prober(
@@ -135,6 +136,8 @@ class Dispatcher:
             if self.prober:
                 self.prober.schedule.reconciled(uid, answer.parent.generation, time.monotonic())
             self.releases.answered(answer)
+            if answer.writes and self.scheduler.queued > WINDOW // 2:
+                self._service.coalescer.backlog(time.time() - answer.ticket.issued)
         self._handle(uid, event)
         if event.summary is not None and self.releases.may_go_on(uid):  # since it was sent
             self._handle(uid, states.Wake(Priority.RESYNC))
@@ -143,6 +146,12 @@ class Dispatcher:
         """No answer will come."""
         if (uid := self.scheduler.flights.get(attempt)) is not None:
             self._handle(uid, states.Finished(attempt, outcome, error=error))
+
+    def retry_unsent(self) -> None:
+        """The queues answer, so what NATS did not take need not wait out its back-off."""
+        unsent, self._unsent = self._unsent, set()
+        for uid in unsent:
+            self._handle(uid, states.Wake(Priority.CHILD))
 
     def mark_waiting(self, attempts: Iterable[int]) -> None:
         self.scheduler.mark_waiting(attempts, time.monotonic())
@@ -203,6 +212,7 @@ class Dispatcher:
         controller, entry = self._controller, self.sources.cache.entries[uid]
         assert entry.observed is not None
         parent, spec = entry.observed.parent, controller.spec
+        self._unsent.discard(uid)
         if parent.deleting and not controller.finalizers(parent.finalizers, self._registry.all):
             self.abandon(send.attempt, Outcome.GONE)
             return
@@ -244,6 +254,7 @@ class Dispatcher:
             _log.error("the status of %s alone is %s", change.parent, error)
             self.abandon(attempt, Outcome.REJECTED)
         except BUS_ERRORS as error:
+            self._unsent.add(change.parent.uid)
             self.abandon(attempt, Outcome.STALE, f"NATS did not take the work: {error!r}")
         except Exception:
             _log.exception("could not send %s; this is a fault in Towline", change.parent)

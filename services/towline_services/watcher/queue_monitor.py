@@ -60,6 +60,8 @@ class QueueMonitor:
             said = str(error) or "no answer; is JetStream enabled?"
             self._error_log.set(f"cannot use the queues on NATS: {said}")
             return set()
+        if self.problem:  # a pull that came during an election went to nobody
+            await self._connection.publish(subjects.roll_call(self._connection.namespace))
         self._error_log.clear("the queues on NATS work again")
         self.sound = True
         await self._top_up_replicas()

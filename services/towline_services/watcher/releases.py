@@ -22,6 +22,8 @@ from towline_services.watcher.gauges import summarize
 
 _PATIENCE_SECONDS = 10
 """A survey waits for every parent to be examined, unless none has been for this long."""
+_RECOUNT_SECONDS_PER_PARENT = 100e-6
+"""A count costs in proportion to the parents, so while it only shows progress it is that seldom."""
 _MAX_EARLIER = 256 * 1024
 _SAYS_NOTHING = (Outcome.STALE, Outcome.AGAIN, Outcome.GONE)
 
@@ -58,6 +60,7 @@ class Releases:
         self._approvals: tuple[bool, bool] = (False, False)
         self._paced = self._at_rest = False
         self._progress: tuple[int, float] | None = None
+        self._recount_at = 0.0
 
     @property
     def record(self) -> ReleaseStatus | None:
@@ -159,7 +162,12 @@ class Releases:
             self._seen[uid] = _Seen(standing, ready or interrupted)
 
     def survey(self, now: float, *, synced: bool) -> Survey:
+        last, record = self.last_survey, self._record
+        same = record is not None and (last.stamp, last.batch) == (record.stamp, record.batch)
+        if same and synced and last.unexamined and not last.known and now < self._recount_at:
+            return last
         self.last_survey = self._survey(now, synced)
+        self._recount_at = now + len(self._entries) * _RECOUNT_SECONDS_PER_PARENT
         return self.last_survey
 
     def _survey(self, now: float, synced: bool) -> Survey:

@@ -74,6 +74,7 @@ class Watcher(Service):
         await self.presence.listen(self._heard)
         self._cluster.registry.on_change(self._changed.set)
         self.connection.on_connect(self._reconnected)
+        self._connected_at = time.monotonic()
         await self._cluster.registry.synced.wait()
         await self.presence.call_roll()
         try:

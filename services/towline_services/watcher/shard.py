@@ -143,9 +143,11 @@ class Shard:
                 sent = {attempt for attempt, each in dispatcher.requests.items() if each.sent}
                 for attempt in await monitor.check(sent):
                     dispatcher.abandon(attempt, Outcome.AGAIN, "lost on the bus")
+                if not monitor.problem:
+                    dispatcher.retry_unsent()
                 checked = time.monotonic()
                 dispatcher.progress.checked(monitor.untaken, checked)
                 dispatcher.poke()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(1):
+                async with asyncio.timeout(0.2 if monitor.problem else 1):
                     await self._nudged.wait()
