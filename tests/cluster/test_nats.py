@@ -7,6 +7,7 @@ import socket
 import socketserver
 import ssl
 import subprocess
+import sys
 import threading
 import types
 
@@ -23,7 +24,7 @@ from towline.bus.connection import BUS_ERRORS, Connection
 from towline.bus.subjects import Hop
 from towline.protocol.errors import TowlineError
 from towline.protocol.settings import Settings
-from towline.sandbox import Certificates, NatsCluster, NatsServer, find_binary
+from towline.sandbox import Certificates, NatsCluster, NatsServer, find_binary, free_port
 
 SHORT = "the queues on NATS have fewer than 3 replicas"
 
@@ -188,3 +189,27 @@ def test_jetstreams_answer_is_decoded_and_not_searched(monkeypatch):
 
     with NatsServer() as server:
         asyncio.run(run(server.url))
+
+
+def test_a_service_imports_aiohttp_only_for_a_websocket():
+    script = """
+import asyncio, sys
+import towline_services.cli.process
+from towline.bus.connection import Connection
+from towline.kube.loaders import config_module
+from towline.protocol.settings import Settings
+
+async def main():
+    config_module("kube_config")
+    for url in sys.argv[1:]:
+        async with Connection(Settings(nats_url=url), "tests", patient=False) as connection:
+            print(connection.connected, "aiohttp" in sys.modules)
+
+asyncio.run(main())
+"""
+    address = f"127.0.0.1:{free_port()}"
+    with NatsServer(config=f'websocket {{ listen: "{address}", no_tls: true }}') as server:
+        command = [sys.executable, "-c", script, server.url, f"ws://{address}"]
+        printed = subprocess.check_output(command, text=True)
+
+    assert printed.splitlines() == ["True False", "True True"]

@@ -1,9 +1,11 @@
 import json
+import random
 
 import pytest
 
+from towline.protocol.messages import Memo, Streak
 from towline.protocol.objects import as_child, read_object
-from towline_services.watcher.compact import compact, expand
+from towline_services.watcher.compact import compact, compact_memo, expand
 from towline_services.watcher.predicates import only_status_changed
 
 READY = {"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1}
@@ -23,6 +25,35 @@ def test_children_of_two_parents_share_a_field_set_and_each_gets_its_own_back():
 
     assert compact(one).applied is compact(other).applied
     assert [expand(compact(each)) for each in (one, other)] == [one, other]
+
+
+@pytest.mark.parametrize("size", [0, 100, 2500, 2900, 100_000])
+def test_a_body_comes_back_whole_whatever_its_size(size):
+    compact(child())
+    one = child(spec={"text": random.Random(size).randbytes(size // 2).hex()})
+
+    assert expand(compact(one)) == one
+
+
+def test_a_body_like_one_seen_before_takes_a_fraction_of_its_size():
+    compact(child("uid-1"))
+    other = child("uid-2")
+
+    assert len(compact(other).body) < len(other.body) / 3
+
+
+def test_a_secret_is_never_kept_as_a_sample():
+    body = json.dumps({"metadata": {"name": "a", "uid": "a"}, "data": {"key": "c2VjcmV0"}})
+    secret = as_child(read_object(body.encode(), "v1", "Secret"))
+
+    assert compact(secret).body is secret.body
+
+
+def test_a_compact_memo_is_equal_and_shares_what_is_empty():
+    memo = Memo(lookups=2, unread=("a",), posted=["b"], streaks={"a": Streak("in", 1, 2.0, "why")})
+
+    assert compact_memo(memo) == memo
+    assert compact_memo(memo).needs is compact_memo(Memo()).needs
 
 
 @pytest.mark.parametrize(

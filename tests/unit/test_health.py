@@ -6,8 +6,9 @@ import pytest
 
 from towline.authoring.resource import decode_resource
 from towline.bus.clocks import Clocks
+from towline.protocol.beats import Beat, ShardHealth, Tick
 from towline.protocol.controller import ControllerResource
-from towline.protocol.messages import SCHEMA, Beat, ShardHealth, Tick, Ticket
+from towline.protocol.messages import SCHEMA, Ticket
 from towline.status.conditions import by_type, timestamp
 from towline.status.controller import Replicas, assess
 from towline_services.watcher.progress import Progress

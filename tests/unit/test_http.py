@@ -1,6 +1,9 @@
 """The HTTP client, against answers that an API server gives only now and then."""
 
 import asyncio
+import contextlib
+import itertools
+import math
 import ssl
 
 import pytest
@@ -35,8 +38,8 @@ def talk(answers, client):
     return asyncio.run(main())
 
 
-async def get(pool):
-    connection = await pool.request("GET", "/", [])
+async def get(pool, seconds=math.inf):
+    connection = await pool.request("GET", "/", [], seconds=seconds)
     try:
         return await connection.read()
     finally:
@@ -67,3 +70,57 @@ def test_an_answer_that_is_cut_short_or_is_not_http_is_an_error(answer):
 @pytest.mark.parametrize("answer", [OK + b"\r\nok", b"HTTP/1.1 100 Continue\r\n\r\n" + WHOLE])
 def test_a_body_may_end_with_the_connection_or_follow_an_interim_answer(answer):
     assert talk([[answer]], get) == b"ok"
+
+
+def stalling(client, *answers):
+    """The server gives those answers on its first connection, and then says nothing."""
+    requests = []
+
+    async def serve(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(OSError, EOFError):
+            for answer in itertools.chain(() if requests else answers, itertools.repeat(b"")):
+                requests.append(await reader.readuntil(b"\r\n\r\n"))
+                writer.write(answer)
+
+    async def main():
+        async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+            url = URL(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
+            pool = Pool(Route(url, ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), None, None))
+            with contextlib.closing(pool), pytest.raises(TimeoutError):
+                await client(pool)
+            await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
+
+    asyncio.run(main())
+    return len(requests)
+
+
+@pytest.mark.parametrize("answer", [b"", WHOLE[:-1], CHUNKED])
+def test_an_answer_that_stalls_times_out(answer):
+    async def client(pool):
+        await get(pool, 0.2)
+
+    assert stalling(client, answer) == 1
+
+
+def test_a_reused_connection_keeps_to_the_earlier_deadline_and_is_not_tried_again():
+    async def client(pool):
+        assert await get(pool, 3600) == b"ok"
+        await get(pool, 0.2)
+
+    assert stalling(client, WHOLE) == 2
+
+
+def test_an_earlier_requests_deadline_does_not_cut_a_later_one_short():
+    waited = []
+
+    async def client(pool):
+        loop = asyncio.get_running_loop()
+        assert await get(pool, 1) == b"ok"
+        began = loop.time()
+        try:
+            await get(pool, 1.5)
+        finally:
+            waited.append(loop.time() - began)
+
+    stalling(client, WHOLE)
+    assert waited[0] > 1.4

@@ -7,7 +7,8 @@ behind, so the largest offset among the latest samples is the truest.
 import time
 from collections import deque
 
-from towline.protocol.messages import Tick, Ticket
+from towline.protocol.beats import Tick
+from towline.protocol.messages import Ticket
 
 _SAMPLES = 30
 _FORGOTTEN_SECONDS = 3600

@@ -9,7 +9,8 @@ from nats.aio.msg import Msg
 from towline.bus import codec, subjects
 from towline.bus.clocks import Clocks
 from towline.bus.connection import Connection
-from towline.protocol.messages import NEWEST_SCHEMA, Beat, Tick
+from towline.protocol.beats import Beat, Tick
+from towline.protocol.messages import NEWEST_SCHEMA
 
 BEAT_SECONDS = 1.0
 _GONE_SECONDS = 3.5

@@ -17,6 +17,7 @@ _PAUSE_SHARE = 1 / 20
 _MAX_PAUSE_SECONDS = 0.04
 _BACKLOG_SECONDS = 0.4
 _IDLE_TURN_SECONDS = 100e-6
+_MAX_IDLE_TURN_SECONDS = 900e-6
 _IDLE_TURNS = 3
 
 
@@ -55,6 +56,7 @@ class Coalescer:
     def __init__(self) -> None:
         self._until = 0.0
         self._pause = 0.0
+        self._quickest = _MAX_IDLE_TURN_SECONDS / 3
         self._running = False
 
     def backlog(self, age: float) -> None:
@@ -66,7 +68,9 @@ class Coalescer:
             asyncio.get_running_loop().call_soon(self._turn, 0, 0)
 
     def _turn(self, last: float, idle_turns: int) -> None:
-        idle_turns = idle_turns + 1 if time.monotonic() - last < _IDLE_TURN_SECONDS else 0
+        took = time.monotonic() - last
+        self._quickest = min(self._quickest, took)  # where system calls are slow, so is every turn
+        idle_turns = idle_turns + 1 if took < max(_IDLE_TURN_SECONDS, 3 * self._quickest) else 0
         if idle_turns == _IDLE_TURNS:
             time.sleep(self._pause)
             idle_turns = 0

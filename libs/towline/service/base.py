@@ -6,7 +6,8 @@ from typing import ClassVar, NamedTuple
 
 from towline.bus.connection import Connection
 from towline.bus.presence import BEAT_SECONDS, Presence
-from towline.protocol.messages import SCHEMA, Beat
+from towline.protocol.beats import Beat
+from towline.protocol.messages import SCHEMA
 from towline.protocol.settings import Settings
 from towline.service.backlog import Coalescer
 from towline.telemetry.tracing import Tracing

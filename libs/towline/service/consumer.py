@@ -10,7 +10,8 @@ from towline.bus.subjects import Hop
 from towline.bus.worker import W, Worker
 from towline.kube.client import Client
 from towline.kube.cluster import Cluster
-from towline.protocol.messages import SCHEMA, Beat, Ticket
+from towline.protocol.beats import Beat
+from towline.protocol.messages import SCHEMA, Ticket
 from towline.service.backlog import CROWD, Batch
 from towline.service.base import Dependencies, Service
 

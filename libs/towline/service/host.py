@@ -11,8 +11,9 @@ from typing import Any
 from nats.aio.msg import Msg
 
 from towline.bus import codec, subjects
+from towline.protocol.beats import Beat
 from towline.protocol.errors import TowlineError
-from towline.protocol.messages import NEWEST_SCHEMA, SCHEMA, Beat
+from towline.protocol.messages import NEWEST_SCHEMA, SCHEMA
 from towline.service.base import Dependencies, Service
 from towline.telemetry import scope
 from towline.telemetry.tasks import FATAL

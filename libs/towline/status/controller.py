@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from towline.authoring.model import to_cluster
+from towline.protocol.beats import Beat, ShardHealth
 from towline.protocol.controller import ANYWHERE, API_VERSION, ControllerResource
-from towline.protocol.messages import Beat, ShardHealth
 from towline.protocol.rollout import ReleaseStatus
 from towline.status import release
 from towline.status.conditions import Json, condition, stamp

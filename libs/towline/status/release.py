@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterable, Sequence
 from msgspec.structs import replace
 
 from towline.protocol import marks
+from towline.protocol.beats import Beat
 from towline.protocol.controller import ControllerResource
-from towline.protocol.messages import Beat
 from towline.protocol.release import Survey
 from towline.protocol.rollout import EVERY_RELEASE, ReleaseStatus, RolloutSpec, release_of
 

@@ -19,8 +19,9 @@ from towline.engine.errors import authors_traceback, describe
 from towline.engine.program import Program
 from towline.engine.render import Render
 from towline.engine.threads import MAX_THREADS
+from towline.protocol.beats import Beat
 from towline.protocol.limits import MANY, shorten
-from towline.protocol.messages import SCHEMA, Beat, Change, Lookup, Plan, Verdict
+from towline.protocol.messages import SCHEMA, Change, Lookup, Plan, Verdict
 from towline.protocol.objects import TRIMMED
 from towline.service.base import Dependencies, Service
 from towline.telemetry import logs, scope, tracing

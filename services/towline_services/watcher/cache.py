@@ -15,7 +15,7 @@ from towline.protocol.messages import UncachedChild
 from towline.protocol.names import token
 from towline.protocol.objects import ObservedChild, RawObject, as_child, status_of
 from towline.protocol.snapshot import ObservedParent, observe_parent
-from towline_services.watcher.compact import compact, shared
+from towline_services.watcher.compact import compact, expand, shared
 from towline_services.watcher.handler import EventHandler
 from towline_services.watcher.placement import shard_of
 from towline_services.watcher.predicates import only_status_changed
@@ -200,17 +200,18 @@ class ChildHandler(EventHandler):
             self._drop(identity)
             self.outside(stored)
             return
-        before = self._children.get(identity)
+        cached = self._children.get(identity)
+        before = cached and expand(cached)
         if before is not None and before.body == stored.body:
             return
         child = as_child(stored)
         if before is not None and (before.owner, before.uid) != (child.owner, child.uid):
             self._drop(identity)
         if child.owner and cache.has_share(child.owner):
+            quiet = before is not None and only_status_changed(before, child)
             child = compact(child)
             self._children[child.identity] = child
             cache.entry(child.owner).children[child.identity] = child
-            quiet = before is not None and only_status_changed(before, child)
             version = (child.uid, "" if child.terminating else child.resource_version)
             event = Observed(version, Priority.CHILD, status_of=child.slot if quiet else None)
             cache.observer.child_changed(child.owner, event)

@@ -21,7 +21,7 @@ from towline.protocol.snapshot import build_snapshot
 from towline.service.base import Service
 from towline.telemetry import metrics, tracing
 from towline_services.watcher import states
-from towline_services.watcher.compact import expand
+from towline_services.watcher.compact import compact_memo, expand
 from towline_services.watcher.gauges import Gauges, summarize
 from towline_services.watcher.priority import Priority
 from towline_services.watcher.prober import Prober
@@ -126,7 +126,7 @@ class Dispatcher:
             event = states.Finished(
                 attempt,
                 answer.outcome,
-                answer.memo,
+                compact_memo(answer.memo),
                 answer.writes,
                 answer.requeue_after,
                 summarize(answer),

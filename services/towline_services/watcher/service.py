@@ -12,7 +12,8 @@ from towline.bus import codec, subjects
 from towline.bus.connection import BUS_ERRORS
 from towline.bus.locks import ShardLocks
 from towline.kube.cluster import Cluster
-from towline.protocol.messages import SCHEMA, Beat, Done, Lookup, Probed, Tick
+from towline.protocol.beats import Beat, Tick
+from towline.protocol.messages import SCHEMA, Done, Lookup, Probed
 from towline.service.base import Dependencies, Service
 from towline.telemetry.logs import ThrottledLog
 from towline_services.watcher.placement import Key, Quota

@@ -6,8 +6,9 @@ import logging
 import time
 
 from towline.kube.cluster import Cluster
+from towline.protocol.beats import ShardHealth
 from towline.protocol.controller import ControllerResource
-from towline.protocol.messages import Outcome, ShardHealth
+from towline.protocol.messages import Outcome
 from towline.service.base import Service
 from towline.telemetry import scope
 from towline.telemetry.tasks import supervised
