@@ -128,6 +128,9 @@ def test_members_change_in_order_and_a_rollback_reaches_those_that_are_down(lab,
     kube.edit(lab.fleet, "f", version="2")
     waiting = kube.ready(lab.fleet, "f", status="False", says="its turn comes once")
     assert [each["state"] for each in resources(waiting, "members")][2:] == ["Waiting"] * 2
+    synced = condition(waiting, "Synced")
+    assert (synced["status"], synced["reason"]) == ("False", "Replacing")
+    assert "/d is not updated yet: its turn comes once" in synced["message"]
     at_rest(lab.towline)
     at_versions(kube, "2211")
     bless(kube, "b", "2")
@@ -136,7 +139,7 @@ def test_members_change_in_order_and_a_rollback_reaches_those_that_are_down(lab,
     kube.edit(lab.fleet, "f", version="1")
     at_versions(kube, "1111")
     bless(kube, "b", "1")
-    kube.ready(lab.fleet, "f")
+    assert condition(kube.ready(lab.fleet, "f"), "Synced")["status"] == "True"
 
 
 def test_after_created_gates_the_first_creation_and_nothing_later(lab, kube):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import verbatim
 from tests.support.cluster import condition, uid
-from tests.support.lab import ours
+from tests.support.lab import at_rest, ours
 from tests.support.verbatim import pod, workload
 from tests.support.waiting import eventually
 from tests.support.webhook import Webhook
@@ -85,6 +85,27 @@ def test_guarantee_15_what_is_normalised_or_added_beside_costs_no_write(wrappers
 
     assert wrappers.writes_at_rest(kube, audit) == []
     assert {w.resource for w in ours(audit.writes(mark), kube.namespace)} == {"wrappers"}
+
+
+def test_guarantee_9_an_edit_between_the_snapshot_and_its_dry_run_is_not_taken_for_drift(
+    wrappers, kube, audit
+):
+    towline = wrappers.towline
+    wrappers.render(kube, DEPLOYMENT, workload(pod({"env": []}), replicas=0))
+    at_rest(towline)
+    mark, applier = audit.mark(), towline.one("applier")
+
+    applier.freeze()
+    try:
+        env = "/spec/template/spec/containers/0/env"
+        kube.patch(DEPLOYMENT, "x", [{"op": "add", "path": env, "value": [{"name": "A"}]}])
+        eventually(lambda: towline.metric("watcher", "towline_queue_depth", hop="apply"))
+        kube.patch(DEPLOYMENT, "x", {"spec": {"minReadySeconds": 1}})
+    finally:
+        applier.thaw()
+
+    at_rest(towline)
+    assert {w.resource for w in ours(audit.writes(mark), kube.namespace)} <= {"wrappers"}
 
 
 def test_guarantee_15_an_empty_value_beside_a_large_one_costs_no_write(wrappers, kube, audit):

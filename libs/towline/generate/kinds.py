@@ -10,18 +10,9 @@ from typing import NamedTuple
 
 from towline.authoring.plurals import guess_plural
 from towline.generate.install import Json
-from towline.protocol.builtin import CLUSTER_SCOPED
+from towline.protocol.builtin import CLUSTER_SCOPED, GROUPS
 from towline.protocol.errors import TowlineError
 
-_BUILT_IN_GROUPS = {key.partition(".")[2] for key in CLUSTER_SCOPED} | {
-    "apps",
-    "autoscaling",
-    "batch",
-    "coordination.k8s.io",
-    "discovery.k8s.io",
-    "events.k8s.io",
-    "policy",
-}
 _BUILT_IN_WITH_REPLICAS = {
     "Deployment.apps",
     "ReplicaSet.apps",
@@ -59,7 +50,7 @@ class Kinds:
         if key in self._declared:
             return self._declared[key]
         kind, _, group = key.partition(".")
-        if group in _BUILT_IN_GROUPS:
+        if group in GROUPS:
             scales = key in _BUILT_IN_WITH_REPLICAS
             return Facts(group, guess_plural(kind), key not in CLUSTER_SCOPED, scales)
         return self.guessed.setdefault(key, Facts(group, guess_plural(kind), None))

@@ -384,7 +384,7 @@ class Report(Work, kw_only=True):
     """What is awaited besides the entries."""
     unstable: list[str] = []
     outdated: list[str] = []
-    """The children that differ from their render until their deletion ends."""
+    """The children that differ from their render until their deletion ends or their turn comes."""
     problem: Problem | None = None
     events: list[Event] = []
     """The author's. The same one may come with every reconcile."""

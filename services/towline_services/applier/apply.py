@@ -162,6 +162,8 @@ class Apply:
         if desired.deferred:
             self._states[identity] = Readiness("Waiting", desired.deferred)
             self._deferring.add(slot.name)
+            if live is not None and live.hash != desired.hash:
+                self._report.outdated.append(f"{identity} is not updated yet: {desired.deferred}")
             self._report.worsen(Outcome.WAITING)
             return None
         manifest = attempt.owner.mark(slot, desired)

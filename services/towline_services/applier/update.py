@@ -6,7 +6,7 @@ from towline.kube.discovery import APIResource
 from towline.kube.errors import ApiError, tolerating
 from towline.protocol import marks, readiness
 from towline.protocol.messages import DesiredChild, Event, SlotResult
-from towline.protocol.objects import TRIMMED, ObservedChild, read_object
+from towline.protocol.objects import TRIMMED, ObservedChild, read_object, read_version
 from towline_services.applier import (
     autoscaler,
     collisions,
@@ -67,7 +67,12 @@ class Update:
             return found
         with tolerating(422):  # then the update finds out why
             answer = await self._writer.dry_run.apply(self._kind, *self._name, self._manifest)
-            return found if drift.would_change(live, answer) else None
+            if not drift.would_change(live, answer):
+                return None
+            # The dry run was of the child as it is now, which someone may have edited since.
+            moved = read_version(answer).resource_version != live.resource_version
+            if moved and drift.would_change(live, await self._read(live)):
+                raise StaleSnapshot
         return found
 
     async def run(self) -> bytes | None:
