@@ -27,6 +27,8 @@ W = TypeVar("W", bound=Work)
 _PULL_SECONDS = 2
 _PROGRESS_SECONDS = 0.4
 """How often the work that is held is reported to be in progress."""
+_FRESH_SECONDS = 0.6
+"""Work that is younger needs no report. Under a backlog, that is most of it."""
 
 _log = logging.getLogger("towline.bus")
 
@@ -99,7 +101,7 @@ class Worker(Generic[W]):
                 if now - self._asked_at > _PULL_SECONDS + 0.5:
                     await self.nudge()
                 for reply, since in list(self._held.values()):
-                    if now - since > _PROGRESS_SECONDS / 2:
+                    if now - since > _FRESH_SECONDS:
                         await self._connection.publish(reply, b"+WPI")
                 await asyncio.sleep(_PROGRESS_SECONDS)
         finally:

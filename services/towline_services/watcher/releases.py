@@ -22,7 +22,7 @@ from towline_services.watcher.gauges import summarize
 
 _PATIENCE_SECONDS = 10
 """A survey waits for every parent to be examined, unless none has been for this long."""
-_RECOUNT_SECONDS_PER_PARENT = 100e-6
+_RECOUNT_SECONDS_PER_PARENT = 0.002
 """A count costs in proportion to the parents, so while it only shows progress it is that seldom."""
 _MAX_EARLIER = 256 * 1024
 _SAYS_NOTHING = (Outcome.STALE, Outcome.AGAIN, Outcome.GONE)
@@ -164,10 +164,11 @@ class Releases:
     def survey(self, now: float, *, synced: bool) -> Survey:
         last, record = self.last_survey, self._record
         same = record is not None and (last.stamp, last.batch) == (record.stamp, record.batch)
-        if same and synced and last.unexamined and not last.known and now < self._recount_at:
+        examining = not last.known and len(self._seen) < last.parents
+        if same and synced and examining and now < self._recount_at:
             return last
         self.last_survey = self._survey(now, synced)
-        self._recount_at = now + len(self._entries) * _RECOUNT_SECONDS_PER_PARENT
+        self._recount_at = now + min(len(self._entries) * _RECOUNT_SECONDS_PER_PARENT, 5)
         return self.last_survey
 
     def _survey(self, now: float, synced: bool) -> Survey:
