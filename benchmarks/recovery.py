@@ -1,9 +1,12 @@
 """Seconds from a fault, in the middle of work, until that work is done."""
 
 import asyncio
+import itertools
 import signal
 import subprocess
 import time
+from collections import defaultdict
+from statistics import median
 
 from benchmarks import scaling
 from benchmarks.race import Figures, names
@@ -11,31 +14,35 @@ from benchmarks.rig import SERVICES, Rig, cpu_seconds, fresh, until
 from towline.sandbox import NatsCluster
 
 PARENTS = names(60)
+_TRIALS = 5
 _AGAIN = "towline_messages_redelivered_total"
 
 
 async def recovery(_: int) -> Figures:
-    figures = {}
+    taken: dict[str, list[float]] = defaultdict(list)
     async with fresh() as rig:
         rig.install()
         await rig.create("App", PARENTS)
         await rig.follow("App")
-        first = {service: rig.towline(service, metrics=True) for service in SERVICES}
+        running = {service: rig.towline(service, metrics=True) for service in SERVICES}
         await rig.greeted("App", PARENTS)
-        for service, victim in first.items():
-            spare = rig.towline(service, metrics=True)
+        for trial, service in itertools.product(range(_TRIALS), SERVICES):
+            victim, spare = running[service], rig.towline(service, metrics=True)
+            running[service] = spare
             await until(lambda spare=spare: rig.metric(spare, "python_info"))  # type: ignore[misc]
             await asyncio.sleep(1)
-            figures[f"kill -9 of the {service}"] = await _kill(rig, victim, service)
+            seconds = await _kill(rig, victim, f"{service}-{trial}")
+            taken[f"kill -9 of the {service}"].append(seconds)
 
         await rig.edit("App", PARENTS, "wipe")
         rig.sandbox.nats.restart()
-        figures["NATS restarts empty"] = await _until_served(rig, "after-wipe")
+        figures = {"NATS restarts empty": await _until_served(rig, "after-wipe")}
 
-        # It depends on what that node led, and on the random wait before each election.
-        nodes = sorted([await _lose_a_node(rig, f"node-{trial}") for trial in range(5)])
-    ranks = {"least": nodes[0], "median": nodes[2], "most": nodes[4]}
-    return figures | {f"one NATS node of three dies, {rank}": s for rank, s in ranks.items()}
+        for trial in range(_TRIALS):
+            taken["one NATS node of three dies"].append(await _lose_a_node(rig, f"node-{trial}"))
+    for fault, each in taken.items():
+        figures |= {f"{fault}, {rank.__name__}": rank(each) for rank in (min, median, max)}
+    return figures
 
 
 async def _lose_a_node(rig: Rig, greeting: str) -> float:
