@@ -36,13 +36,13 @@ def main(
     parts: tuple[str, ...], parents: int, rounds: int, only: tuple[str, ...], plot: Path | None
 ) -> None:
     """Run those PARTS, or all of them."""
-    import benchmarks.with_kopf  # noqa: F401  so that kopf too starts from cached bytecode
-
     for part in parts or PARTS:
         click.echo(f"\n## {part}\n")
         if part in ALONE:
             click.echo(report.listing(uvloop.run(ALONE[part](parents))))
             continue
+        import benchmarks.with_kopf  # noqa: F401  so that kopf too starts from cached bytecode
+
         churn = part == "churn"
         everyone = ("kopf", "four processes") if churn else CONTENDERS
         runs: report.Runs = {who: [] for who in only or everyone}
