@@ -1,6 +1,6 @@
 """Running one controller's probes. They have their own queue and threads, so no render waits."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from towline.bus import queues, subjects
 from towline.bus.worker import Worker
@@ -9,17 +9,16 @@ from towline.protocol.messages import SCHEMA, Change, Memo, Probed, ProbeResult
 from towline.service.base import Service
 from towline.telemetry import tracing
 from towline_services.renderer.pool import Pool
+from towline_services.renderer.tracebacks import TracebackLog
 
 _CAPACITY = 1024
 
 
 class Probes:
-    def __init__(
-        self, service: Service, program: Program, log: Callable[[str, str, BaseException], None]
-    ) -> None:
+    def __init__(self, service: Service, program: Program, tracebacks: TracebackLog) -> None:
         self._service = service
         self._pool = Pool(program)
-        self._log = log
+        self._tracebacks = tracebacks
         settings, clocks = service.settings, service.presence.clocks
         queue = subjects.probes(settings.namespace, program.name, settings.revision)
         self.worker = Worker(
@@ -51,5 +50,5 @@ class Probes:
                 tracing.fail(span, answer.result.why)
             if answer.result and answer.result.digest != (earlier and earlier.digest):
                 for name, error in render.errors:
-                    self._log(controller, name or "the probe", error)
+                    self._tracebacks.raised(name or "the probe", error, controller)
         await queues.answer(self._service.connection, answer)

@@ -4,7 +4,6 @@ import base64
 import contextlib
 import logging
 import time
-import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -14,7 +13,7 @@ from msgspec import Raw
 
 from towline.authoring.request import Operation, Request
 from towline.authoring.signals import Fail
-from towline.engine.errors import Explained, authors_traceback, describe
+from towline.engine.errors import Explained, describe
 from towline.operators.hooks import AdmissionHook
 from towline.operators.webhooks import Webhooks
 from towline.protocol.limits import shorten
@@ -26,6 +25,7 @@ from towline.webhooks.admission import Review
 from towline.webhooks.conversion import convert
 from towline.webhooks.patch import json_patch
 from towline_services.renderer.calls import Calls
+from towline_services.renderer.tracebacks import TracebackLog
 
 Json = dict[str, Any]
 
@@ -33,7 +33,6 @@ _log = logging.getLogger("towline.webhook")
 
 CONVERT_SECONDS = 25
 _MAX_WARNINGS = 20
-_TRACEBACK_SECONDS = 300
 
 
 class Malformed(Exception):
@@ -94,7 +93,7 @@ class Reviews:
         self._tracing = traces
         self._calls = {hook: Calls(hook.name) for hook in webhooks.admission}
         self._converting = Calls("convert")
-        self._traced: dict[object, float] = {}
+        self._tracebacks = TracebackLog(_log)
 
     async def admit(
         self, role: str, path: Sequence[str], body: bytes, headers: Mapping[str, str]
@@ -211,15 +210,10 @@ class Reviews:
             calls.close()
 
     def _log_error(self, what: str, error: BaseException) -> None:
-        """A fault recurs with each request, so its traceback is not repeated."""
-        trace, now = authors_traceback(error), time.monotonic()
-        key = (type(error), *(line for _, line in traceback.walk_tb(trace)))
-        if isinstance(error, Explained | Fail) or now < self._traced.get(key, 0):
+        if isinstance(error, Explained | Fail):
             _log.error("%s failed: %s", what, describe(error))
         else:
-            self._traced = {each: until for each, until in self._traced.items() if now < until}
-            self._traced[key] = now + _TRACEBACK_SECONDS
-            _log.error("%s raised", what, exc_info=(type(error), error, trace))
+            self._tracebacks.raised(what, error)
 
 
 @contextlib.contextmanager

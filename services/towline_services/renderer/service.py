@@ -4,8 +4,6 @@ import asyncio
 import contextlib
 import logging
 import threading
-import time
-import traceback
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -15,7 +13,6 @@ from towline.bus import queues, subjects
 from towline.bus.connection import TooLarge
 from towline.bus.subjects import Hop
 from towline.bus.worker import Worker
-from towline.engine.errors import authors_traceback, describe
 from towline.engine.program import Program
 from towline.engine.render import Render
 from towline.engine.threads import MAX_THREADS
@@ -27,6 +24,7 @@ from towline.service.base import Dependencies, Service
 from towline.telemetry import logs, scope, tracing
 from towline_services.renderer.pool import Pool
 from towline_services.renderer.probes import Probes
+from towline_services.renderer.tracebacks import TracebackLog
 
 if TYPE_CHECKING:
     from towline_services.renderer.webhook_process import WebhookProcess
@@ -34,7 +32,6 @@ if TYPE_CHECKING:
 _log = logging.getLogger("towline.renderer")
 
 _FAILED = (Verdict.FAILED, Verdict.REJECTED)
-_TRACEBACK_SECONDS = 300
 
 
 class Renderer(Service):
@@ -54,7 +51,7 @@ class Renderer(Service):
         self._builds = {program.name: program.build for program in programs}
         self._standing_by: set[str] = set()
         """The controllers that another build renders."""
-        self._traced: dict[object, float] = {}
+        self._tracebacks = TracebackLog(_log)
 
     def unready(self) -> str:
         """A Service sends nothing to a Pod that is not ready, and hooks need no bus."""
@@ -105,7 +102,7 @@ class Renderer(Service):
 
         jobs = [pool.supervise(make_room)]
         if program.spec.probes:
-            probes = Probes(self, program, self._log_error)
+            probes = Probes(self, program, self._tracebacks)
             self._workers[probes.worker] = name
             jobs.append(probes.run())
         await asyncio.gather(*jobs)
@@ -142,7 +139,7 @@ class Renderer(Service):
         with self.tracing.span("render", controller, change.parent, headers) as span:
             render, answer = await self._pools[controller].render(change)
             for name, error in render.errors:
-                self._log_error(controller, name or "the render", error)
+                self._tracebacks.raised(name or "the render", error, controller)
             if isinstance(answer, Plan) and span.is_recording() and (why := _failure(answer)):
                 tracing.fail(span, why)
         if isinstance(answer, Lookup):
@@ -162,17 +159,6 @@ class Renderer(Service):
             refusal.needs, refusal.output.unstored = render.needs, render.output.unstored
             refusal.give_up("TooLarge", f"what it renders is {error}")
             await queues.send(self.connection, Hop.APPLY, refusal.finish(), headers)
-
-    def _log_error(self, controller: str, name: str, error: BaseException) -> None:
-        """A fault recurs with each retry of each parent, so its traceback is not repeated."""
-        trace, now = authors_traceback(error), time.monotonic()
-        key = (controller, type(error), *(line for _, line in traceback.walk_tb(trace)))
-        if now < self._traced.get(key, 0):
-            _log.error("%s raised %s", name, describe(error))
-        else:
-            self._traced = {each: until for each, until in self._traced.items() if now < until}
-            self._traced[key] = now + _TRACEBACK_SECONDS
-            _log.error("%s raised", name, exc_info=(type(error), error, trace))
 
 
 def _failure(plan: Plan) -> str:
