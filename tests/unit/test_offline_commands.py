@@ -98,6 +98,16 @@ def test_an_observed_object_of_a_misspelt_kind_is_not_passed_over_in_silence(ren
     assert "nothing reads deployment.apps" in render(WEB_APP, SAMPLE, "--observed=live.yaml").stderr
 
 
+def test_nor_is_a_composite_of_the_wrong_kind_though_a_crossplane_function_may_read_any(render):
+    folder = ROOT / "examples/10_functions"
+    given = (folder / "inboxes.yaml").read_text().replace("kind: Inbox", "kind: Letters", 1)
+
+    done = render(folder / "inline", given)
+
+    assert done.returncode == 0
+    assert "document 1: a Letters is not a parent here" in done.stderr
+
+
 def test_a_step_runs_only_when_asked_and_a_render_that_differs_is_named(render, tmp_path):
     done = render("quirky.py", MAP % "")
     assert kinds(done) == ["ConfigMap", "ServiceAccount", "Service"]

@@ -134,16 +134,16 @@ class Kinds:
         return None
 
     def is_read(self, data: Json) -> bool:
-        return self._open or self._is_listed(data)
+        return self._open or self.is_listed(data)
 
-    def _is_listed(self, data: Json) -> bool:
+    def is_listed(self, data: Json) -> bool:
         specs = (program.spec for program in self.programs)
         return any(k.key == key_of(data) for spec in specs for k in (*spec.children, *spec.related))
 
     def refuse_near_miss(self, document: Document) -> None:
         """An object that nothing reads, and that is nearly a parent, has been misspelt."""
         version, kind = document.data["apiVersion"], document.data["kind"]
-        if self._is_listed(document.data) or key_of(document.data) in self.crds:
+        if self.is_listed(document.data) or key_of(document.data) in self.crds:
             return
         for parent in self.parents.values():
             same_group = group_of(version) == group_of(parent.api_version) != ""

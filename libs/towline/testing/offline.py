@@ -147,6 +147,11 @@ def render_all(
             kinds.refuse_near_miss(document)
             if not kinds.is_read(data):
                 stray.append(f"{document.source}: nothing reads a {data['kind']}")
+            elif not kinds.is_listed(data):
+                stray.append(
+                    f"{document.source}: a {data['kind']} is not a parent here, so it is not "
+                    "rendered; only a function that requires it sees it"
+                )
     if not parents and only_admitted:
         only_admitted[0].warnings.extend([*stray, *unserved])
         return only_admitted
