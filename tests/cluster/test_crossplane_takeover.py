@@ -133,6 +133,18 @@ def test_a_takeover_is_refused_while_crossplane_runs_or_if_it_would_do_harm(kube
         assert words in said
 
 
+def test_a_failing_claim_that_crossplane_never_served_does_not_stop_a_takeover(kube, old, towline):
+    bound = kube.get(old.claim, "reports")["spec"]
+    kube.create(old.claim, "thief", spec=bound)
+    (failure,) = diff(towline)["failures"]
+    assert failure["parent"].endswith("/thief")
+
+    assert "taken over from Crossplane" in take_over(towline).stdout
+
+    assert "finalizers" not in kube.get(old.claim, "thief")["metadata"]
+    assert kube.get(old.composite, COMPOSITE)["spec"]["claimRef"]["name"] == "reports"
+
+
 @pytest.mark.long
 def test_a_claim_that_is_deleted_before_towline_starts_takes_its_composite(kube, old, towline):
     take_over(towline)

@@ -50,7 +50,9 @@ async def take_over(
             r for r in found.failures if not (allow_data_loss and r.message.startswith(LOSS))
         ]
         reasons += [r for r in found.unknown if r.message == CHANGED_MEANWHILE]
-        if reasons:
+        # Any other parent fares the same with a takeover as without one.
+        concerned = {"", *(str(parent.identity) for parent in takeover.parents)}
+        if reasons := [r for r in reasons if r.parent in concerned]:
             lines = [f"{r.parent}: {r.message}" if r.parent else r.message for r in reasons]
             more = [f"and {len(lines) - _SHOWN:,} more"] * (len(lines) > _SHOWN)
             heading = "nothing was taken over; `towline diff` shows the whole of it"

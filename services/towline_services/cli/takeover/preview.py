@@ -80,7 +80,7 @@ class Preview(Client):
         return await super().patch(kind, namespace, name, patch, subresource=subresource)
 
     def add_to(self, found: Diff, only: str | None) -> None:
-        """Whatever this leaves in `found.failures` stops the takeover."""
+        """A failure that this leaves on a CRD, or on a parent that is taken over, stops it."""
         takeover = self._takeover
         shown = {str(key): each for key, each in self._parents.items() if only in (None, key[2])}
         paused = {
