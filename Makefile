@@ -92,7 +92,7 @@ differential: $(READY)  ## Random renders and hand edits of built-in kinds, agai
 	folder=$$($(FETCH) newest-python) && $(BIN)/uv venv -q -p "$$folder/python" $@
 	$(BIN)/uv pip install -q -p $@ --compile-bytecode 'cloudcoil[kubernetes]==0.8.0'
 
-bench-100k: $(READY)  ## 100,000 parents: about 20 minutes and 10 GB
+bench-100k: $(READY)  ## 100,000 parents: 10 to 20 minutes and 7 GB
 	$(BIN)/python -m benchmarks 100k
 
 bench: $(READY) .venv/cloudcoil  ## Towline, kopf, cloudcoil and the floor, interleaved
