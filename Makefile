@@ -59,9 +59,10 @@ test-dependencies-lowest: $(READY)  ## The same, on the lowest versions that pyp
 	$(BIN)/uv venv -q --clear -p $(BIN)/python .venv/lowest
 	$(LOWEST)
 	$(BIN)/uv pip install -q -p .venv/lowest hypothesis pytest pytest-timeout lightkube pydantic
-	.venv/lowest/bin/pytest $(UNIT_AND_ONE_OPERATOR) -k "not crossplane" $(ARGS)
+	.venv/lowest/bin/pytest $(UNIT_AND_ONE_OPERATOR) -k "not crossplane" $(ARGS) \
+		--ignore-glob "*/test_functions_*"
 	$(LOWEST) --all-extras
-	.venv/lowest/bin/pytest tests/unit -k crossplane $(ARGS)
+	.venv/lowest/bin/pytest tests/unit -k "crossplane or test_functions_" $(ARGS)
 
 crds: $(READY)  ## Generate deploy/base/crds.yaml again
 	$(BIN)/python -m towline.generate > deploy/base/crds.yaml

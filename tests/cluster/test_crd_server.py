@@ -112,11 +112,16 @@ def decode(stored, cls):
 
 
 @pytest.fixture(scope="module")
-def server():
+def plane():
     with ControlPlane(controller_manager=False) as plane:
-        server = Server(plane)
-        server.install(Shop)
-        yield server
+        yield plane
+
+
+@pytest.fixture(scope="module")
+def server(plane):
+    server = Server(plane)
+    server.install(Shop)
+    return server
 
 
 @pytest.fixture
@@ -227,7 +232,8 @@ BOUNDS = {
 }
 
 
-def test_guarantee_15_a_bound_that_a_float_can_not_hold_is_still_exact(server, name):
+def test_guarantee_15_a_bound_that_a_float_can_not_hold_is_still_exact(plane, name):
+    server = Server(plane)  # with no Shop, whose Selectable the oldest Kubernetes refuses
     hints = {key: Annotated[base, meta] | None for key, (base, meta, _, _) in BOUNDS.items()}
     made = type(Model)("BoundedSpec", (Model,), {"__annotations__": hints, **dict.fromkeys(hints)})
 
