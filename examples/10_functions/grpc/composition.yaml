@@ -21,10 +21,10 @@ spec:
               queue.spec.forProvider.retentionSeconds = int(self.spec.retentionDays) * 86400
               self.status.url = queue.status.atProvider.url
 ---
-# `towline manifests` runs this image beside the renderer.
+# `towline manifests` runs this image beside the renderer. Name the registry that you pull it from.
 apiVersion: pkg.crossplane.io/v1
 kind: Function
 metadata:
   name: function-pythonic
 spec:
-  package: xpkg.crossplane.io/crossplane-contrib/function-pythonic:v0.6.0
+  package: registry.example.com/crossplane-contrib/function-pythonic:v0.6.0

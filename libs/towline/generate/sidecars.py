@@ -48,7 +48,7 @@ class Functions:
             if not _REGISTRY.fullmatch(images[0]):
                 raise TowlineError(
                     f'the package "{images[0]}" of the Function "{name}" needs its registry, '
-                    "such as xpkg.crossplane.io/"
+                    "as in registry.example.com/team/function:v1"
                 )
         return {name: next(iter(found)) for name, found in sorted(self.sidecars.items())}
 
