@@ -83,8 +83,7 @@ def test_guarantee_11_no_secret_reaches_the_disk_of_nats(lab, kube, bus):
         streams = on_bus(bus.url, lambda client: client.jetstream().streams_info())
         return [stream.config.storage for stream in streams]
 
-    eventually(lambda: len(storage()) == 4)  # after a wipe, work goes on before the claims are back
-    assert set(storage()) == {"memory"}
+    eventually(lambda: storage() == ["memory"] * 4)  # after a wipe, the claims may come back last
     files = [path.read_bytes() for path in bus.store_dir.rglob("*") if path.is_file()]
     assert not any(b"never-on-disk" in content for content in files)
 

@@ -96,7 +96,8 @@ def test_what_the_dockerfile_installs_serves_an_operator_without_the_sandbox(
     run("sh", "-c", script, cwd=ROOT, env=os.environ | {"PATH": path})
     shutil.copytree(ROOT / "examples/01_web_app", tmp_path / "shop")
     installed = {each.name for each in tmp_path.glob("venv/lib/*/site-packages/*")}
-    assert "towline" in installed and not {"rattler", "watchfiles"} & installed
+    assert {"towline", "cryptography"} <= installed  # the issuer needs the second
+    assert not {"rattler", "watchfiles"} & installed
     functions = ROOT / "examples/10_functions"
     render = ("render", functions / "inline", functions / "inboxes.yaml")
     run(tmp_path / "venv/bin/towline", *render)

@@ -98,7 +98,7 @@ def test_an_observed_object_of_a_misspelt_kind_is_not_passed_over_in_silence(ren
     assert "nothing reads deployment.apps" in render(WEB_APP, SAMPLE, "--observed=live.yaml").stderr
 
 
-def test_nor_is_a_composite_of_the_wrong_kind_though_a_crossplane_function_may_read_any(render):
+def test_a_composite_of_the_wrong_kind_is_named_though_a_function_may_read_any_kind(render):
     folder = ROOT / "examples/10_functions"
     given = (folder / "inboxes.yaml").read_text().replace("kind: Inbox", "kind: Letters", 1)
 
