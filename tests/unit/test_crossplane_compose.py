@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from towline.crossplane.checks import Check, readiness
+from towline.crossplane.builtin.checks import Check, readiness
 from towline.crossplane.decode import Mistake, read
 from towline.crossplane.loader import load_documents
 from towline.documents import Document

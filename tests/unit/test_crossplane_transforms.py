@@ -5,9 +5,9 @@ import re
 
 import pytest
 
+from towline.crossplane.builtin.golang import sprintf, to_json
+from towline.crossplane.builtin.transforms import Transform, TransformError
 from towline.crossplane.decode import Mistake, read
-from towline.crossplane.golang import sprintf, to_json
-from towline.crossplane.transforms import Transform, TransformError
 
 
 @pytest.mark.parametrize(

@@ -2,5 +2,5 @@
 
 `loader` reads the documents into `definition` and `composition`, and finds their mistakes.
 A Composition is a `pipeline` of steps: those that are `builtin`, and calls of `functions`.
-`composite` and `claim` are the Programs, and `crds` makes their CRDs.
+`controllers` has the Programs, and `crds` makes their CRDs.
 """

@@ -5,8 +5,20 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from towline.crossplane import connection
-from towline.crossplane.builtin import AutoReady, EnvironmentConfigs, PatchAndTransform, Template
-from towline.crossplane.checks import Check
+from towline.crossplane.builtin.checks import Check
+from towline.crossplane.builtin.environment import Sources
+from towline.crossplane.builtin.patches import (
+    IN_ENVIRONMENT,
+    IN_SECRET_REFERENCE,
+    Patch,
+    read_patches,
+)
+from towline.crossplane.builtin.steps import (
+    AutoReady,
+    EnvironmentConfigs,
+    PatchAndTransform,
+    Template,
+)
 from towline.crossplane.connection import Detail
 from towline.crossplane.decode import (
     Json,
@@ -19,7 +31,6 @@ from towline.crossplane.decode import (
     read_each,
     within,
 )
-from towline.crossplane.environment import Sources
 from towline.crossplane.functions.call import Call
 from towline.crossplane.functions.inline import Input
 from towline.crossplane.functions.requirements import (
@@ -31,7 +42,6 @@ from towline.crossplane.functions.requirements import (
 from towline.crossplane.functions.runners import Runners, input_kind
 from towline.crossplane.kinds import KindList, read_kinds
 from towline.crossplane.marks import KINDS
-from towline.crossplane.patches import IN_ENVIRONMENT, IN_SECRET_REFERENCE, Patch, read_patches
 from towline.crossplane.pipeline import Step
 from towline.engine.fieldpath import get
 from towline.operators.controller import kind_ref

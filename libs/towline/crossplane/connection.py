@@ -4,7 +4,7 @@ import base64
 from collections.abc import Callable, Mapping
 from typing import Literal
 
-from towline.crossplane import golang
+from towline.crossplane.builtin import golang
 from towline.crossplane.decode import Json, Mistake, Part, need
 from towline.engine import fieldpath
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
+from towline.crossplane.controllers.parents import CLAIM_CONDITIONS, CLAIM_EVENTS
 from towline.crossplane.decode import Json
 from towline.crossplane.definition import Definition, Names, Version
-from towline.crossplane.parents import CLAIM_CONDITIONS, CLAIM_EVENTS
 from towline.engine.fieldpath import get
 from towline.generate.crd import with_towline_status
 

@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from towline.crossplane.catalog import Catalog
-from towline.crossplane.claim import ClaimProgram
-from towline.crossplane.composite import CompositeProgram
 from towline.crossplane.composition import Composition, read_composition
+from towline.crossplane.controllers.claim import ClaimProgram
+from towline.crossplane.controllers.composite import CompositeProgram
 from towline.crossplane.crds import crds
 from towline.crossplane.decode import Mistake, warning, within
 from towline.crossplane.definition import Definition, read_definition

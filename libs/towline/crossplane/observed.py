@@ -5,9 +5,9 @@ from typing import TypeVar
 
 from towline.authoring.selector import Selector
 from towline.authoring.signals import Wait
+from towline.crossplane.controllers.parents import seen
 from towline.crossplane.decode import Json
 from towline.crossplane.marks import RESOURCE_NAME
-from towline.crossplane.parents import seen
 from towline.engine.fieldpath import get
 from towline.engine.render import Render
 from towline.engine.snapshot import NotLookedUp

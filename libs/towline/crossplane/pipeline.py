@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from opentelemetry import trace
 
 from towline.authoring.signals import Fail, Wait
-from towline.crossplane import checks
-from towline.crossplane.checks import Check
+from towline.crossplane.builtin import checks
+from towline.crossplane.builtin.checks import Check
 from towline.crossplane.connection import Detail
 from towline.crossplane.decode import Json
 from towline.crossplane.functions.messages import Condition, Result

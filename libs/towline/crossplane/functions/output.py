@@ -11,10 +11,10 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from towline.authoring.signals import Fail
+from towline.crossplane.builtin.merge import overlay
 from towline.crossplane.decode import Json
 from towline.crossplane.functions import messages
 from towline.crossplane.functions.messages import Message, Request, Resource, Response, State
-from towline.crossplane.merge import overlay
 from towline.engine.fieldpath import get
 
 T = TypeVar("T")

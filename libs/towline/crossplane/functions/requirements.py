@@ -8,12 +8,12 @@ from towline.authoring.model import DefinitionError
 from towline.authoring.plurals import guess_plural
 from towline.authoring.selector import Selector
 from towline.authoring.signals import Fail, Wait
+from towline.crossplane.controllers.parents import seen
 from towline.crossplane.decode import Json, Mistake, Part, need
 from towline.crossplane.functions import messages
 from towline.crossplane.functions.messages import Requirements, ResourceSelector, SchemaSelector
 from towline.crossplane.kinds import KindList
 from towline.crossplane.observed import Observed, gather
-from towline.crossplane.parents import seen
 from towline.engine.fieldpath import get
 from towline.operators.controller import kind_ref
 from towline.protocol.controller import ANYWHERE, KindRef

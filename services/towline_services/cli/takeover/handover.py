@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from towline.crossplane import marks as crossplane
-from towline.crossplane.children import taken_over
+from towline.crossplane.controllers.children import taken_over
 from towline.documents.compare import merged
 from towline.engine.fieldpath import get
 from towline.kube.discovery import APIResource

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 import msgspec
 
 from towline.authoring.signals import Fail
-from towline.crossplane import claim, connection
+from towline.crossplane import connection
 from towline.crossplane import marks as crossplane
-from towline.crossplane.claim import ClaimProgram
-from towline.crossplane.composite import CompositeProgram
+from towline.crossplane.controllers import claim
+from towline.crossplane.controllers.claim import ClaimProgram
+from towline.crossplane.controllers.composite import CompositeProgram
 from towline.crossplane.observed import SECRET_REFERENCE
 from towline.engine.fieldpath import get
 from towline.kube.discovery import APIResource

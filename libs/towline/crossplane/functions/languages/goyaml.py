@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from towline.crossplane import golang
+from towline.crossplane.builtin import golang
 from towline.documents import scalars
 
 _INDENT = 4

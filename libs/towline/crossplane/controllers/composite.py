@@ -5,16 +5,14 @@ import functools
 from collections.abc import Collection
 
 from towline.authoring.signals import Fail, Wait
-from towline.crossplane import connection, crds, environment, pipeline
-from towline.crossplane.builtin import Template
+from towline.crossplane import connection, crds, pipeline
+from towline.crossplane.builtin import environment
+from towline.crossplane.builtin.patches import NoSource, Side
+from towline.crossplane.builtin.steps import Template
 from towline.crossplane.catalog import Catalog
-from towline.crossplane.children import Children
 from towline.crossplane.composition import Composition
-from towline.crossplane.decode import Json
-from towline.crossplane.functions.requirements import CRD
-from towline.crossplane.marks import COMPOSITE
-from towline.crossplane.observed import SECRET_REFERENCE, Observed
-from towline.crossplane.parents import (
+from towline.crossplane.controllers.children import Children
+from towline.crossplane.controllers.parents import (
     SECRET,
     awaits_takeover,
     differences,
@@ -22,9 +20,12 @@ from towline.crossplane.parents import (
     own_status,
     seen,
 )
-from towline.crossplane.patches import NoSource, Side
+from towline.crossplane.controllers.status import Reporter
+from towline.crossplane.decode import Json
+from towline.crossplane.functions.requirements import CRD
+from towline.crossplane.marks import COMPOSITE
+from towline.crossplane.observed import SECRET_REFERENCE, Observed
 from towline.crossplane.pipeline import Desired, Stopped
-from towline.crossplane.status import Reporter
 from towline.engine.errors import Explained
 from towline.engine.fieldpath import get, write
 from towline.engine.inherited import label_value

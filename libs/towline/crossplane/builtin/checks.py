@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from towline.crossplane import golang
+from towline.crossplane.builtin import golang
 from towline.crossplane.decode import Json, Part, need
 from towline.engine import fieldpath
 from towline.protocol import readiness as kstatus

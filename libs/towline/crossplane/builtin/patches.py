@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from towline.authoring.signals import Fail
-from towline.crossplane import golang
+from towline.crossplane.builtin import golang
+from towline.crossplane.builtin.merge import POLICIES, Merge
+from towline.crossplane.builtin.transforms import Transform, TransformError
 from towline.crossplane.decode import Json, Mistake, Part, need, read, read_each, within
-from towline.crossplane.merge import POLICIES, Merge
-from towline.crossplane.transforms import Transform, TransformError
 from towline.engine import fieldpath
 from towline.engine.fieldpath import Missing, Path, PathError
 

@@ -17,7 +17,7 @@ import msgspec
 import re2  # type: ignore[import-untyped]
 
 from towline.authoring.scalars import Quantity
-from towline.crossplane import golang
+from towline.crossplane.builtin import golang
 from towline.crossplane.decode import Json, Mistake, Part, need
 from towline.engine.errors import Explained
 from towline.engine.fieldpath import type_name

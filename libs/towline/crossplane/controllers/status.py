@@ -10,10 +10,10 @@ from typing import Any
 import msgspec
 
 from towline.authoring.signals import Wait
+from towline.crossplane.controllers.parents import CLAIM_CONDITIONS, CLAIM_EVENTS, own_status
 from towline.crossplane.decode import Json
 from towline.crossplane.functions import messages
 from towline.crossplane.observed import Observed
-from towline.crossplane.parents import CLAIM_CONDITIONS, CLAIM_EVENTS, own_status
 from towline.crossplane.pipeline import Desired, Stopped
 from towline.engine.fieldpath import get
 from towline.engine.render import Render

@@ -9,12 +9,12 @@ import functools
 from dataclasses import dataclass
 
 from towline.authoring.signals import Fail, Wait
-from towline.crossplane import environment
-from towline.crossplane.checks import Check
+from towline.crossplane.builtin import environment
+from towline.crossplane.builtin.checks import Check
+from towline.crossplane.builtin.patches import NoSource, Patch, Side
 from towline.crossplane.connection import Detail
 from towline.crossplane.decode import Json
 from towline.crossplane.observed import Observed
-from towline.crossplane.patches import NoSource, Patch, Side
 from towline.crossplane.pipeline import ENVIRONMENT, Desired, Draft, Step
 from towline.engine import fieldpath
 from towline.engine.errors import Explained

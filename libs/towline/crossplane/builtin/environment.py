@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from towline.authoring.selector import Selector
 from towline.authoring.signals import Fail, Wait
+from towline.crossplane.builtin.merge import overlay
 from towline.crossplane.decode import Json, Mistake, Part, Reference, need
-from towline.crossplane.merge import overlay
 from towline.engine import fieldpath
 from towline.engine.snapshot import NotLookedUp
 from towline.protocol.controller import KindRef

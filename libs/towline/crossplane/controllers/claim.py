@@ -6,10 +6,16 @@ from collections.abc import Collection
 from towline.authoring.signals import Fail, Wait
 from towline.crossplane import connection
 from towline.crossplane.catalog import Catalog, controller_name
+from towline.crossplane.controllers.parents import (
+    SECRET,
+    awaits_takeover,
+    differences,
+    is_paused,
+    seen,
+)
+from towline.crossplane.controllers.status import report_to_claim
 from towline.crossplane.decode import Json
 from towline.crossplane.marks import CLAIM_NAME, CLAIM_NAMESPACE, COMPOSITE
-from towline.crossplane.parents import SECRET, awaits_takeover, differences, is_paused, seen
-from towline.crossplane.status import report_to_claim
 from towline.engine.errors import Explained
 from towline.engine.fieldpath import get, write
 from towline.engine.inherited import generated_name, label_value
