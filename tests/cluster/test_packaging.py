@@ -101,6 +101,10 @@ def test_what_the_dockerfile_installs_serves_an_operator_without_the_sandbox(
     functions = ROOT / "examples/10_functions"
     render = ("render", functions / "inline", functions / "inboxes.yaml")
     run(tmp_path / "venv/bin/towline", *render)
+    chart = ROOT / "examples/13_helm"
+    only_its_own = clean_env(PATH=tmp_path / "venv/bin")
+    render = ("render", chart / "charts.py", chart / "sample.yaml")
+    assert "redis" in run(tmp_path / "venv/bin/towline", *render, env=only_its_own)
     run(tmp_path / "venv/bin/python", "-c", "import towline.crossplane.functions.remote")
 
     with Processes(tmp_path) as processes:
