@@ -2,7 +2,3 @@
 
 Nothing on the bus is truth. Whatever is lost here, the watcher sends again from its cache.
 """
-
-from towline.bus import websockets
-
-websockets.import_nats_without()
