@@ -42,7 +42,7 @@ def run(seed, directory, *, parents=200, faults=None, without=None):
         proxy, link = enter(ApiProxy(sandbox.cluster)), enter(TcpProxy(sandbox.nats.port))
         env = {
             "KUBECONFIG": proxy.kubeconfig(directory / "kubeconfig"),
-            "NATS_URL": f"nats://127.0.0.1:{link.port}",
+            "NATS_URL": sandbox.nats.url_at(link.port),
             "TOWLINE_WATCH_SECONDS": 5,
         }
         towline = enter(Installation(kube, env, "tests/chaos/flock.py", directory))

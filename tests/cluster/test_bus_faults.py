@@ -44,8 +44,8 @@ def link(bus):
 
 
 @pytest.fixture(scope="module")
-def lab(install_for_module, admin, link):
-    return Lab(install_for_module, admin, NATS_URL=f"nats://127.0.0.1:{link.port}")
+def lab(install_for_module, admin, bus, link):
+    return Lab(install_for_module, admin, NATS_URL=bus.url_at(link.port))
 
 
 def test_guarantee_8_nats_restarts_empty_with_work_in_its_queues(lab, kube, bus):

@@ -1,6 +1,7 @@
 """Installing and starting: what each command says when it can't."""
 
 import json
+from urllib.parse import urlsplit
 
 import pytest
 import yaml
@@ -57,7 +58,7 @@ def test_services_name_what_they_cannot_reach_and_start_in_any_order(
     kubeconfig = sandbox.cluster.write_kubeconfig(tmp_path / "kubeconfig", server=server)
     with TcpProxy(sandbox.nats.port) as bus:
         bus.refuse()
-        url = f"nats://user:do-not-print@127.0.0.1:{bus.port}"
+        url = sandbox.nats.url_at(bus.port)
         lab = Lab(install, admin, (), KUBECONFIG=kubeconfig, NATS_URL=url)
         no_cluster = f"cannot reach the API server at {server}: connection refused"
         no_bus = f"cannot reach NATS at nats://127.0.0.1:{bus.port}: connection refused"
@@ -66,7 +67,7 @@ def test_services_name_what_they_cannot_reach_and_start_in_any_order(
         started = [lab.towline.start(name) for name in ("status-patcher", "applier", "watcher")]
         eventually(lambda: all(no_cluster in p.log and no_bus in p.log for p in started))
         assert started[0].http("/readyz") == (503, f"{no_bus}\n")
-        assert "do-not-print" not in lab.towline.log
+        assert urlsplit(url).password not in lab.towline.log
 
         bus.resume()
         closed_port.resume()

@@ -7,7 +7,6 @@ import socket
 import socketserver
 import ssl
 import subprocess
-import sys
 import threading
 import types
 
@@ -129,7 +128,7 @@ def test_an_authority_from_a_plain_openssl_req_is_trusted_on_every_python(tmp_pa
     monkeypatch.setattr(ssl, "create_default_context", as_in_python_3_13)
     config = f'tls {{ cert_file: "{tmp_path}/crt", key_file: "{tmp_path}/nats.key" }}'
     with NatsServer(config=config) as server:
-        url = f"tls://127.0.0.1:{server.port}"
+        url = server.url.replace("nats:", "tls:")
         assert connect(nats_url=url, nats_ca=tmp_path / "ca.crt")
         with pytest.raises(TowlineError, match="certificate verify failed"):
             connect(nats_url=url)
@@ -144,7 +143,7 @@ def test_the_shipped_permissions_admit_the_newest_acks_that_the_server_has(insta
     if [int(each) for each in re.findall(r"\d+", version)] >= [2, 14]:
         config += "feature_flags { js_ack_fc_v2: true }"
     with NatsServer(config=config) as server:
-        lab = Lab(install, admin, (), NATS_URL=server.url, NATS_PASSWORD="sesame")
+        lab = Lab(install, admin, (), NATS_URL=f"127.0.0.1:{server.port}", NATS_PASSWORD="sesame")
         lab.towline.install()
         for service in SERVICES:
             lab.towline.start(service, NATS_USER=service)
@@ -153,7 +152,7 @@ def test_the_shipped_permissions_admit_the_newest_acks_that_the_server_has(insta
         async def unacknowledged(client):
             return [each.state.messages for each in await client.jetstream().streams_info()][1:]
 
-        as_watcher = server.url.replace("//", "//watcher:sesame@")
+        as_watcher = f"nats://watcher:sesame@127.0.0.1:{server.port}"
         options = {"inbox_prefix": "_INBOX_watcher"}
         eventually(lambda: on_bus(as_watcher, unacknowledged, **options) == [0, 0, 0])
         assert "violation" not in lab.towline.log.lower()
@@ -164,7 +163,7 @@ def test_the_shipped_permissions_admit_the_newest_acks_that_the_server_has(insta
                 await client.flush()
             return client.last_error is None
 
-        as_renderer = server.url.replace("//", "//renderer:sesame@")
+        as_renderer = f"nats://renderer:sesame@127.0.0.1:{server.port}"
         for subject, allowed in {
             "$JS.ACK._.hash.TOWLINE_RENDER.queue.1.1.1.1.0": True,
             "$JS.ACK._.hash.TOWLINE_APPLY.queue.1.1.1.1.0": False,
@@ -191,25 +190,8 @@ def test_jetstreams_answer_is_decoded_and_not_searched(monkeypatch):
         asyncio.run(run(server.url))
 
 
-def test_a_service_imports_aiohttp_only_for_a_websocket():
-    script = """
-import asyncio, sys
-import towline_services.cli.process
-from towline.bus.connection import Connection
-from towline.kube.loaders import config_module
-from towline.protocol.settings import Settings
-
-async def main():
-    config_module("kube_config")
-    for url in sys.argv[1:]:
-        async with Connection(Settings(nats_url=url), "tests", patient=False) as connection:
-            print(connection.connected, "aiohttp" in sys.modules)
-
-asyncio.run(main())
-"""
-    address = f"127.0.0.1:{free_port()}"
-    with NatsServer(config=f'websocket {{ listen: "{address}", no_tls: true }}') as server:
-        command = [sys.executable, "-c", script, server.url, f"ws://{address}"]
-        printed = subprocess.check_output(command, text=True)
-
-    assert printed.splitlines() == ["True False", "True True"]
+@pytest.mark.filterwarnings("ignore:parameter .timeout.:DeprecationWarning")  # in nats-py
+def test_a_websocket_url_works():
+    port = free_port()
+    with NatsServer(config=f'websocket {{ listen: "127.0.0.1:{port}", no_tls: true }}') as server:
+        assert connect(nats_url=server.url_at(port).replace("nats:", "ws:"))

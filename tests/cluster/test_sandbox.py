@@ -1,9 +1,11 @@
 """The sandbox, and the proxies and audit reader that other tests put around it."""
 
 import asyncio
+import contextlib
 import http.client
 import json
 import os
+import re
 import signal
 import socket
 import ssl
@@ -358,6 +360,32 @@ def with_nats(url, use, **options):
             return await use(client)
 
     return asyncio.run(main())
+
+
+def test_etcd_serves_only_a_client_with_the_sandboxs_certificate(box):
+    def read(port, path, context):
+        with contextlib.closing(
+            http.client.HTTPSConnection("127.0.0.1", port, context=context, timeout=30)
+        ) as etcd:
+            etcd.request("GET", path)
+            return etcd.getresponse().status
+
+    files, known = box.cluster.certificates, box.cluster.ssl_context()
+    known.load_cert_chain(files.client_cert, files.client_key)
+    flags = Path(f"/proc/{box.cluster.pids['etcd']}/cmdline").read_text()
+    ports = re.findall(r"--listen-\w+-urls=https://127.0.0.1:(\d+)", flags)
+    assert len(ports) == 2
+    for port in map(int, ports):
+        assert read(port, "/version", known) == 200
+        with pytest.raises((OSError, http.client.HTTPException)):
+            read(port, "/version", box.cluster.ssl_context())
+
+
+def test_nats_refuses_a_client_without_its_password(box):
+    with socket.create_connection(("127.0.0.1", box.nats.port), 30) as raw:
+        raw.sendall(b"CONNECT {}\r\n")
+        with raw.makefile("rb") as answers:
+            assert answers.readlines()[1] == b"-ERR 'Authorization Violation'\r\n"
 
 
 def test_nats_restarts_empty_on_the_same_port():

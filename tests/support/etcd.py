@@ -32,7 +32,10 @@ class Snapshot:
         shutil.rmtree(self._data)
         shutil.copytree(self._copy, self._data)
         on_free_ports(plane._start_etcd)
-        with closing(http.client.HTTPConnection(urlsplit(plane._etcd_url).netloc)) as etcd:
+        tls = plane.ssl_context()
+        tls.load_cert_chain(plane.certificates.client_cert, plane.certificates.client_key)
+        address = urlsplit(plane._etcd_url).netloc
+        with closing(http.client.HTTPSConnection(address, context=tls)) as etcd:
             etcd.request("POST", "/v3/kv/range", '{"key": "AA=="}')
             revision = int(json.load(etcd.getresponse())["header"]["revision"])
         on_free_ports(plane._start_api_server)

@@ -162,7 +162,8 @@ class ContainerNats(_Contained, NatsServer):
         self._wait_for(self._monitor, "/healthz")
 
     def _start(self) -> None:
-        config = f"max_payload: {MAX_PAYLOAD}\nhttp_port: 8222\njetstream {{}}\n{self._config}\n"
+        config = f"max_payload: {MAX_PAYLOAD}\nhttp_port: 8222\njetstream {{}}\n"
+        config += f"{self._authorization}\n{self._config}\n"
         self.port, self._monitor = free_port(), free_port()
         command = ["nats-server", "--config=/sandbox/nats.conf"]
         ports = {4222: self.port, 8222: self._monitor}

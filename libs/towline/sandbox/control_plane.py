@@ -143,7 +143,13 @@ class ControlPlane(Part):
         return self._processes[name]
 
     def _start_etcd(self) -> None:
-        self._etcd_url, peer_url = (f"http://{HOST}:{free_port()}" for _ in range(2))
+        self._etcd_url, peer_url = (f"https://{HOST}:{free_port()}" for _ in range(2))
+        mutual_tls = [
+            f"cert-file={self.certificates.server_cert}",
+            f"key-file={self.certificates.server_key}",
+            f"trusted-ca-file={self.certificates.ca}",
+            "client-cert-auth",
+        ]
         self._spawn(
             "etcd",
             f"--data-dir={self._files / 'etcd'}",
@@ -152,6 +158,7 @@ class ControlPlane(Part):
             f"--listen-peer-urls={peer_url}",
             f"--initial-advertise-peer-urls={peer_url}",
             f"--initial-cluster=default={peer_url}",
+            *(f"--{port}{flag}" for port in ("", "peer-") for flag in mutual_tls),
             # A lone member waits out part of an election before it serves.
             "--heartbeat-interval=50",
             "--election-timeout=250",
@@ -165,6 +172,9 @@ class ControlPlane(Part):
         certificates = self.certificates
         flags = [
             f"--etcd-servers={self._etcd_url}",
+            f"--etcd-cafile={certificates.ca}",
+            f"--etcd-certfile={certificates.client_cert}",
+            f"--etcd-keyfile={certificates.client_key}",
             f"--bind-address={HOST}",
             f"--advertise-address={HOST}",
             f"--secure-port={self.port}",

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import secrets
 import shutil
 from contextlib import closing, suppress
 from functools import partial
@@ -12,20 +13,34 @@ from towline.sandbox.part import Part
 from towline.sandbox.ports import HOST, free_port, on_free_ports
 
 MAX_PAYLOAD = 8 * 1024 * 1024
+_USER = "sandbox"
 
 
 class NatsServer(Part):
-    """One server. `config` is appended to its configuration file: TLS, accounts and so on."""
+    """One server, with a random password.
+
+    `config` is appended to its configuration file. An `authorization` block there replaces ours.
+    """
 
     port: int
 
     def __init__(self, *, config: str = "") -> None:
         self._config = config
         self._name = "nats"
+        self._password = secrets.token_hex(16)
 
     @property
     def url(self) -> str:
-        return f"nats://{HOST}:{self.port}"
+        """It holds the login."""
+        return self.url_at(self.port)
+
+    def url_at(self, port: int) -> str:
+        """The URL through a proxy on that loopback port."""
+        return f"nats://{_USER}:{self._password}@{HOST}:{port}"
+
+    @property
+    def _authorization(self) -> str:
+        return f'authorization {{ user: {_USER}, password: "{self._password}" }}'
 
     @property
     def pid(self) -> int:
@@ -64,6 +79,7 @@ class NatsServer(Part):
             f'listen: "{HOST}:{self.port}"\n'
             f"max_payload: {MAX_PAYLOAD}\n"
             f"jetstream {{ store_dir: {json.dumps(str(self.store_dir), ensure_ascii=False)} }}\n"
+            f"{self._authorization}\n"
             f"{self._config}\n"
         )
         command: list[str | Path] = [find_binary("nats-server"), "--config", file]
@@ -92,12 +108,15 @@ class NatsCluster(Part):
     def _launch(self) -> None:
         addresses = [f"{HOST}:{free_port()}" for _ in self.servers]
         monitors = [free_port() for _ in self.servers]
-        routes = json.dumps([f"nats://{address}" for address in addresses])
+        password = secrets.token_hex(16)
+        routes = json.dumps([f"nats://{_USER}:{password}@{address}" for address in addresses])
         for index, server in enumerate(self.servers):
             server._name = f"nats-{index + 1}"
             server._workspace = self._workspace
+            server._password = password  # a client also tries the servers that it is told of
             server._config = (
-                f'cluster {{ name: sandbox, listen: "{addresses[index]}", routes: {routes} }}\n'
+                f'cluster {{ name: sandbox, listen: "{addresses[index]}", routes: {routes}\n'
+                f"{server._authorization} }}\n"
                 f"{self._config}\n"
                 f'http: "{HOST}:{monitors[index]}"'
             )

@@ -151,7 +151,7 @@ class _Session:
         script.write_text("\n".join(lines) + "\n")
         _say(f"\n{self._target} is running on {cluster.name}.\n", "bold green")
         _say(f"  Kubeconfig  {cluster.env['KUBECONFIG']}")
-        _say(f"  NATS        {cluster.env['NATS_URL']}")
+        _say(f"  NATS        {cluster.env['NATS_URL'].rpartition('@')[2]}")  # less its login
         if cluster.jaeger:
             _say(f"  Jaeger      {cluster.jaeger.url}")
         _say("\nTo point kubectl and towline at it, in another terminal:\n")
