@@ -37,3 +37,23 @@ _MORE_GROUPS = [
 
 GROUPS = frozenset([*_CLUSTER_SCOPED, *_MORE_GROUPS])
 """The API groups that the API server has without a CRD."""
+
+DATALESS_GROUPS = frozenset(
+    {
+        "autoscaling.k8s.io",
+        "cilium.io",
+        "gateway.networking.k8s.io",
+        "keda.sh",
+        "monitoring.coreos.com",
+        "monitoring.googleapis.com",
+        "networking.istio.io",
+        "policy.linkerd.io",
+        "projectcontour.io",
+        "route.openshift.io",
+        "security.istio.io",
+        "telemetry.istio.io",
+        "traefik.containo.us",
+        "traefik.io",
+    }
+)
+"""Custom groups for monitoring, routing and scaling. Their objects are only configuration."""
