@@ -313,6 +313,20 @@ spec:
               observedGeneration:
                 default: 0
                 type: integer
+              patchKinds:
+                description: Every kind that may still carry its patches, those of earlier revisions too.
+                items:
+                  description: A kind, at the version in which it is watched.
+                  properties:
+                    apiVersion:
+                      type: string
+                    kind:
+                      type: string
+                  required:
+                  - apiVersion
+                  - kind
+                  type: object
+                type: array
               release:
                 description: The code that renders now, and how far it has got.
                 properties:

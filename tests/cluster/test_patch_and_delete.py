@@ -2,12 +2,15 @@
 
 import base64
 import json
+import random
 
 import pytest
 
 from tests.support.cluster import condition, uid
+from tests.support.installation import ROOT
 from tests.support.lab import at_rest, data, ours
 from tests.support.proxy import ApiProxy
+from tests.support.releases import variant
 from tests.support.running import TARGET, Running
 from tests.support.waiting import eventually
 
@@ -101,6 +104,122 @@ def test_a_patch_merges_lists_by_key_never_creates_and_takes_the_servers_spellin
     (main,) = eventually(lambda: len(containers()) == 1 and containers())
     assert (main["image"], main["env"]) == ("app:2", POD["containers"][0]["env"])
     assert not main["resources"]
+
+
+def named(*names):
+    return [{"name": each} for each in names]
+
+
+def pulls(kube, *names):
+    wanted = named(*names)
+    return kube.wait("ServiceAccount", "a", lambda a: a.get("imagePullSecrets", []) == wanted)
+
+
+def test_in_an_atomic_list_others_items_stay_and_ours_go_with_the_patch(lab, kube, audit):
+    kube.create("ServiceAccount", "a", metadata=TUNED, imagePullSecrets=named("theirs"))
+    kube.create(lab.tuner, "t", spec={"accounts": {"imagePullSecrets": named("ours")}})
+    pulls(kube, "theirs", "ours")
+    kube.create(lab.tuner, "u", spec={"accounts": {"imagePullSecrets": named("ours", "u")}})
+    pulls(kube, "theirs", "ours", "u")
+    kube.ready(lab.tuner, "t"), kube.ready(lab.tuner, "u")
+
+    at_rest(lab.towline)
+    mark = audit.mark()
+    kube.patch("ServiceAccount", "a", {"imagePullSecrets": named("theirs", "ours", "u", "late")})
+    at_rest(lab.towline)
+    assert ours(audit.writes(mark), kube.namespace) == []
+
+    kube.edit(lab.tuner, "t", accounts={"imagePullSecrets": named("theirs", "next")})
+    pulls(kube, "theirs", "ours", "u", "late", "next")
+    kube.delete(lab.tuner, "u")
+    pulls(kube, "theirs", "late", "next")
+    kube.patch("ServiceAccount", "a", {"imagePullSecrets": named("late", "theirs")})
+    pulls(kube, "late", "theirs", "next")
+    kube.delete(lab.tuner, "t")
+    kube.wait_gone(lab.tuner, "t")
+    assert marks(pulls(kube, "late", "theirs")) == []
+
+
+def test_atomic_maps_options_and_defaulted_items_merge_but_a_command_is_overwritten(lab, kube):
+    def field(path):
+        return {"path": path, "fieldRef": {"fieldPath": "metadata.name"}}
+
+    def pod(selector, toleration, items, **container):
+        return {
+            "nodeSelector": selector,
+            "tolerations": [{"key": toleration, "operator": "Exists"}],
+            "volumes": [{"name": "v", "downwardAPI": {"items": list(map(field, items))}}],
+            "containers": [{"name": "app", "image": "app:1", **container}],
+        }
+
+    def live():
+        return kube.get("Deployment", "app")["spec"]["template"]["spec"]
+
+    theirs = pod({"os": "linux"}, "a", "x", command=["old"], args=["--wait", "80"])
+    template = {"metadata": {"labels": {"a": "b"}}, "spec": theirs}
+    spec = {"replicas": 0, "selector": {"matchLabels": {"a": "b"}}, "template": template}
+    before = kube.create("Deployment", "app", spec=spec)["spec"]["template"]["spec"]
+    patch = pod({"disk": "ssd"}, "b", "xy", command=["new"], args=["--port", "80"])
+    kube.create(lab.tuner, "t", spec={"app": {"spec": {"template": {"spec": patch}}}})
+    kube.ready(lab.tuner, "t")
+
+    assert live()["nodeSelector"] == {"os": "linux", "disk": "ssd"}
+    assert [each["key"] for each in live()["tolerations"]] == ["a", "b"]
+    assert [each["path"] for each in live()["volumes"][0]["downwardAPI"]["items"]] == ["x", "y"]
+    assert live()["containers"][0]["args"] == ["--wait", "80", "--port", "80"]
+    other = {"spec": {"template": {"spec": {"nodeSelector": {"disk": "hdd"}}}}}
+    kube.create(lab.tuner, "u", spec={"app": other})
+    kube.synced(lab.tuner, "u", status="False", says="has set spec.template.spec.nodeSelector")
+
+    for name in "ut":
+        kube.delete(lab.tuner, name)
+        kube.wait_gone(lab.tuner, name)
+    before["containers"][0]["command"] = ["new"]
+    assert live() == before
+
+
+def test_a_list_that_may_only_grow_is_patched_and_does_not_hold_the_parent(lab, kube):
+    theirs, added = ({"key": key, "operator": "Exists"} for key in "ab")
+    pod = kube.create("Pod", "p", metadata=TUNED, spec=POD | {"tolerations": [theirs]})
+    kube.create(lab.tuner, "t", spec={"pods": {"spec": {"tolerations": [added]}}})
+    kube.ready(lab.tuner, "t")
+    kube.delete(lab.tuner, "t")
+    kube.wait_gone(lab.tuner, "t")
+    assert kube.get("Pod", "p")["spec"]["tolerations"] == [*pod["spec"]["tolerations"], added]
+
+
+def test_whatever_an_object_holds_patches_leave_it_and_then_leave_no_trace(lab, kube):
+    rng = random.Random(1)
+
+    def content():
+        lists = {"imagePullSecrets": rng.randrange(4), "secrets": rng.randrange(3)}
+        return {key: named(*rng.sample("abcdef", count)) for key, count in lists.items()}
+
+    def read():
+        found = kube.list("ServiceAccount", labelSelector="tuned")
+        return [{key: each.get(key, []) for key in content()} for each in found]
+
+    for name in "abcdefgh":
+        kube.create("ServiceAccount", name, metadata=TUNED, **content())
+    before, wanted = read(), {}
+    for name in "tu":
+        kube.create(lab.tuner, name, spec={})
+    for name in rng.choices("tu", k=8):
+        wanted[name] = content()
+        kube.edit(lab.tuner, name, accounts=wanted[name])
+        kube.ready(lab.tuner, name)
+        for was, now in zip(before, read(), strict=True):
+            added = [item for each in wanted.values() for item in each["imagePullSecrets"]]
+            held = was["imagePullSecrets"]
+            assert [each for each in now["imagePullSecrets"] if each in held] == held
+            assert {*map(str, now["imagePullSecrets"])} == {*map(str, held + added)}
+            assert all(each in now["secrets"] for each in was["secrets"])
+    for name in "tu":
+        kube.delete(lab.tuner, name)
+        kube.wait_gone(lab.tuner, name)
+    for was, now in zip(before, read(), strict=True):
+        assert now["imagePullSecrets"] == was["imagePullSecrets"]
+        assert sorted(map(str, now["secrets"])) == sorted(map(str, was["secrets"]))
 
 
 def test_of_two_parents_that_disagree_the_later_fails_and_names_the_first(lab, kube):
@@ -300,3 +419,22 @@ def test_nothing_is_deleted_while_its_kinds_watch_is_broken_and_each_act_has_a_s
             eventually(lambda name=span: f'"name": "{name}"' in process.log)
         kube.delete(lab.patient, "p")
         lab.restart("run")
+
+
+def test_a_rollback_of_the_first_patch_functions_undoes_them(install, kube, tmp_path):
+    source, group = ROOT / "tests/operators/stickers.py", f"{kube.namespace}.example.com"
+    towline = install(variant(source, tmp_path, {"group": group, "patches": True}), ("run",))
+    kube.create("ServiceAccount", "a", imagePullSecrets=named("theirs"))
+    kube.create(f"{group}/v1/Sticker", "s", spec={})
+    pulls(kube, "theirs", "ours")
+    assert kube.ready(f"{group}/v1/Sticker", "s")["metadata"]["labels"] == {"stuck": "yes"}
+
+    towline.one("run").stop()
+    towline.start("run", variant(source, tmp_path, {"group": group}))
+
+    kube.wait("ServiceAccount", "a", lambda found: not marks(found))
+    pulls(kube, "theirs")
+    kube.wait(f"{group}/v1/Sticker", "s", lambda found: "labels" not in found["metadata"])
+    where = {"namespace": towline.namespace}
+    kube.wait("Controller", "stickers-sticker", lambda c: "patchKinds" not in c["status"], **where)
+    kube.synced(f"{group}/v1/Sticker", "s")

@@ -39,6 +39,8 @@ def world(parent, default):
 class TunerSpec(Model):
     maps: FreeForm | None = None
     app: FreeForm | None = None
+    accounts: FreeForm | None = None
+    pods: FreeForm | None = None
     own: FreeForm | None = None
     doomed: list[str] = []
     evict: bool = False
@@ -66,7 +68,7 @@ def app(tuner: Tuner) -> str | None:
 
 @tuners.related("v1", "Pod")
 def pods(tuner: Tuner) -> Selector | None:
-    return Selector("tuned") if tuner.spec.evict else None
+    return Selector("tuned") if tuner.spec.evict or tuner.spec.pods else None
 
 
 @tuners.patch(maps)
@@ -86,6 +88,21 @@ def label(tuner: Tuner) -> Manifest | None:
     return tuner.spec.own
 
 
+@tuners.related("v1", "ServiceAccount")
+def accounts(tuner: Tuner) -> Selector | None:
+    return Selector("tuned") if tuner.spec.accounts else None
+
+
+@tuners.patch(accounts)
+def pull(tuner: Tuner, found: Observed) -> Manifest | None:
+    return tuner.spec.accounts
+
+
+@tuners.patch(pods)
+def tolerate(tuner: Tuner, found: Observed) -> Manifest | None:
+    return tuner.spec.pods
+
+
 @tuners.delete(maps)
 def sweep(tuner: Tuner, maps: list[ConfigMap]) -> list[ConfigMap]:
     return [each for each in maps if each.metadata.name in tuner.spec.doomed]
@@ -93,7 +110,7 @@ def sweep(tuner: Tuner, maps: list[ConfigMap]) -> list[ConfigMap]:
 
 @tuners.delete(pods)
 def evict(tuner: Tuner, pods: list[Observed]) -> list[Observed]:
-    return pods
+    return pods if tuner.spec.evict else []
 
 
 @tuners.child("v1", "Secret")

@@ -66,7 +66,7 @@ FLAGS = {
     "dev": "--apply --no-jaeger --context",
     "render": "--observed --steps --assume-ready",
     "crds": "--towline-namespace",
-    "manifests": """--image --target-in-image --revision --replicas --kind --retired
+    "manifests": """--image --target-in-image --revision --replicas --kind --retired --retired-patch
         --allow-escalation --issuer-image --cert-manager --towline-namespace""",
     "diff": f"-n --namespace --all -o --output {CLUSTER}",
     "install": f"--take-over-crds --allow-data-loss --revision {CLUSTER} {ISSUING}",

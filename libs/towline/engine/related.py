@@ -1,6 +1,5 @@
 """What a render wants done to objects that are not its children: patches, and deletes."""
 
-import contextlib
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Literal
 
@@ -13,7 +12,7 @@ from towline.engine.render import Render
 from towline.engine.snapshot import NotLookedUp
 from towline.protocol import limits, marks, patches
 from towline.protocol.controller import ANYWHERE
-from towline.protocol.keys import ObjectKey, group_of
+from towline.protocol.keys import ObjectKey, group_of, kind_key
 from towline.protocol.messages import Deletes, Patch
 from towline.protocol.names import canonical, digest
 from towline.protocol.objects import TRIMMED, ObservedChild, as_child, read_object
@@ -22,6 +21,11 @@ from towline.protocol.secrets import secret_values
 Json = dict[str, Any]
 
 _SECTIONS = ("labels", "annotations")
+
+
+def may_have_patched(render: Render) -> bool:
+    """Whether an earlier release may have left a patch of this parent's, on itself or another."""
+    return bool(render.change.once_patched) or marks.PATCHED_BY.encode() in render.change.body
 
 
 class Patches:
@@ -37,14 +41,21 @@ class Patches:
     def look_up_earlier(self) -> None:
         """No lookup of the author's need give these any more, so they are found by a label."""
         render, selector = self._render, Selector(self._label)
-        asked = {
-            render.query(kind.api_version, kind.kind, selector, namespace or ANYWHERE, True)
-            for kind in render.spec.patches or ()
-            for namespace in render.spec.reach(render.change.parent.namespace)
-        }
-        for query in sorted(asked, key=str):
-            with contextlib.suppress(NotLookedUp):  # then the render is run again
-                self._marked += render.answer(query)
+        patched = [(kind.api_version, kind.kind) for kind in render.spec.patches or ()]
+        for api_version, kind in (*patched, *render.change.once_patched):
+            for namespace in render.spec.reach(render.change.parent.namespace):
+                query = render.query(api_version, kind, selector, namespace or ANYWHERE, True)
+                try:
+                    self._marked += render.answer(query)
+                except NotLookedUp:
+                    pass  # the render is run again
+                except Explained as error:
+                    if (api_version, kind) in patched:
+                        raise
+                    raise Explained(
+                        f"an earlier release's patches can't be undone: {error}; keep the rights "
+                        f"with `towline manifests --retired-patch {kind_key(api_version, kind)}`"
+                    ) from None
 
     def put(self, function: str, live: Json, returned: Any, inputs: str) -> None:
         render, target = self._render, _target(live, function)

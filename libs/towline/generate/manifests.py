@@ -48,6 +48,7 @@ def manifests(
     replicas: int = 1,
     declared: Sequence[str] = (),
     retired: Sequence[str] = (),
+    retired_patches: Sequence[str] = (),
     escalate: bool = False,
     functions: Functions | None = None,
     issuer_image: str | None = None,
@@ -65,6 +66,7 @@ def manifests(
         granted: set[rbac.Grant] = set()
         for program in contents(operator).programs:
             granted.update(rbac.grants(program.spec, kinds, retired=retired, escalate=escalate))
+            granted.update(rbac.grants_to_undo(program.spec, kinds, retired_patches))
             if rbac.hands_out_rights(program.spec) and not escalate:
                 notes.append(
                     f"{program.name} writes roles or bindings, which can give only rights that "

@@ -48,11 +48,7 @@ def grants(
     children = [kinds[kind.key] for kind in spec.children]
     prunable = [*children, *(kinds[key] for key in retired)]
     home = spec.namespaces or [EVERYWHERE]
-    # As the watcher's child_scope.
-    anywhere = not spec.namespaces or ANYWHERE in spec.child_namespaces
-    reach = [EVERYWHERE] if anywhere else [*spec.namespaces, *spec.child_namespaces]
-    more = spec.related_namespaces or []
-    readable = [EVERYWHERE] if anywhere or ANYWHERE in more else [*reach, *more]
+    reach, readable = _scopes(spec)
     # The kinds whose objects may be where no owner reference can point at the parent.
     unreferenced = [
         kind
@@ -99,6 +95,25 @@ def grants(
         yield from _allow("status-patcher", "patch", parent, home, "/status")
     noticeboard = ["default"] if parent.namespaced is False else home
     yield from _allow("status-patcher", "get create", _EVENTS, noticeboard)
+
+
+def grants_to_undo(spec: ControllerSpec, kinds: Kinds, patched: Sequence[str]) -> Iterator[Grant]:
+    """For the patches that an earlier revision left on objects of those kinds."""
+    reach, readable = _scopes(spec)
+    for key in patched:
+        yield from _allow("watcher", "list watch", kinds[key], readable)
+        yield from _allow("applier", "get list patch", kinds[key], reach)
+        yield from _allow(
+            "applier", "patch", kinds[spec.parent.key], spec.namespaces or [EVERYWHERE]
+        )
+
+
+def _scopes(spec: ControllerSpec) -> tuple[list[str], list[str]]:
+    """Where it may write, and where it may read: the watcher's child_scope and related_scope."""
+    anywhere = not spec.namespaces or ANYWHERE in spec.child_namespaces
+    reach = [EVERYWHERE] if anywhere else [*spec.namespaces, *spec.child_namespaces]
+    more = spec.related_namespaces or []
+    return reach, [EVERYWHERE] if anywhere or ANYWHERE in more else [*reach, *more]
 
 
 def roles(granted: Iterable[Grant], operator: str, installation: str) -> list[Json]:

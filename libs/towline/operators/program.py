@@ -12,7 +12,7 @@ from towline.authoring.observed import Observed
 from towline.authoring.resource import Resource, decode_resource
 from towline.engine.errors import Explained
 from towline.engine.program import Program
-from towline.engine.related import Patches
+from towline.engine.related import Patches, may_have_patched
 from towline.engine.render import Render
 from towline.operators import probes, readiness
 from towline.operators.effects import Effects
@@ -146,11 +146,11 @@ class FunctionProgram(Program):
             return
         if self._once:
             evaluation.records = Records(render, self._once, self._recent)
-        if self._patches:
+        if has_patches := self._patches or may_have_patched(render):
             evaluation.patches = self._earlier_patches(render)
         for node in self._sequence:
             evaluation.run(node)
-        if self._patches:
+        if has_patches:
             evaluation.patches.release_the_rest(self._patches)
         if self.spec.probes and not render.missing:
             taken = {name for node in self._of(Role.PROBE) for name in needs(node)}

@@ -14,6 +14,8 @@ class ShardHealth(Struct, omit_defaults=True, gc=False):
     problems: list[str] = []
     drained: list[str] = []
     """The kinds no longer rendered that have no children left."""
+    unpatched: list[str] = []
+    """The kinds no longer patched that have no patch left."""
     parents: dict[str, int] = {}
     queued: int = 0
     in_flight: int = 0

@@ -158,6 +158,8 @@ class ControllerStatus(Model):
     conditions: Annotated[list[Condition], ListMap("type")] = []
     child_kinds: list[KindRef] = []
     """Every kind that may still have children, those of earlier revisions too."""
+    patch_kinds: list[KindRef] | None = None
+    """Every kind that may still carry its patches, those of earlier revisions too."""
     namespaces: list[str] = []
     """Where parents may hold its finalizer, by earlier revisions too. "*" means anywhere."""
     release: ReleaseStatus | None = None
@@ -190,6 +192,17 @@ class ControllerResource(Resource):
     def child_kinds(self) -> list[KindRef]:
         """The kinds rendered now, then those whose old children are still to be pruned."""
         return distinct([*self.spec.children, *(self.status.child_kinds if self.status else ())])
+
+    @property
+    def patch_kinds(self) -> list[KindRef]:
+        """The kinds patched now, then those whose old patches are still to be undone."""
+        recorded = self.status and self.status.patch_kinds
+        return distinct([*(self.spec.patches or ()), *(recorded or ())])
+
+    @property
+    def former_patch_kinds(self) -> list[KindRef]:
+        patched = {kind.key for kind in self.spec.patches or ()}
+        return [kind for kind in self.patch_kinds if kind.key not in patched]
 
     @property
     def former_namespaces(self) -> list[str]:

@@ -177,6 +177,8 @@ class Change(Work, kw_only=True):
     """For each child kind whose cache has not synced, why."""
     nested: list[str] = []
     """The keys of the child kinds that are parents too."""
+    once_patched: list[tuple[str, str]] = []
+    """The apiVersion and kind of each kind that only an earlier revision patched."""
     too_large: str = ""
     """Why the snapshot had to be trimmed. It is also the error of each lookup that was left out."""
     trimmed: list[ObservedChild] = []

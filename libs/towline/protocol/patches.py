@@ -12,6 +12,18 @@ from towline.protocol import marks
 from towline.protocol.names import digest
 
 
+class Share(msgspec.Struct, omit_defaults=True):
+    """A patch's parts of one value that the API server can only replace whole."""
+
+    path: tuple[str, ...]
+    """As in `managedFields`."""
+    added: list[tuple[str, ...]] = []
+    found: list[tuple[str, ...]] = []
+    """Those that were there already, or took the place of what was. They outlast the patch."""
+    whole: bool = False
+    """It is a command line, so no other patch can have a different one."""
+
+
 class PatchRecord(msgspec.Struct, omit_defaults=True):
     parent: str
     function: str
@@ -22,6 +34,7 @@ class PatchRecord(msgspec.Struct, omit_defaults=True):
     """Of the patches on one object, the first has the lowest."""
     added: list[str] = []
     overwritten: list[str] = []
+    shares: list[Share] = []
 
     def sets(self, path: str) -> bool:
         return path in self.added or path in self.overwritten

@@ -2,12 +2,13 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from towline.protocol.absent import absent
+from towline.protocol.controller import KindRef
 from towline.protocol.messages import NEWEST_SCHEMA, SCHEMA, Change, Memo, Ticket
 from towline.protocol.objects import ObservedChild, Parent, RawObject, as_parent
 
@@ -24,6 +25,7 @@ class KindFacts(NamedTuple):
     cluster_scoped: list[str]
     unavailable: dict[str, str]
     nested: list[str]
+    once_patched: Sequence[KindRef] = ()
 
 
 def observe_parent(raw: RawObject) -> ObservedParent:
@@ -55,5 +57,6 @@ def build_snapshot(
         cluster_scoped=kinds.cluster_scoped,
         unavailable=kinds.unavailable,
         nested=kinds.nested,
+        once_patched=[(each.api_version, each.kind) for each in kinds.once_patched],
         reads=NEWEST_SCHEMA,
     )

@@ -73,6 +73,11 @@ def assess(
         for kind in controller.child_kinds
         if not (everyone and all(kind.key in shard.drained for shard in shards))
     ]
+    patched = [
+        kind
+        for kind in controller.patch_kinds
+        if not (everyone and all(kind.key in shard.unpatched for shard in shards))
+    ]
     former = [
         namespace
         for namespace in controller.former_namespaces
@@ -84,6 +89,7 @@ def assess(
         "conditions": stamp(found, earlier, meta.generation, now),
         "childKinds": to_cluster(kinds),
         "namespaces": sorted([*(spec.namespaces or [ANYWHERE]), *former]),
+        **({"patchKinds": to_cluster(patched)} if patched else {}),
     } | ({"release": to_cluster(record)} if record else {})
 
 

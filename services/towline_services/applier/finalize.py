@@ -41,7 +41,7 @@ async def finalize(attempt: Attempt, report: ReportBuilder) -> None:
     if meta.deletion_timestamp is None and not leaving:
         raise StaleSnapshot
     report.silent = leaving and attempt.has_heir(meta)
-    if attempt.spec.patches or (leaving and attempt.spec.patches_parent):
+    if attempt.controller.patch_kinds or leaving:
         writer = Writer(attempt)
         report.events = writer.events
         if not await Patcher(writer, report).release_all(parent if leaving else None):

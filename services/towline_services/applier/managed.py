@@ -59,12 +59,13 @@ class Managed:
             (each | {"fieldsV1": _without(each.get("fieldsV1", {}), cut)} for each in others),
         )
 
-    def preview(self, manifest: Json) -> Json:
-        """A merge patch that does to the body what applying `manifest` would.
+    def preview(self, manifest: Json, stored: Json | None = None) -> Json:
+        """A merge patch that makes of the body, or of `stored`, what applying `manifest` would.
 
         A dry run of an apply can't suppose other `managedFields`. A dry run of this can.
         """
-        patch: Json = _merge_patch(self.body, _applied(self.body, manifest, self.ours, self.others))
+        applied = _applied(self.body, manifest, self.ours, self.others)
+        patch: Json = merge_patch(stored or self.body, applied)
         return patch
 
     def emptying(self, manifest: Json) -> Json:
@@ -73,7 +74,7 @@ class Managed:
         An apply that removes the last field of a value makes it null, though it gives `{}`.
         """
         content = {key: value for key, value in manifest.items() if key != "metadata"}
-        patch: Json = _merge_patch(self.body, _emptied(self.body, content, self.ours, self.others))
+        patch: Json = merge_patch(self.body, _emptied(self.body, content, self.ours, self.others))
         return patch
 
 
@@ -202,8 +203,8 @@ def _emptied(live: Any, rendered: Any, ours: FieldSet, others: FieldSet) -> Any:
     return live
 
 
-def _merge_patch(before: Any, after: Any) -> Any:
+def merge_patch(before: Any, after: Any) -> Any:
     if not (isinstance(before, dict) and isinstance(after, dict)):
         return after
-    changed = {k: _merge_patch(before.get(k), v) for k, v in after.items() if before.get(k) != v}
+    changed = {k: merge_patch(before.get(k), v) for k, v in after.items() if before.get(k) != v}
     return dict.fromkeys(before.keys() - after.keys()) | changed

@@ -12,9 +12,9 @@ from towline.protocol.objects import TRIMMED, RawObject, as_child, read_meta
 from towline.protocol.secrets import secret_values
 from towline_services.applier import refusals
 from towline_services.applier.attempt import Act, StaleSnapshot, each
-from towline_services.applier.managed import Managed
+from towline_services.applier.managed import Managed, merge_patch
 from towline_services.applier.ownership import Json
-from towline_services.applier.patching import Conflict, Patched
+from towline_services.applier.patching import Conflict, Patched, as_stored
 from towline_services.applier.repeats import Repeats
 from towline_services.applier.report import ReportBuilder
 from towline_services.applier.writer import Writer
@@ -49,7 +49,7 @@ class Patcher:
     async def release_all(self, parent: RawObject | None = None) -> bool:
         """Whether nothing is left. It asks the API server, since nothing will look again."""
         attempt, found = self._attempt, {} if parent is None else {parent.identity: parent}
-        for ref in attempt.spec.patches or ():
+        for ref in attempt.controller.patch_kinds:
             with tolerating(404):
                 kind = await self._client.resolve(ref.api_version, ref.kind)
                 places = attempt.spec.reach(attempt.parent.namespace) if kind.namespaced else [""]
@@ -110,7 +110,10 @@ class Patcher:
 
     def _refusal(self, patch: Patch) -> str:
         attempt = self._attempt
-        if self._is_parent(patch) and attempt.spec.patches_parent:
+        if self._is_parent(patch) and (attempt.spec.patches_parent or not patch.fields):
+            return ""
+        former = (kind.key for kind in attempt.controller.former_patch_kinds)
+        if not patch.fields and patch.target.identity.kind_key in former:
             return ""
         if patch.fields and attempt.finalizer not in attempt.parent.finalizers:
             return "the parent's finalizer is not stored, so nothing would undo it"
@@ -146,20 +149,40 @@ class Patcher:
     async def _write(
         self, kind: APIResource, patch: Patch, live: Patched, fields: Json, hash_: str
     ) -> None:
-        attempt, name, before = self._attempt, patch.target.identity[2:], live
+        attempt, before = self._attempt, live
         await attempt.confirm()  # the object may hold a newer plan's patch
         live = await self._keep(kind, patch, live, live.keeping(fields))
-        is_supposed = live is not before and self._client.dry_run
-        record = live.record
-        if not is_supposed:
-            alone = live.manifest(fields, None, "")
-            answer = await self._writer.dry_run.apply(kind, *name, alone, manager=live.manager)
+        if live is not before and self._client.dry_run:
+            record, (fields, _) = live.record, live.sharing(fields, live.may_be_atomic(fields))
+        else:
+            sent, after = await self._try_out(kind, patch, live, fields)
+            atomic = live.atomic_in(fields, after)
+            fields, shares = live.sharing(as_stored(fields, atomic, sent, after), atomic)
             who = f"{attempt.spec.parent.kind} {attempt.parent}"
-            record = live.next_record(Managed.decode(answer), who, patch.function, hash_)
+            record = live.next_record(after, shares, who, patch.function, hash_)
         label = self._label_for(patch)
         await self._apply(kind, patch, before, live, live.manifest(fields, record, label))
         if before.record is None and label:
             self._marked.append(patch)
+
+    async def _try_out(
+        self, kind: APIResource, patch: Patch, live: Patched, fields: Json
+    ) -> tuple[Json, Managed]:
+        """What was sent in a dry run, and the answer, which shows how each field merges."""
+
+        async def send(sent: Json) -> tuple[Json, Managed]:
+            name, manifest = patch.target.identity[2:], live.manifest(sent, None, "")
+            answer = await self._writer.dry_run.apply(kind, *name, manifest, manager=live.manager)
+            return sent, Managed.decode(answer)
+
+        try:
+            return await send(fields)
+        except ApiError as error:
+            # It may be refused only for what it would take out of an atomic value.
+            merged, _ = live.sharing(fields, live.may_be_atomic(fields))
+            if merged == fields or not refusals.is_lasting(error):
+                raise
+        return await send(merged)
 
     async def _release(self, patch: Patch) -> None:
         kind = await self._kind(patch)
@@ -169,8 +192,9 @@ class Patcher:
         if not self._late:
             await self._attempt.confirm()
         with self._writer.span("patch", patch.function, patch.target.identity):
-            live = await self._keep(kind, patch, before, before.keeping({}))
+            live = before
             try:
+                live = await self._keep(kind, patch, live, live.keeping({}))
                 body = await self._apply(kind, patch, before, live, live.manifest({}, None, ""))
             except ApiError as error:
                 if not refusals.is_validation(error):
@@ -205,7 +229,8 @@ class Patcher:
         if not self._client.dry_run:
             await self._guard()
             metadata = {key: kept.body["metadata"][key] for key in ("uid", "resourceVersion")}
-            change = {"metadata": metadata | {"managedFields": kept.entries}}
+            change = merge_patch(live.live.body, kept.body)
+            change["metadata"] = metadata | {"managedFields": kept.entries}
             body = await self._client.patch(kind, *patch.target.identity[2:], change)
             self._follow(patch, body)
             kept = Managed.decode(body)
@@ -217,7 +242,9 @@ class Patcher:
         identity = patch.target.identity
         await self._guard()
         if live is not before and self._client.dry_run:
-            body = await self._client.patch(kind, *identity[2:], live.preview(manifest))
+            body = await self._client.patch(
+                kind, *identity[2:], live.preview(manifest, before.live.body)
+            )
         else:
             body = await self._client.apply(kind, *identity[2:], manifest, manager=live.manager)
         self._follow(patch, body)

@@ -56,6 +56,13 @@ def crds(settings: Settings, target: str) -> None:
     help="A former child kind: keep the rights to prune it.",
 )
 @click.option(
+    "--retired-patch",
+    "retired_patches",
+    metavar="KIND.GROUP",
+    multiple=True,
+    help="A kind that is no longer patched: keep the rights to undo the patches.",
+)
+@click.option(
     "--allow-escalation",
     "escalate",
     is_flag=True,

@@ -102,7 +102,7 @@ class ControllerStatuses:
             return
         # The next revision may drop a kind or a namespace at any moment, so record each now.
         # The watchers wait for a release's record.
-        recorded = ("childKinds", "namespaces", "release")
+        recorded = ("childKinds", "patchKinds", "namespaces", "release")
         urgent = any(wanted.get(k, []) != current.get(k, []) for k in recorded)
         settled = current.get("observedGeneration") == meta.generation and statuses.is_ready(
             current

@@ -13,7 +13,7 @@ from towline.authoring.selector import Selector
 from towline.kube.client import Client
 from towline.kube.errors import ApiError
 from towline.kube.informer import Stream
-from towline.protocol.controller import ControllerResource
+from towline.protocol.controller import ControllerResource, distinct
 from towline.protocol.keys import ObjectKey, kind_key
 from towline.protocol.limits import MAX_RELATED, MAX_RELATED_METADATA
 from towline.protocol.messages import RelatedQuery, RelatedResult
@@ -55,7 +55,7 @@ class Related:
         self._interests: dict[_Address, dict[RelatedQuery, _Interest]] = {}
         self.handlers = [
             _RelatedHandler(self, controller.metadata.name, stream, changed)
-            for kind in spec.related
+            for kind in distinct([*spec.related, *controller.former_patch_kinds])
             for where in controller.related_scope
             for stream in [Stream(kind.api_version, kind.kind, where, changes_only=True)]
         ]
@@ -96,6 +96,19 @@ class Related:
                 for each in found
             ]
         return refused + found
+
+    def finds_none(self, key: str, selectors: set[str]) -> bool:
+        """Whether each of those selectors is known to pick no object of that kind."""
+        if all(h.error and h.error.status == 404 for h in self.handlers if h.key == key):
+            return True
+        asked = [
+            (need.selector, interest.members)
+            for address, interests in self._interests.items()
+            if address[0] == key
+            for need, interest in interests.items()
+            if need.selector in selectors
+        ]
+        return {each for each, _ in asked} == selectors and all(m == set() for _, m in asked)
 
     def notice(self, stored: RawObject) -> None:
         key, (_, _, namespace, name) = stored.identity.kind_key, stored.identity

@@ -47,7 +47,8 @@ class Shard:
 
         def asks(each: ControllerResource) -> tuple[object, ...]:
             meta = each.metadata
-            return meta.uid, meta.generation, each.spec, each.child_kinds, each.former_namespaces
+            former = (each.child_kinds, each.patch_kinds, each.former_namespaces)
+            return meta.uid, meta.generation, each.spec, former
 
         return asks(self.controller) == asks(controller)
 
@@ -62,6 +63,7 @@ class Shard:
             synced=sources.synced and self.queue_monitor.sound,
             problems=sorted(set(filter(None, problems))),
             drained=sources.drained_kinds(),
+            unpatched=sources.unpatched_kinds(),
             parents=dict(+dispatcher.gauges.parents),
             queued=dispatcher.scheduler.queued,
             in_flight=len(dispatcher.requests),

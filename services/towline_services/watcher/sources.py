@@ -6,6 +6,7 @@ import time
 from typing import Protocol
 
 from towline.kube.cluster import Cluster
+from towline.protocol import patches
 from towline.protocol.controller import ANYWHERE, ControllerResource
 from towline.protocol.snapshot import KindFacts
 from towline_services.watcher.cache import Cache, Observer
@@ -39,6 +40,7 @@ class Sources:
         self.related = Related(controller, client, subscriber.related_changed, self._changed)
         self._handlers: list[EventHandler] = [*self.cache.parents, *self.cache.children]
         self._handlers += self.related.handlers
+        self._once_patched = controller.former_patch_kinds
         self.synced = False
         """The parents are listed, and every other kind is either listed or known not to be."""
         self._usable: list[bool] = []
@@ -62,7 +64,7 @@ class Sources:
         running = self._cluster.registry.running.values()
         served = {each.spec.parent.key for each in running if each.spec.status}
         nested = [handler.key for handler in self.cache.children if handler.key in served]
-        return KindFacts(self._cluster_scoped, self._unavailable, nested)
+        return KindFacts(self._cluster_scoped, self._unavailable, nested, self._once_patched)
 
     def relist(self) -> None:
         if (now := time.monotonic()) >= self._next_relist:
@@ -80,6 +82,14 @@ class Sources:
         retired = [handler for handler in self.cache.children if handler.key not in rendered]
         drained = {each.key for each in retired} - {e.key for e in retired if not e.drained}
         return sorted(drained) if self.synced else []
+
+    def unpatched_kinds(self) -> list[str]:
+        """The kinds no longer patched in which each parent has looked, and found no patch."""
+        if not (self.synced and self._once_patched):
+            return []
+        operator, uids = self._controller.spec.operator, self.cache.entries
+        labels = {patches.label(operator, uid) for uid in uids if self.cache.has_parent(uid)}
+        return [k.key for k in self._once_patched if self.related.finds_none(k.key, labels)]
 
     def released_namespaces(self) -> list[str]:
         """The former namespaces in which no parent holds the finalizer, or that are forbidden."""

@@ -135,7 +135,10 @@ def _next_controller(
             annotations=running.metadata.annotations if running else {},
         ),
         spec=program.spec,
-        status=ControllerStatus(child_kinds=running.child_kinds if running else []),
+        status=ControllerStatus(
+            child_kinds=running.child_kinds if running else [],
+            patch_kinds=running.patch_kinds if running else None,
+        ),
     )
 
 

@@ -61,7 +61,7 @@ class Snapshots:
                 ):
                     self.parents.append(parent)
                     self.leaving.add(meta.uid)
-        for each in spec.related:
+        for each in (*spec.related, *self.controller.former_patch_kinds):
             with tolerating(404):
                 if not (await client.resolve(each.api_version, each.kind)).namespaced:
                     self._cluster_scoped.append(each.key)
@@ -92,7 +92,8 @@ class Snapshots:
             body = msgspec.json.encode(defaulted(msgspec.json.decode(body), schema, prune=True))
         ticket = local_ticket(self.controller.metadata.name, spec.revision)
         observed = msgspec.structs.replace(observe_parent(parent), body=body)
-        kinds = KindFacts(self._cluster_scoped, self._unavailable, self._nested)
+        once_patched = self.controller.former_patch_kinds
+        kinds = KindFacts(self._cluster_scoped, self._unavailable, self._nested, once_patched)
         change = build_snapshot(ticket, observed, children, kinds)
         # No probe is run, and what takes one must not be shown as if it had no result.
         change.resumed = [probe.name for probe in spec.probes or ()]
