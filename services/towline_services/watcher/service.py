@@ -9,7 +9,7 @@ import time
 from nats.aio.msg import Msg
 
 from towline.bus import codec, subjects
-from towline.bus.connection import BUS_ERRORS
+from towline.bus.connection import BUS_ERRORS, TooLarge
 from towline.bus.locks import ShardLocks
 from towline.kube.cluster import Cluster
 from towline.protocol.beats import Beat, Tick
@@ -72,6 +72,8 @@ class Watcher(Service):
             answers = subjects.answers(kind, namespace, self.replica)
             await self.connection.subscribe(answers, self._answered)
         await self.connection.subscribe(subjects.probed(namespace, "", self.replica), self._probed)
+        parents = f"{subjects.answers('lookup', namespace, 'any')}.parent"
+        await self.connection.subscribe(parents, self._parent_asked)
         await self.presence.listen(self._heard)
         self._cluster.registry.on_change(self._changed.set)
         self.connection.on_connect(self._reconnected)
@@ -189,6 +191,17 @@ class Watcher(Service):
                 shard.dispatcher.resync()  # its code may differ from the last renderer's
             if waiting := beat.waiting.get(self.replica):
                 shard.dispatcher.mark_waiting(waiting)
+
+    async def _parent_asked(self, message: Msg) -> None:
+        """A hook that judges a scale wants the whole parent. Only its holder answers."""
+        label, uid = message.subject.split(".")[3], message.data.decode(errors="replace")
+        # The asker picks where the answer goes, and must not be able to pick a queue.
+        if not message.reply.startswith(subjects.inbox_prefix("")):
+            return
+        for cache in [shard.dispatcher.sources.cache for shard in self._shards.values()]:
+            if cache.label == label and (entry := cache.entries.get(uid)) and entry.observed:
+                with contextlib.suppress(TooLarge):
+                    await self.connection.publish(message.reply, entry.observed.body)
 
     async def _probed(self, message: Msg) -> None:
         if answer := codec.decode(message.data, Probed, message.subject.split(".")[3], "probe"):
