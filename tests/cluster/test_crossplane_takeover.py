@@ -115,6 +115,7 @@ def test_a_takeover_is_refused_while_crossplane_runs_or_if_it_would_do_harm(kube
     old.target.write_text(
         files.replace("- name: policy", "- name: rules").replace("kind: Bucket\n", named)
     )
+    kube.edit(old.page, "shop-bbbbb", title="Another")
     kube.patch("ConfigMap", "shop-aaaaa", {"metadata": {"ownerReferences": None}})
     twin = kube.get("ConfigMap", "shop-ccccc")["metadata"]
     kube.create(
@@ -126,6 +127,7 @@ def test_a_takeover_is_refused_while_crossplane_runs_or_if_it_would_do_harm(kube
         'would create the BucketPolicy of slot "rules"',
         'would delete the BucketPolicy of slot "policy"',
         'would change the external name of the Bucket of slot "bucket"',
+        'would change spec.title of the Page of slot "resource-1"',
         "/shop-aaaaa, but is not its controller",
         '/twin are its "file"',
         "/reports: it is being deleted",

@@ -104,7 +104,7 @@ def compose(request):
         ([patch("metadata.labels[crossplane.io/composite]", "spec.x")], {"x": "app"}),
         (
             [patch("spec.rules"), patch("spec.zone", "spec.rules[*].z")],
-            {"rules": [{"z": "eu"}] * 2},
+            {"rules": [{"z": "eu"}, {}]},
         ),
         (
             [combine("CombineFromComposite", "spec.x", "%s-%d", "spec.zone", "spec.size")],
@@ -123,13 +123,13 @@ def compose(request):
     ],
 )
 def test_patches_to_the_child(compose, patches, spec):
-    given = {"size": 3, "zone": "eu", "rules": [{}, {}]}
+    given = {"size": 3, "zone": "eu", "rules": [{"z": ""}, {}]}
     done = run(compose(template(*patches)), spec=given, observed=[live(status={"id": "7"})])
     assert done["a"]["spec"] == spec
-    assert done.parent["spec"]["rules"] == [{}, {}]
+    assert done.parent["spec"]["rules"] == [{"z": ""}, {}]
 
 
-def test_patches_to_the_composite_reach_status_spec_and_metadata_once_the_child_exists(compose):
+def test_patches_reach_the_composite_once_the_child_exists_but_a_functions_only_its_status(compose):
     up = "ToCompositeFieldPath"
     patches = [patch("status.id", to, up) for to in ("status.id", "spec.id", "metadata.labels.id")]
     made = compose(
@@ -138,7 +138,8 @@ def test_patches_to_the_composite_reach_status_spec_and_metadata_once_the_child_
     assert "id" not in run(made).status
     done = run(made, observed=[live(status={"id": "7"})])
     assert (done.status["id"], done.status["x"]) == ("7", "<7>")
-    assert done.parent["spec"]["id"] == done.parent["metadata"]["labels"]["id"] == "7"
+    written = (done.parent["spec"].get("id"), done.parent["metadata"]["labels"].get("id"))
+    assert written == ((None, None) if "pipeline" in made["spec"] else ("7", "7"))
     kept = run(made, status={"id": "7", "unpatched": 1}).status
     assert kept["id"] == "7" and "unpatched" not in kept
 

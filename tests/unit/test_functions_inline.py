@@ -324,12 +324,13 @@ def test_kcls_targets_and_parameters():
     assert (done["b"]["metadata"]["name"], done.status["said"]) == ("b", "KCLInput")
 
 
-def test_an_observed_child_keeps_its_name_unless_its_kind_changes():
+def test_an_observed_child_keeps_its_name_and_its_kind():
     metadata = '{name = "other", annotations = {"krm.kcl.dev/composition-resource-name" = "a"}}'
     renames = kcl(f"items = [{{{KCL_THING}, status.x = 1, metadata = {metadata}}}]")
     made = run(renames, observed=[live("a")])["a"]
     assert made["metadata"]["name"] == "live-a" and "status" not in made
-    assert run(renames, observed=[live("a") | {"kind": "Old"}])["a"]["metadata"]["name"] == "other"
+    done = run(renames, observed=[live("a") | {"kind": "Old"}])
+    assert "it is the Old.cloud.example.com live-a, and can't become a Thing" in done.failed["a"]
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from towline.crossplane.builtin.patches import (
     IN_ENVIRONMENT,
     IN_SECRET_REFERENCE,
     Patch,
+    Side,
     read_patches,
 )
 from towline.crossplane.builtin.steps import (
@@ -43,7 +44,7 @@ from towline.crossplane.functions.runners import Runners, input_kind
 from towline.crossplane.kinds import KindList, read_kinds
 from towline.crossplane.marks import KINDS
 from towline.crossplane.pipeline import Step
-from towline.engine.fieldpath import get
+from towline.engine.fieldpath import get, show
 from towline.operators.controller import kind_ref
 from towline.protocol.controller import KindRef
 
@@ -59,6 +60,7 @@ class Composition:
     composite: KindRef
     kinds: KindList
     secrets_namespace: str | None
+    is_pipeline: bool
     steps: list[Step] = field(default_factory=list)
     secret_reference: tuple[Json, list[Patch]] = field(default_factory=lambda: ({}, []))
     """Where a pipeline step says that the connection Secret goes, and the patches to that."""
@@ -170,7 +172,7 @@ def read_composition(
         with within("metadata.annotations"):
             annotations = read(get(document, "metadata.annotations", {}), Json)
         kinds = read_kinds(name, annotations)
-        composition = Composition(name, source, labels, composite, kinds, namespace)
+        composition = Composition(name, source, labels, composite, kinds, namespace, is_pipeline)
         if spec.pipeline and not is_pipeline:
             raise Mistake("it has a pipeline, which the mode Resources would not run")
         if is_pipeline and (spec.resources or spec.patch_sets):
@@ -183,12 +185,14 @@ def read_composition(
                 "that asks for an external secret store is refused"
             )
         if spec.environment is not None:
-            composition.steps.append(EnvironmentConfigs("environment", spec.environment))
+            policy = spec.environment.policy
+            once = policy is None or policy.resolve != "Always"
+            composition.steps.append(EnvironmentConfigs("environment", spec.environment, once))
         if spec.environment is not None or spec.resources:
             patches = _environment_patches(spec.environment)
             templates = list(_templates(spec.resources, spec.patch_sets, composition))
             composition.steps.append(
-                PatchAndTransform("resources", patches, templates, forgets=is_pipeline)
+                PatchAndTransform("resources", patches, templates, is_function=False)
             )
         for number, step in enumerate(spec.pipeline, 1):
             with within(_place("step", get(step, "step"), number)):
@@ -221,7 +225,13 @@ def _patch_and_transform(composition: Composition, name: str, given: _ResourcesI
         with within("writeConnectionSecretToRef"):
             patches = read_patches(where.patches, IN_SECRET_REFERENCE)
         composition.secret_reference = ({"name": where.name, "namespace": where.namespace}, patches)
-    return PatchAndTransform(name, environment, templates, forgets=True)
+    for patch in (*environment, *(each for template in templates for each in template.patches)):
+        if patch.target is Side.COMPOSITE and patch.writes[0] != "status":
+            composition.notes.append(
+                f'step "{name}": the patch to the composite\'s {show(patch.writes)} has no effect, '
+                "since a function may write only its status"
+            )
+    return PatchAndTransform(name, environment, templates, is_function=True)
 
 
 def _environment_patches(written: _Environment | _StepEnvironment | None) -> list[Patch]:

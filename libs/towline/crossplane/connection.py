@@ -1,7 +1,7 @@
 """Connection details: what a composite's Secret takes from each child."""
 
 import base64
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Literal
 
 from towline.crossplane.builtin import golang
@@ -48,6 +48,13 @@ class Detail(Part):
             return None
         text = value if isinstance(value, str) else golang.to_json(value)
         return base64.b64encode(text.encode()).decode()
+
+
+def published(earlier: Iterable[Json], data: Mapping[str, str]) -> dict[str, str]:
+    """`data` over what those Secrets hold. A provider may give a password only once, so a key is
+    never removed, nor emptied."""
+    kept = {key: value for each in earlier for key, value in (each.get("data") or {}).items()}
+    return kept | {key: value for key, value in data.items() if value or key not in kept}
 
 
 def secret(name: str, namespace: str | None, data: Mapping[str, str]) -> Json:

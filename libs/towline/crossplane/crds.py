@@ -147,6 +147,7 @@ def _machinery(definition: Definition, *, claim: bool) -> Json:
         return {
             **selection,
             **store,
+            "environmentConfigRefs": selection["resourceRefs"],
             "claimRef": _strings("apiVersion", "kind", "namespace", "name"),
             "writeConnectionSecretToRef": _strings("name", "namespace"),
         }

@@ -10,6 +10,14 @@ FINALIZERS = frozenset(
     {"composite.apiextensions.crossplane.io", "finalizer.apiextensions.crossplane.io"}
 )
 """On a composite, and on a claim."""
+USAGES = frozenset(
+    {
+        "Usage.apiextensions.crossplane.io",
+        "Usage.protection.crossplane.io",
+        "ClusterUsage.protection.crossplane.io",
+    }
+)
+"""The keys of the kinds that say that one object uses another."""
 
 KINDS = "towline.dev/kinds"
 """On a Composition: the kinds that its functions make or require."""
@@ -17,5 +25,7 @@ READ_KINDS = "towline.dev/read-kinds"
 """On a Composition: kinds that its functions only require."""
 DEPTH = "towline.dev/depth"
 """On a composite that a function made: how many composites are above it."""
+USES = "towline.dev/uses"
+"""On a composed resource: as JSON, the slots that may be deleted only once it has gone."""
 TAKEN_OVER = "towline.dev/taken-over"
 """On a composite: as JSON, the group, kind, namespace and name of each child of Crossplane's."""

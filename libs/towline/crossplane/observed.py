@@ -3,16 +3,19 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
+import msgspec
+
 from towline.authoring.selector import Selector
 from towline.authoring.signals import Wait
 from towline.crossplane.controllers.parents import seen
 from towline.crossplane.decode import Json
-from towline.crossplane.marks import RESOURCE_NAME
+from towline.crossplane.marks import RESOURCE_NAME, USAGES
 from towline.engine.fieldpath import get
 from towline.engine.render import Render
 from towline.engine.snapshot import NotLookedUp
 from towline.protocol.controller import KindRef
-from towline.protocol.keys import kind_key
+from towline.protocol.fields import project
+from towline.protocol.keys import ObjectKey, group_of, kind_key
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -38,15 +41,27 @@ class Observed:
         # One that Crossplane made, given to `towline render`, has only Crossplane's mark.
         found += [each for each in self.render.existing("") if _name(each) == name]
         found = [e for e in found if not kind or kind_key(e["apiVersion"], e["kind"]) == kind.key]
-        # While a renamed child takes over from the old one, there are two.
+        # An earlier release renamed children, and may have left two.
         newest = max(found, key=lambda e: get(e, "metadata.creationTimestamp", ""), default=None)
         return newest and seen(newest)
+
+    def patched(self, live: Json, manifest: Json) -> Json:
+        """The manifest, with the other fields that Towline last applied to that child.
+
+        Applying that is like a merge patch, which takes no field away.
+        """
+        where = (get(live, "metadata.namespace", ""), live["metadata"]["name"])
+        child = self.render.children[ObjectKey(group_of(live["apiVersion"]), live["kind"], *where)]
+        sections = {key: get(live, ("metadata", key), {}) for key in ("labels", "annotations")}
+        owned = msgspec.json.decode(child.applied or b"{}")
+        return _with_owned(manifest, live | {"metadata": sections}, owned)
 
     def require_every_child(self) -> None:
         """A function would take a child that is not in the snapshot for one that does not exist."""
         for entry in get(self.composite, "status.resources", []):
             key = kind_key(get(entry, "apiVersion", ""), get(entry, "kind", ""))
-            if get(entry, "name") and (why := self.render.change.unavailable.get(key)):
+            why = self.render.change.unavailable.get(key)
+            if why and get(entry, "name") and key not in USAGES:  # they go with Crossplane
                 raise Wait(why)
 
     def lookup(self, kind: KindRef, which: str | Selector, namespace: str = "") -> list[Json]:
@@ -78,6 +93,18 @@ def gather(keys: Iterable[K], find: Callable[[K], T]) -> dict[K, T]:
     if unknown is not None:
         raise unknown
     return found
+
+
+def _with_owned(manifest: Json, live: Json, owned: Json) -> Json:
+    result = dict(manifest)
+    for key, value in live.items():
+        if (fields := owned.get(f"f:{key}")) is None:
+            continue
+        if key not in manifest:
+            result[key] = project(value, fields)
+        elif isinstance(value, dict) and isinstance(manifest[key], dict):
+            result[key] = _with_owned(manifest[key], value, fields)
+    return result
 
 
 def _name(live: Json) -> str:

@@ -4,6 +4,8 @@ import copy
 from collections.abc import Callable
 from typing import Any, Literal
 
+import msgspec
+
 from towline.authoring.selector import Selector
 from towline.authoring.signals import Fail, Wait
 from towline.crossplane.builtin.merge import overlay
@@ -14,6 +16,7 @@ from towline.protocol.controller import KindRef
 from towline.protocol.names import is_path_segment
 
 KIND = KindRef(api_version="apiextensions.crossplane.io/v1beta1", kind="EnvironmentConfig")
+REFERENCES = ("spec", "environmentConfigRefs")
 
 Lookup = Callable[[str | Selector], list[Json]]
 
@@ -91,23 +94,23 @@ class Source(Part):
             raise Mistake(f"{name!r} is not a valid name")
         self._path = fieldpath.parse(self.to_field_path) if self.to_field_path else ()
 
-    def data(self, composite: Json, lookup: Lookup, optional: bool) -> list[Json]:
+    def pick(self, composite: Json, lookup: Lookup, optional: bool) -> list[Json]:
         found = []
         if self.type == "Selector" and self.selector is not None:
             found = self.selector.pick(composite, lookup)
         elif self.ref is not None and not (found := lookup(self.ref.name)) and not optional:
             raise Wait(f'EnvironmentConfig "{self.ref.name}" does not exist yet')
-        layers = []
-        for config in found:
-            layer: Json = {}
-            fieldpath.write(layer, ("data", *self._path), config.get("data") or {})
-            layers.append(layer["data"])
-        return layers
+        return found
+
+    def layer(self, config: Json) -> Any:
+        holder: Json = {}
+        fieldpath.write(holder, ("data", *self._path), config.get("data") or {})
+        return holder["data"]
 
 
 class Policy(Part):
     resolution: Literal["Required", "Optional"] = "Required"
-    resolve: Literal["Always", "IfNotPresent"] = "Always"
+    resolve: Literal["Always", "IfNotPresent"] = "IfNotPresent"
 
 
 class Sources(Part):
@@ -117,17 +120,33 @@ class Sources(Part):
     environment_configs: list[Source] = []
     policy: Policy | None = None
 
-    def fill(self, environment: Json, composite: Json, lookup: Lookup) -> Json:
-        """The defaults, under what earlier steps left, under each EnvironmentConfig in turn."""
+    def pinned(self, references: list[Json]) -> "Sources":
+        """With those EnvironmentConfigs, if there are any, in place of its own choice."""
+        if not (references and self.environment_configs):
+            return self
+        names = (str(fieldpath.get(each, "name", "")) for each in references)
+        try:
+            sources = [Source(ref=Reference(name)) for name in names]
+        except Mistake as error:
+            raise Fail(f"{fieldpath.show(REFERENCES)}: {error}") from None
+        return msgspec.structs.replace(self, environment_configs=sources)
+
+    def fill(self, environment: Json, composite: Json, lookup: Lookup) -> tuple[Json, list[Json]]:
+        """The defaults, under what earlier steps left, under each EnvironmentConfig in turn.
+
+        With it comes a reference to each of those.
+        """
         optional = self.policy is not None and self.policy.resolution == "Optional"
         filled: Json = overlay(copy.deepcopy(self.default_data), environment)
-        unknown = None
+        unknown, picked = None, []
         for source in self.environment_configs:
             try:
-                for layer in source.data(composite, lookup, optional):
-                    filled = overlay(filled, layer)
+                for config in source.pick(composite, lookup, optional):
+                    filled = overlay(filled, source.layer(config))
+                    kind = {"apiVersion": KIND.api_version, "kind": KIND.kind}
+                    picked.append(kind | {"name": config["metadata"]["name"]})
             except NotLookedUp as error:
                 unknown = error  # go on, so that one round trip brings them all
         if unknown is not None:
             raise unknown
-        return filled
+        return filled, picked

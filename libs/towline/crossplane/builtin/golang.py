@@ -37,6 +37,18 @@ class _Style(NamedTuple):
     precision: int | None = None
 
 
+class _Whole(int):
+    """A number that Crossplane holds as an int64 in some places, and as a float64 in others."""
+
+
+_TYPES[_Whole] = "int64"
+
+
+def format_numbers(template: str, *arguments: Any) -> str:
+    """`sprintf`, in which a whole number takes the verbs of a float too."""
+    return sprintf(template, *(_Whole(each) if type(each) is int else each for each in arguments))
+
+
 def text(value: Any) -> str:
     """`%v`."""
     return _format(value, "v", _Style())
@@ -61,7 +73,7 @@ def sprintf(template: str, *arguments: Any) -> str:
         if position >= len(arguments):
             return None
         value, position = arguments[position], position + 1
-        return value if type(value) is int and abs(value) <= _MAX_WIDTH else None
+        return value if type(value) in (int, _Whole) and abs(value) <= _MAX_WIDTH else None
 
     def directive(found: re.Match[str]) -> str:
         nonlocal position, bad_index
@@ -121,6 +133,8 @@ def _format(value: Any, verb: str, style: _Style) -> str:
         result = _pad("<nil>", style) if verb == "v" else None
     elif isinstance(value, bool):
         result = _pad(str(value).lower(), style) if verb in "vt" else None
+    elif isinstance(value, _Whole) and verb in "eEfFgG":
+        result = _float(float(value), verb, style)
     elif isinstance(value, int):
         result = _integer(value, verb, style)
     elif isinstance(value, float):

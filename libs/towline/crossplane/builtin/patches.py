@@ -122,6 +122,8 @@ class Patch:
         try:
             value = self._value(source, secret)
             paths = fieldpath.expand(target, self.writes)
+            if fieldpath.WILDCARD in self.writes:  # as in Crossplane, it makes no new field
+                paths = [path for path in paths if _exists(target, path)]
             if not paths:
                 raise PathError(f"{fieldpath.show(self.writes)} matches no element")
             for path in paths:
@@ -139,7 +141,7 @@ class Patch:
                 values.append(fieldpath.read(source, path))
             except Missing:
                 raise NoSource(f"{self.source} has no {fieldpath.show(path)} yet") from None
-        value = values[0] if self.format is None else golang.sprintf(self.format, *values)
+        value = values[0] if self.format is None else golang.format_numbers(self.format, *values)
         for number, transform in enumerate(self.transforms, 1):
             try:
                 value = transform.apply(value)
@@ -147,6 +149,14 @@ class Patch:
                 why = "it can't take the value, which is a Secret's" if secret else error
                 raise Fail(f"{self.place}: transform {number} ({transform.type}): {why}") from None
         return value
+
+
+def _exists(root: Json, path: Path) -> bool:
+    try:
+        fieldpath.read(root, path)
+    except Missing:
+        return False
+    return True
 
 
 def read_patches(

@@ -38,27 +38,40 @@ class PatchAndTransform(Step):
     name: str
     environment_patches: list[Patch]
     templates: list[Template]
-    forgets: bool
-    """In Crossplane, only a pipeline takes a field from the status when its source goes."""
+    is_function: bool
+    """The function writes only the composite's status, and takes a field from it when the source
+    goes. The `spec.resources` form does neither."""
 
     def run(self, observed: Observed, desired: Desired) -> None:
-        patcher = _Patcher(observed, desired, self.forgets)
+        patcher = _Patcher(observed, desired, self.is_function)
         for patch in self.environment_patches:
             patcher.environment_patch(patch)
-        for template in self.templates:
-            patcher.template(template)
+        names = {template.name for template in self.templates}
+        for place, template in enumerate(self.templates):
+            # A template that has been given a name keeps the child that it made with none.
+            unnamed = f"resource-{place}"
+            patcher.template(template, None if self.is_function or unnamed in names else unnamed)
 
 
 @dataclass
 class EnvironmentConfigs(Step):
     name: str
     sources: environment.Sources
+    once: bool = False
+    """Whether the first choice of EnvironmentConfigs is written on the composite, and stands."""
 
     def run(self, observed: Observed, desired: Desired) -> None:
         lookup = functools.partial(observed.lookup, environment.KIND)
         try:
-            filled = self.sources.fill(_environment(desired), observed.composite, lookup)
+            sources, remembers = self.sources, self.once and observed.legacy
+            if remembers:
+                sources = sources.pinned(
+                    fieldpath.get(observed.composite, environment.REFERENCES, [])
+                )
+            filled, picked = sources.fill(_environment(desired), observed.composite, lookup)
             desired.context[ENVIRONMENT] = filled
+            if remembers and sources is self.sources and picked:
+                fieldpath.write(desired.composite, environment.REFERENCES, picked)
         except (Wait, Fail, Explained) as error:
             desired.environment_trouble = desired.environment_trouble or error
 
@@ -83,7 +96,7 @@ def _environment(desired: Desired) -> Json:
 class _Patcher:
     observed: Observed
     desired: Desired
-    forgets: bool
+    is_function: bool
 
     def environment_patch(self, patch: Patch) -> None:
         if self.desired.environment_trouble is not None:
@@ -97,10 +110,12 @@ class _Patcher:
         except Fail as failure:
             self.desired.environment_trouble = failure
 
-    def template(self, template: Template) -> None:
+    def template(self, template: Template, formerly: str | None) -> None:
         drafts, name = self.desired.children, template.name
         if template.base is not None:
             live = self.observed.child(name, template.kind)
+            if live is None and formerly is not None:
+                live = self.observed.child(formerly, template.kind)
             drafts[name] = Draft(template.kind, copy.deepcopy(template.base), live)
         elif name not in drafts:
             raise Fail(f'the template "{name}" has no base, and no earlier step desires it')
@@ -134,6 +149,8 @@ class _Patcher:
     def _apply(self, patch: Patch, draft: Draft | None) -> None:
         sources = {Side.COMPOSITE: self.observed.composite}
         targets = {Side.COMPOSITE: self.desired.composite}
+        if self.is_function and patch.writes[0] != "status":
+            targets[Side.COMPOSITE] = self.desired.from_functions
         if Side.ENVIRONMENT in (patch.source, patch.target):
             sources[Side.ENVIRONMENT] = targets[Side.ENVIRONMENT] = _environment(self.desired)
         if draft is not None:
@@ -142,7 +159,7 @@ class _Patcher:
         try:
             patch.apply(sources[patch.source], targets[patch.target], secret=secret)
         except (NoSource, Fail) as error:
-            if isinstance(error, Fail) or not self.forgets:
+            if isinstance(error, Fail) or not self.is_function:
                 self._unsaid(patch)
             raise
 

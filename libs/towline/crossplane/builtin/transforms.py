@@ -158,7 +158,7 @@ class String(Part):
         setting = self._setting
         match self.type:
             case "Format":
-                return golang.sprintf(setting, value)
+                return golang.format_numbers(setting, value)
             case "Convert":
                 return _STRING_CONVERSIONS[setting](value)
             case "TrimPrefix":

@@ -1,18 +1,26 @@
 """From the children that a pipeline desires to slots: their names, marks and readiness."""
 
+import contextlib
+import functools
+
 import msgspec
 
 from towline.authoring.signals import Fail, Wait
 from towline.crossplane import connection, marks
 from towline.crossplane.composition import Composition
+from towline.crossplane.controllers import usages
+from towline.crossplane.controllers.parents import is_serving
+from towline.crossplane.controllers.status import unsynced
+from towline.crossplane.controllers.usages import Usage
 from towline.crossplane.decode import Json
 from towline.crossplane.observed import Observed
 from towline.crossplane.pipeline import Desired, Draft
 from towline.engine.errors import Explained
 from towline.engine.fieldpath import get, type_name, write
 from towline.engine.inherited import generated_name
+from towline.engine.snapshot import Unreadable
 from towline.protocol.controller import KindRef
-from towline.protocol.keys import ObjectKey
+from towline.protocol.keys import ObjectKey, kind_key
 from towline.protocol.messages import Readiness
 from towline.protocol.names import digest
 from towline.protocol.readiness import READY
@@ -38,6 +46,7 @@ class Children:
         self._render = render = observed.render
         parent = render.parent()
         self._taken_over = taken_over(parent)
+        self._usages: dict[str, Usage] = {}
         depth = get(parent, ("metadata", "annotations", marks.DEPTH), "")
         self._depth = int(depth) if depth.isdecimal() and len(depth) < 9 else 0
         lives = {name: draft.live for name, draft in desired.children.items() if draft.live}
@@ -67,37 +76,118 @@ class Children:
             for draft in drafts.values():
                 if draft.kind and draft.kind.key in refusals:
                     draft.hold(refusals[draft.kind.key])
+        for slot, draft in drafts.items():
+            try:
+                self._complete(slot, draft)
+            except (Wait, Fail, Explained) as error:
+                draft.hold(error)
+        self._honour_usages()
         verdict = self._desired.verdict
-        if verdict is not None and verdict != READY:
-            # A wait would also put off pruning, so while there is some the children bear the news.
-            unwanted = set(self._observed.names()) - {*drafts, connection.SLOT}
-            if not (unwanted and drafts):
-                render.hold("the composite", Wait(verdict.message))
-                verdict = None
+        # A wait would also put off pruning, so while there is some the children bear the news.
+        if verdict is not None and verdict != READY and not (self._unwanted and drafts):
+            render.hold("the composite", Wait(verdict.message))
+            verdict = None
         references = (self._put(slot, draft, verdict) for slot, draft in drafts.items())
         return [reference for reference in references if reference]
 
+    @functools.cached_property
+    def _unwanted(self) -> dict[str, Json]:
+        """By slot, the live children that no step desires."""
+        drafts, found = self._desired.children, dict[str, Json]()
+        for name in sorted(set(self._observed.names()) - {connection.SLOT, *drafts}):
+            found[name] = {}
+            with contextlib.suppress(Unreadable):  # pruning is how a parent gets small again
+                found[name] = self._observed.child(name) or {}
+        moved = [draft.live for draft in drafts.values()]
+        return {name: live for name, live in found.items() if live not in moved}
+
+    def _complete(self, slot: str, draft: Draft) -> None:
+        if draft.live is None and (other := self._observed.child(slot)):
+            if draft.kind is not None:
+                # Crossplane would leave the old one, or refuse. It would never delete it.
+                what = f"{kind_key(other['apiVersion'], other['kind'])} {other['metadata']['name']}"
+                raise Fail(
+                    f"it is the {what}, and can't become a {draft.kind.key}; "
+                    "give the new one another resource name, or delete the old one"
+                )
+            draft.live = other
+        if draft.held is not None or draft.kind is None:
+            return
+        if self._composition.calls:
+            _check_metadata(draft.manifest)
+            draft.manifest.pop("status", None)
+        if draft.live is not None and not self._composition.is_pipeline:
+            # Crossplane writes this form by a merge patch.
+            draft.manifest = self._observed.patched(draft.live, draft.manifest)
+        self._mark(slot, draft.manifest, draft.kind)
+        self._name(slot, draft, draft.kind)
+
+    def _honour_usages(self) -> None:
+        drafts, render = self._desired.children, self._render
+        wanted = {slot: (d.live or {}) if d.held else d.manifest for slot, d in drafts.items()}
+        everyone = wanted | self._unwanted
+        if not any(map(usages.is_usage, everyone.values())):
+            render.output.after = usages.stored_order(render)
+            return
+        self._usages = {u.slot: u for u in usages.resolve(everyone) if u.slot in drafts}
+        order = usages.order(list(self._usages.values()))
+        render.output.after = usages.stored_order(render) | order
+        for slot in order.keys() & drafts.keys():
+            if not (drafts[slot].held or render.offline):
+                used = msgspec.json.encode(order[slot]).decode()
+                write(drafts[slot].manifest, ("metadata", "annotations", marks.USES), used)
+        for usage in self._usages.values():
+            user_goes = usage.by and drafts.keys().isdisjoint(usage.by)
+            if drafts.keys().isdisjoint(usage.of) and not user_goes:
+                why = Wait(f'no step desires it, but the Usage "{usage.slot}" says it is in use')
+                for slot in usage.of:
+                    render.hold(slot, why, everyone[slot]["apiVersion"], everyone[slot]["kind"])
+        if is_serving(render):
+            if order:
+                render.has_finalizer()  # or the garbage collector would delete them all at once
+            for slot, live in self._unwanted.items():
+                if usages.is_usage(live) and not get(live, "metadata.deletionTimestamp"):
+                    self._unlabel(slot, live)
+
+    def _unlabel(self, slot: str, usage: Json) -> None:
+        """Crossplane keeps a deleted Usage that has this label until its `by` has gone too.
+
+        So the label goes first, and the next render prunes the Usage.
+        """
+        label = ("metadata", "labels", marks.COMPOSITE)
+        if not get(usage, label):
+            return
+        names = {key: usage["metadata"].get(key) for key in ("name", "namespace")}
+        manifest = self._observed.patched(usage, {"metadata": names})
+        # An apply can't remove what is another manager's, and an empty label does as well.
+        write(manifest, label, None if get(manifest, label) else "")
+        going = Readiness("Waiting", "no longer wanted; it goes once it has lost its label")
+        self._render.put(
+            slot, usage["apiVersion"], usage["kind"], [manifest], ready=lambda _: going
+        )
+
     def _put(self, slot: str, draft: Draft, verdict: Readiness | None) -> Json:
-        render = self._render
-        if draft.kind is None:
-            draft.live = self._observed.child(slot)
+        render, usage = self._render, self._usages.get(slot)
         api_version, kind = (get(draft.live, key, "") for key in ("apiVersion", "kind"))
         if draft.kind is not None:
             api_version, kind = draft.kind.api_version, draft.kind.kind
+        if usage is not None and kind_key(api_version, kind) in render.unavailable:
+            if not usage.unmet:
+                return {}  # with no Crossplane there is nobody to write it for
+            draft.hold(Wait(usage.unmet))
 
         def ready(live: Json) -> Readiness:
-            return verdict or draft.readiness(live)
+            state = verdict or draft.readiness(live)
+            if state == READY:
+                return state
+            if usage is not None and verdict is None:
+                return Readiness("Waiting", usage.unmet) if usage.unmet else READY
+            return unsynced(live) or state
 
         name, namespace = (get(draft.live, ("metadata", key)) for key in ("name", "namespace"))
         try:
             if draft.held is not None:
                 raise draft.held
-            assert draft.kind is not None
-            if self._composition.calls:
-                _check_metadata(draft.manifest)
-                draft.manifest.pop("status", None)
-            self._mark(slot, draft.manifest, draft.kind)
-            self._name(slot, draft, draft.kind)
             result = render.put(
                 slot, api_version, kind, [draft.manifest], ready=ready, inputs=self._inputs(slot)
             )
@@ -123,20 +213,16 @@ class Children:
             write(manifest, ("metadata", "annotations", marks.DEPTH), str(self._depth + 1))
 
     def _name(self, slot: str, draft: Draft, kind: KindRef) -> None:
-        """A patch may rename a child. As in Crossplane, a function may not."""
+        """A child that exists keeps its name, since another name is another cloud resource."""
         metadata, parent = draft.manifest["metadata"], self._render.change.parent
         live = get(draft.live, "metadata", {})
-        if self._composition.calls and live:
+        if live:
             metadata.update(name=live["name"], namespace=live.get("namespace"))
         elif (kept := self._taken_over.get(slot)) and kept.kind_key == kind.key:
             metadata.update(name=kept.name, namespace=kept.namespace)
         prefix = str(metadata.pop("generateName", None) or parent.name)
-        metadata["name"] = (
-            metadata.get("name") or live.get("name") or generated_name(prefix, parent.uid, slot)
-        )
-        metadata["namespace"] = (
-            parent.namespace or metadata.get("namespace") or live.get("namespace")
-        )
+        metadata["name"] = metadata.get("name") or generated_name(prefix, parent.uid, slot)
+        metadata["namespace"] = parent.namespace or metadata.get("namespace")
 
 
 def _check_metadata(manifest: Json) -> None:

@@ -15,17 +15,20 @@ from towline.crossplane.controllers.parents import (
 )
 from towline.crossplane.controllers.status import report_to_claim
 from towline.crossplane.decode import Json
-from towline.crossplane.marks import CLAIM_NAME, CLAIM_NAMESPACE, COMPOSITE
+from towline.crossplane.marks import CLAIM_NAME, CLAIM_NAMESPACE, COMPOSITE, EXTERNAL_NAME
 from towline.engine.errors import Explained
 from towline.engine.fieldpath import get, write
 from towline.engine.inherited import generated_name, label_value
 from towline.engine.program import Program
 from towline.engine.render import Render
+from towline.protocol import marks
 from towline.protocol.controller import ANYWHERE, ControllerSpec, KindRef
-from towline.protocol.readiness import readiness
+from towline.protocol.messages import Readiness
+from towline.protocol.readiness import condition, readiness
 
 SLOT = "composite"
 _SECRET_REFERENCE = "writeConnectionSecretToRef"
+_EXTERNAL_NAME = ("metadata", "annotations", EXTERNAL_NAME)
 _NOT_PASSED_DOWN = ("resourceRef", "resourceRefs", "compositeDeletePolicy", _SECRET_REFERENCE)
 
 
@@ -58,8 +61,9 @@ class ClaimProgram(Program):
         live = next(iter(render.existing(SLOT)), None)
         composite = self._composite(render, claim, live)
         try:
-            inputs = render.inputs([live or {}])
-            render.put(SLOT, kind.api_version, kind.kind, [composite], inputs=inputs)
+            inputs, failure = render.inputs([live or {}]), _failure(live)
+            ready = None if failure is None else lambda _: failure
+            render.put(SLOT, kind.api_version, kind.kind, [composite], ready=ready, inputs=inputs)
         except Explained as error:
             render.hold(SLOT, error, kind.api_version, kind.kind)
         if self._publishes:
@@ -72,17 +76,27 @@ class ClaimProgram(Program):
         write(bound, ("spec", "resourceRef"), reference)
         if not get(claim, "spec.compositionRef"):
             write(bound, ("spec", "compositionRef"), get(live, "spec.compositionRef"))
+        if external_name := get(live, _EXTERNAL_NAME):
+            write(bound, _EXTERNAL_NAME, external_name)
         render.patch_parent(differences(claim, bound))
 
     def finalize(self, render: Render) -> None:
-        if get(render.parent(), "spec.compositeDeletePolicy") == "Foreground":
+        claim = render.parent()
+        if is_paused(render, claim) or get(claim, "spec.compositeDeletePolicy") != "Foreground":
+            return
+        # With its finalizer, a composite outlasts its children anyway, and deletes them in order.
+        held = (get(each, "metadata.finalizers", []) for each in render.existing(SLOT))
+        if not any(marks.finalizer(self._catalog.name) in each for each in held):
             render.output.after = {SLOT: []}  # a slot that is ordered is deleted in the foreground
 
     def _composite(self, render: Render, claim: Json, live: Json | None) -> Json:
         parent, own = render.change.parent, self._spec.parent
         # A bound claim stays bound: following an edit of resourceRef would delete its composite.
         name = get(live, "metadata.name") or get(claim, "spec.resourceRef.name")
-        labels = {k: v for k, v in get(claim, "metadata.labels", {}).items() if k != COMPOSITE}
+        labels, annotations = (_passed_down(claim, key) for key in ("labels", "annotations"))
+        labels.pop(COMPOSITE, None)
+        if external_name := get(live, _EXTERNAL_NAME):  # another would be another cloud resource
+            annotations[EXTERNAL_NAME] = external_name
         labels |= {CLAIM_NAME: label_value(parent.name), CLAIM_NAMESPACE: parent.namespace}
         spec = {k: v for k, v in get(claim, "spec", {}).items() if k not in _NOT_PASSED_DOWN}
         spec["claimRef"] = {
@@ -95,14 +109,15 @@ class ClaimProgram(Program):
         if definition is not None and definition.spec.enforced_composition_ref is not None:
             spec["compositionRef"] = {"name": definition.spec.enforced_composition_ref.name}
         chosen = self._catalog.compositions.get(get(live, "spec.compositionRef.name"))
-        asks = get(claim, ("spec", _SECRET_REFERENCE))
-        if asks and chosen and chosen.publishes(legacy=True) and not chosen.secrets_namespace:
-            uid = get(live, "metadata.uid")
-            spec[_SECRET_REFERENCE] = {"name": uid, "namespace": parent.namespace}
+        asks, has = (get(each, ("spec", _SECRET_REFERENCE)) for each in (claim, live))
+        beside_claim = {"name": get(live, "metadata.uid"), "namespace": parent.namespace}
+        homeless = chosen and chosen.publishes(legacy=True) and not chosen.secrets_namespace
+        if has == beside_claim or (asks and homeless and not has):
+            spec[_SECRET_REFERENCE] = beside_claim
         metadata = {
             "name": name or generated_name(parent.name, parent.uid, SLOT),
             "labels": labels,
-            "annotations": get(claim, "metadata.annotations"),
+            "annotations": annotations or None,
         }
         return {"metadata": metadata, "spec": spec}
 
@@ -111,10 +126,29 @@ class ClaimProgram(Program):
         try:
             original = _composites_secret(render, live) if name else None
             found = [] if original is None else [original]
-            wanted = [connection.secret(name, None, each.get("data") or {}) for each in found]
+            earlier, wanted = render.existing(connection.SLOT), []
+            if found or earlier:
+                data = connection.published(earlier, get(original, "data", {}))
+                wanted.append(connection.secret(name or earlier[0]["metadata"]["name"], None, data))
             render.put(connection.SLOT, "v1", "Secret", wanted, inputs=render.inputs(found))
         except (Wait, Fail, Explained) as error:
             render.hold(connection.SLOT, error, "v1", "Secret")
+
+
+def _passed_down(claim: Json, section: str) -> dict[str, str]:
+    """Not Kubernetes' own keys: Argo CD prunes what has its instance label and is not in Git."""
+    entries = get(claim, ("metadata", section), {}).items()
+    reserved = ("kubernetes.io", "k8s.io")
+    return {key: value for key, value in entries if not key.partition("/")[0].endswith(reserved)}
+
+
+def _failure(composite: Json | None) -> Readiness | None:
+    """A composite whose child has failed is not merely on its way to Ready."""
+    ready = condition(get(composite, "status", {}), "Ready")
+    is_current = ready.get("observedGeneration") == get(composite, "metadata.generation")
+    if is_current and ready.get("reason") == "Failed":
+        return Readiness("Failed", ready.get("message", ""))
+    return None
 
 
 def _composites_secret(render: Render, composite: Json | None) -> Json | None:

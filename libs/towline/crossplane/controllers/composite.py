@@ -11,6 +11,7 @@ from towline.crossplane.builtin.patches import NoSource, Side
 from towline.crossplane.builtin.steps import Template
 from towline.crossplane.catalog import Catalog
 from towline.crossplane.composition import Composition
+from towline.crossplane.controllers import usages
 from towline.crossplane.controllers.children import Children
 from towline.crossplane.controllers.parents import (
     SECRET,
@@ -20,7 +21,7 @@ from towline.crossplane.controllers.parents import (
     own_status,
     seen,
 )
-from towline.crossplane.controllers.status import Reporter
+from towline.crossplane.controllers.status import Reporter, provider_conditions
 from towline.crossplane.decode import Json
 from towline.crossplane.functions.requirements import CRD
 from towline.crossplane.marks import COMPOSITE
@@ -113,6 +114,12 @@ class CompositeProgram(Program):
         if render.offline:
             composition.kinds.advise(render, self._spec.children, self._spec.related)
 
+    def finalize(self, render: Render) -> None:
+        """Only a composite that has had a Usage or a pause has the finalizer that leads here."""
+        if not is_paused(render, render.parent()):
+            everything = sorted({child.slot for child in render.children.values()})
+            render.output.after = usages.stored_order(render) | {"the composite": everything}
+
     def _compose(
         self, composition: Composition, stored: Json, observed: Observed, desired: Desired
     ) -> None:
@@ -121,7 +128,7 @@ class CompositeProgram(Program):
             render.hold("the environment", desired.environment_trouble)
         children = Children(composition, observed, desired)
         placed = children.put()
-        if composition.publishes(legacy=observed.legacy):
+        if composition.publishes(legacy=observed.legacy) or render.existing(connection.SLOT):
             self._publish(composition, observed, desired)
 
         if observed.legacy or render.home:
@@ -133,7 +140,8 @@ class CompositeProgram(Program):
         if composition.calls:
             self._reporter.finished(observed, desired, conditions, children.inputs)
         else:
-            render.set_status(own_status(composite), reread=True)
+            status = own_status(composite) | {"conditions": provider_conditions(desired)}
+            render.set_status(status, reread=True)
         render.patch_parent(differences(stored, composite))
 
     def _configured(self, stored: Json, composition: Composition) -> Json:
@@ -154,11 +162,13 @@ class CompositeProgram(Program):
         definition = self.catalog.definition
         allowed = definition.spec.connection_secret_keys if definition else []
         try:
+            earlier = render.existing(connection.SLOT)
             where = self._secret_reference(composition, observed.composite)
             data = desired.connection_details(observed) if where else {}
             data = {key: value for key, value in data.items() if not allowed or key in allowed}
-            wanted = []
-            if where and (data or render.existing(connection.SLOT)):
+            data, wanted = connection.published(earlier, data), []
+            where = where or get(earlier, (0, "metadata"))
+            if where and (data or earlier):
                 namespace = render.home or where.get("namespace") or composition.secrets_namespace
                 wanted.append(connection.secret(where["name"], namespace, data))
             render.put(

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from towline.authoring.signals import Wait
 from towline.crossplane.decode import Json
 from towline.crossplane.marks import FINALIZERS, PAUSED
 from towline.engine.fieldpath import get
@@ -27,10 +28,21 @@ def seen(live: Json) -> Json:
     return live
 
 
+def is_serving(render: Render) -> bool:
+    """Whether the plan will be carried out. A preview leaves out the steps on the way."""
+    return render.paced and not render.offline
+
+
 def is_paused(render: Render, parent: Json) -> bool:
-    if paused := get(parent, ("metadata", "annotations", PAUSED)) == "true":
+    """As in Crossplane, a pause holds up the parent's deletion too."""
+    if get(parent, ("metadata", "annotations", PAUSED)) != "true":
+        return False
+    ours = FINALIZERS.isdisjoint(get(parent, "metadata.finalizers", []))
+    if render.change.parent.deleting:
+        render.hold("the pause", Wait(f"no child is deleted until {PAUSED} is removed"))
+    elif not (ours and is_serving(render)) or render.has_finalizer():
         render.give_up("ReconcilePaused", f"no child is written until {PAUSED} is removed")
-    return bool(paused)
+    return True
 
 
 def awaits_takeover(render: Render, parent: Json) -> bool:

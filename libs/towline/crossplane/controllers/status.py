@@ -19,8 +19,13 @@ from towline.engine.fieldpath import get
 from towline.engine.render import Render
 from towline.protocol import limits
 from towline.protocol.fields import project
+from towline.protocol.messages import Readiness
 from towline.protocol.names import digest
-from towline.status.conditions import OURS, by_type
+from towline.protocol.release import HELD
+from towline.status.conditions import OURS, REPLACING, by_type, condition
+
+RESOURCES_SYNCED = "ResourcesSynced"
+"""A condition that is there, and False, while a provider can't reconcile a composed resource."""
 
 _STATUS = {value: name for name, value in messages.STATUS.items()}
 _RESTLESS_FROM = 5
@@ -37,6 +42,7 @@ class Reporter:
         """`written` is what the functions put under `status.conditions` themselves."""
         render = observed.render
         conditions = {type_: _condition(each) for type_, each in by_type(_typed(written)).items()}
+        conditions |= by_type(provider_conditions(desired))
         status = own_status(desired.composite) | self._said(render, desired, conditions, [])
         if restless := not render.offline and self._is_restless(render, inputs, digest(status)):
             why = "a step gives another status each time; take the timestamp or random value out"
@@ -106,9 +112,27 @@ class Reporter:
         return count >= _RESTLESS_FROM
 
 
+def unsynced(live: Json) -> Readiness | None:
+    """What a child's provider says is wrong, or what a nested composite passes on from one."""
+    conditions = by_type(get(live, "status.conditions"))
+    for found in (conditions.get(type_, {}) for type_ in ("Synced", RESOURCES_SYNCED)):
+        if found.get("status") == "False":
+            why = ": ".join(str(found[key]) for key in ("reason", "message") if found.get(key))
+            failed = found.get("reason") not in ("ReconcilePaused", REPLACING, HELD)
+            return Readiness("Failed" if failed else "Waiting", why or "Synced is False")
+    return None
+
+
+def provider_conditions(desired: Desired) -> list[Json]:
+    """A resource that is Ready stays so when an update of it fails, so Ready can't say this."""
+    states = ((slot, unsynced(draft.live or {})) for slot, draft in desired.children.items())
+    said = [f"{slot}: {s.message}" for slot, s in states if s is not None and s.state == "Failed"]
+    return [condition(RESOURCES_SYNCED, False, "NotSynced", "; ".join(said))] if said else []
+
+
 def report_to_claim(render: Render, composite: Json) -> None:
     conditions = by_type(get(composite, "status.conditions"))
-    types = get(composite, ("status", CLAIM_CONDITIONS), [])
+    types = dict.fromkeys([*get(composite, ("status", CLAIM_CONDITIONS), []), RESOURCES_SYNCED])
     copied = [_condition(conditions[each]) for each in types if each in conditions.keys() - OURS]
     render.set_status(own_status(composite) | {"conditions": copied})
     for event in get(composite, ("status", CLAIM_EVENTS), []):

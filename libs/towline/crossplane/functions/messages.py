@@ -75,9 +75,19 @@ class MatchLabels(Message):
 class ResourceSelector(Message):
     api_version: str = ""
     kind: str = ""
-    match_name: str = ""
+    match_name: str | None = None
+    """If it is given, even empty, it picks one object at most."""
     match_labels: MatchLabels | None = None
     namespace: str = ""
+
+
+def selector(
+    api_version: str, kind: str, name: str | None, labels: dict[str, str], namespace: str
+) -> ResourceSelector:
+    """By name, unless there is none, or it is empty and there are labels."""
+    if name is None or (labels and not name):
+        return ResourceSelector(api_version, kind, None, MatchLabels(labels), namespace)
+    return ResourceSelector(api_version, kind, name, None, namespace)
 
 
 class SchemaSelector(Message):

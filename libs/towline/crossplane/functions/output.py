@@ -37,8 +37,8 @@ class Condition(Message):
 class _Requirement(Message):
     api_version: str
     kind: str
-    match_name: str = ""
-    match_labels: dict[str, str] = {}
+    match_name: str | None = None
+    match_labels: dict[str, str] | None = None
     namespace: str = ""
 
 
@@ -118,9 +118,17 @@ class Output:
         for name, each in field(document, "requirements", dict[str, _Requirement]).items():
             if name in selectors:
                 raise Fail(f'the requirement "{name}" is given twice')
-            labels = messages.MatchLabels(each.match_labels)
-            selectors[name] = messages.ResourceSelector(
-                each.api_version, each.kind, each.match_name, labels, each.namespace
+            if "matchName" in document["requirements"][name]:
+                each.match_name = each.match_name or ""  # a template writes "" as null
+            elif each.match_labels is None and each.kind == "Secret":
+                # KCL leaves out a key whose value is Undefined.
+                raise Fail(f'the requirement "{name}" needs matchName or matchLabels')
+            selectors[name] = messages.selector(
+                each.api_version,
+                each.kind,
+                each.match_name,
+                each.match_labels or {},
+                each.namespace,
             )
 
     def add_condition(self, given: Condition) -> None:

@@ -44,7 +44,7 @@ class _RequiredSchema(Part):
 
 
 class _RequiredResource(_RequiredSchema):
-    name: str = ""
+    name: str | None = None
     match_labels: dict[str, str] = {}
     namespace: str = ""
 
@@ -66,9 +66,8 @@ class Declared:
         self.kinds = [kind_ref(each.api_version, each.kind) for each in written.required_resources]
         self.requirements = Requirements()
         for each in written.required_resources:
-            labels = messages.MatchLabels(each.match_labels)
-            self.requirements.resources[each.requirement_name] = ResourceSelector(
-                each.api_version, each.kind, each.name, labels, each.namespace
+            self.requirements.resources[each.requirement_name] = messages.selector(
+                each.api_version, each.kind, each.name, each.match_labels, each.namespace
             )
         for schema in written.required_schemas:
             selector = SchemaSelector(schema.api_version, schema.kind)
@@ -123,7 +122,9 @@ def _kind(name: str, selector: ResourceSelector | SchemaSelector) -> KindRef:
 def _resources(
     observed: Observed, name: str, kind: KindRef, selector: ResourceSelector
 ) -> messages.Resources:
-    if selector.match_name:
+    if selector.match_name == "":
+        return messages.Resources()
+    if selector.match_name is not None:
         if observed.render.offline and not (selector.namespace or observed.render.home):
             observed.render.change.cluster_scoped.append(kind.key)
         found = observed.lookup(kind, selector.match_name, selector.namespace)

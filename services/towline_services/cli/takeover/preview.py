@@ -119,6 +119,8 @@ def _harm(change: ObjectDiff) -> Iterator[str]:
         yield f"a takeover would {verb} {what}; {_REMEDY}"
     elif any(each.path == _EXTERNAL_NAME and each.before for each in change.fields):
         yield f"a takeover would change the external name of {what}; {_REMEDY}"
+    elif change.slot and (altered := [f.path for f in change.fields if f.before and f.after]):
+        yield f"a takeover would change {altered[0]} of {what}; {_REMEDY}"
 
 
 def _adoption(handover: Handover, parent: str, slot: str = "") -> ObjectDiff:
