@@ -1,8 +1,11 @@
 """The API server misbehaves, through a proxy or by itself."""
 
+import asyncio
 import itertools
 import json
+import socket
 import sys
+import time
 
 import pytest
 import yaml
@@ -12,6 +15,9 @@ from tests.support.cluster import condition, resources, uid
 from tests.support.lab import ANYWHERE, Lab, data, ours
 from tests.support.proxy import ApiProxy
 from tests.support.waiting import eventually
+from towline.kube.client import Client
+from towline.kube.errors import ApiError
+from towline.kube.transport import Transport
 
 
 @pytest.fixture(scope="module")
@@ -257,3 +263,122 @@ def test_guarantee_11_an_error_that_quotes_a_secret_is_masked(lab, kube):
     text = json.dumps([emitted, events]) + lab.towline.log
     assert "s3cret" not in text and stored not in text
     kube.delete(lab.kit, "kit")
+
+
+def test_a_watch_that_is_cut_is_resumed_without_a_list(lab, kube, proxy):
+    def children(request):
+        return request.path == "/api/v1/configmaps"
+
+    lab.make(kube, maps={"a": {}})
+    began = time.time()
+
+    def cut_one_that_has_settled():
+        return proxy.cut_watches(lambda r: children(r) and 0.7 < time.time() - r.time < 1.5).matched
+
+    eventually(cut_one_that_has_settled)
+    kube.delete("ConfigMap", "kit-a")
+    kube.wait("ConfigMap", "kit-a")
+
+    lists = [r for r in proxy.requests if children(r) and r.time > began and not r.is_watch]
+    assert [each.query for each in lists if each.query["limit"] != "1"] == []
+
+
+def test_a_proxys_own_404_is_not_taken_for_an_absent_object(lab, kube, proxy):
+    names = [f"kit-{index}" for index in range(12)]
+    for name in names:
+        kube.create(lab.kit, name, spec={"role": True})
+    for name in names:
+        kube.synced(lab.kit, name)
+    orphaned = names[:6]
+
+    with proxy.lose_routes(0.4, lambda request: not request.is_watch) as rule:
+        for name in names:
+            kube.delete(lab.kit, name, cascade="Orphan" if name in orphaned else "Background")
+        rule.wait(20)
+
+    for name in names:
+        kube.wait_gone(lab.kit, name)
+    left = [name for name in names if kube.get("ClusterRole", f"{name}-{kube.namespace}")]
+    assert left == orphaned
+
+
+def test_a_version_that_is_withdrawn_does_not_make_its_objects_absent(kube, sandbox):
+    group = f"{kube.namespace}.example.com"
+    kube.define(f"{group}/v1/Plan", "plans")
+    kube.create(f"{group}/v1/Plan", "gold")
+    (v1,) = kube.get("CustomResourceDefinition", f"plans.{group}")["spec"]["versions"]
+    moved = {"spec": {"versions": [v1 | {"served": False}, v1 | {"name": "v2", "storage": False}]}}
+
+    async def error_of(client, kind):
+        async with asyncio.timeout(30):
+            while True:
+                try:
+                    assert await client.get(kind, kube.namespace, "gold")
+                except ApiError as error:
+                    if not error.passing:
+                        return error
+                await asyncio.sleep(0.1)
+
+    async def main():
+        async with Transport(str(sandbox.kubeconfig), "tests") as transport:
+            client = Client(transport)
+            kind = await client.resolve(f"{group}/v1", "Plan")
+            assert await client.get(kind, kube.namespace, "silver") is None
+
+            kube.patch("CustomResourceDefinition", f"plans.{group}", moved)
+            error = await error_of(client, kind)
+            assert error.status != 404 and f"serves Plan in {group}/v2" in str(error)
+            newer = await client.resolve_any(f"{group}/v1", "Plan")
+            assert await client.get(newer, kube.namespace, "gold")
+
+    asyncio.run(main())
+
+
+def test_one_kinds_429_stalls_nothing_else_and_its_message_is_shown(lab, kube, proxy):
+    def buckets(request):
+        return "/buckets" in request.path
+
+    said = "storage is (re)initializing"
+    with proxy.answer(429, buckets, retry_after=30, message=said) as rule:
+        proxy.expire_watches(buckets).remove()
+        rule.wait()
+        kube.create(lab.kit, "needy", spec={"bucket": True})
+        kube.synced(lab.kit, "needy", status="False", says=said)
+        kube.create(lab.plain, "plain", spec={})
+        kube.ready(lab.plain, "plain")
+        kube.create(lab.kit, "kit", spec={"maps": {"a": {}}})
+        kube.synced(lab.kit, "kit")
+        proxy.expire_watches(lambda request: request.path.endswith("/configmaps")).remove()
+        kube.delete("ConfigMap", "plain-plain")
+        kube.wait("ConfigMap", "plain-plain")
+        assert time.time() < rule.matched[0].time + 30, "they waited for the pause to end"
+    kube.delete(lab.kit, "needy")
+
+
+@pytest.mark.long
+def test_a_write_may_take_as_long_as_two_webhooks_that_do_not_answer(lab, kube):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        hook = {
+            "clientConfig": {"url": f"https://127.0.0.1:{mute.getsockname()[1]}"},
+            "rules": [
+                {
+                    "operations": ["CREATE"],
+                    "apiGroups": [""],
+                    "apiVersions": ["v1"],
+                    "resources": ["secrets"],
+                }
+            ],
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": kube.namespace}},
+            "failurePolicy": "Ignore",
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        }
+        kind = "admissionregistration.k8s.io/v1/MutatingWebhookConfiguration"
+        kube.create(kind, kube.namespace, webhooks=[hook | {"name": f"{n}.a.dev"} for n in "ab"])
+        lab.make(kube)
+        began = time.monotonic()
+        kit = lab.edit(kube, secret={"k": "v"})
+        kube.delete(kind, kube.namespace)
+
+    assert time.monotonic() - began > 19, "the webhooks were not called"
+    assert condition(kit, "Synced")["status"] == "True" and kube.get("Secret", "kit")

@@ -15,13 +15,14 @@ import threading
 import time
 from unittest import mock
 
+import certifi
 import pytest
 import yaml
 
 from tests.support.installation import ROOT, clean_env, towline
 from tests.support.proxy import TcpProxy
 from towline.kube import credentials
-from towline.kube.transport import Transport
+from towline.kube.transport import JSON, Transport
 from towline.protocol.errors import TowlineError
 from towline.sandbox import find_binary
 from towline.sandbox.control_plane import ADMIN
@@ -135,17 +136,24 @@ def desk(sandbox, tmp_path):
 
 @pytest.fixture
 def proxy(sandbox):
-    """An HTTP proxy that leads to the API server whatever it is asked for, and notes what was."""
+    """An HTTP and SOCKS proxy that always leads to the API server, and notes each request."""
     heads = []
 
     class Handler(socketserver.StreamRequestHandler):
         def handle(self):
-            heads.append(b"".join(iter(self.rfile.readline, b"\r\n")).decode())
+            accepted = b"HTTP/1.1 200 OK\r\n\r\n"
+            if self.rfile.peek(1)[0] == 5:
+                self.rfile.read(self.rfile.read(2)[1])
+                self.wfile.write(b"\5\0")
+                heads.append(f"SOCKS {self.rfile.read(self.rfile.read(5)[4] + 2)[:-2].decode()}")
+                accepted = b"\5\0\0\1" + bytes(6)
+            else:
+                heads.append(b"".join(iter(self.rfile.readline, b"\r\n")).decode())
             if "forbidden.invalid" in heads[-1]:
                 self.wfile.write(b"HTTP/1.1 403 Forbidden\r\n\r\n")
                 return
             with socket.create_connection(("127.0.0.1", sandbox.cluster.port)) as upstream:
-                self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+                self.wfile.write(accepted)
                 other = {self.request: upstream, upstream: self.request}
                 with contextlib.suppress(OSError):
                     while data := (ready := select.select(list(other), [], [])[0][0]).recv(65536):
@@ -310,7 +318,7 @@ def test_a_plugin_that_fails_kubectl_is_refused_by_name(desk, change, says):
         (None, {"insecure-skip-tls-verify": True}, "and insecure-skip-tls-verify"),
         (None, {"certificate-authority": "absent"}, "0/absent"),
         (None, {"certificate-authority-data": "YQ=="}, "both certificate-authority and"),
-        (None, {"tls-server-name": "other"}, "not valid for 'other'"),
+        (None, {"tls-server-name": "other"}, "'other'"),
         (None, {"proxy-url": "ftp://127.0.0.1"}, "proxy-url is a ftp proxy"),
     ],
 )
@@ -376,13 +384,51 @@ def test_loopback_skips_the_environments_proxy(desk, proxy):
 
 
 def test_a_proxy_that_cannot_be_used_is_named_without_its_password(desk, proxy):
-    address, heads = proxy
-    desk.use(desk.config(cluster={"proxy-url": f"socks5://me:secret@{address}"}))
-    assert "proxy-url is a socks5 proxy" in desk.refusal() and heads == []
-
+    address, _ = proxy
     cluster = {"server": "https://forbidden.invalid", "proxy-url": f"http://me:secret@{address}"}
     desk.use(desk.config(cluster=cluster))
-    assert desk.refusal().endswith(f"through the proxy http://{address}: it answered 403 Forbidden")
+    said = desk.refusal()
+    assert (
+        f"through the proxy http://{address}: " in said and "403" in said and "secret" not in said
+    )
+
+
+def test_a_socks_proxy_is_used_and_resolves_the_name(desk, proxy):
+    address, heads = proxy
+    cluster = {"server": "https://cluster.invalid:6443", "tls-server-name": "localhost"}
+    desk.use(desk.config(cluster=cluster | {"proxy-url": f"socks5://{address}"}))
+
+    assert desk.both()["username"] == "dev"
+    assert len(heads) >= 2 and set(heads) == {"SOCKS cluster.invalid"}
+
+
+def test_a_watch_goes_through_a_proxy(desk, proxy):
+    desk.use(
+        desk.config(user={"token": desk.cluster.token}, cluster={"proxy-url": f"http://{proxy[0]}"})
+    )
+
+    async def watch(transport):
+        since = json.loads(await transport.request("", "list", "GET", "/api/v1/namespaces"))
+        query = (
+            f"watch=true&timeoutSeconds=1&resourceVersion={since['metadata']['resourceVersion']}"
+        )
+        opened = [
+            each async for each in transport.lines("", f"/api/v1/namespaces?{query}", JSON, 9)
+        ]
+        with pytest.raises(TowlineError, match="404"):
+            await anext(transport.lines("", f"/api/v1/nonsense?{query}", JSON, 9))
+        return opened[0]
+
+    assert desk.towline(action=watch) == []
+
+
+def test_an_authority_in_the_kubeconfig_replaces_the_systems(desk):
+    desk.env["SSL_CERT_FILE"] = str(desk.cluster.ca_file)
+    desk.use(desk.config(cluster={"certificate-authority": None}))
+    assert desk.both()["username"] == "dev"
+
+    desk.use(desk.config(cluster={"certificate-authority": certifi.where()}))
+    assert desk.kubectl().returncode and "certificate" in desk.refusal()
 
 
 def test_a_running_process_stays_on_its_context(desk):

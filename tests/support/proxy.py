@@ -11,6 +11,7 @@ of its `with` block. A method has taken effect when it returns.
 
 import asyncio
 import json
+import random
 import ssl
 import threading
 import time
@@ -236,12 +237,15 @@ class Rule:
 @dataclass(eq=False)
 class _Watch:
     request: Request
+    incoming: web.BaseRequest
     silenced_by: list[Rule] = field(default_factory=list)
     expired: asyncio.Event = field(default_factory=asyncio.Event)
 
     def suffer(self, rule):
         if rule._action == "expire":
             self.expired.set()
+        elif rule._action == "cut":
+            _drop(self.incoming)
         else:
             self.silenced_by.append(rule)
 
@@ -250,8 +254,8 @@ class ApiProxy(_Threaded):
     """An HTTPS reverse proxy in front of a ControlPlane, with the same certificate.
 
     `when` is a predicate over a Request, and `times` limits how many a rule catches. Of `answer`,
-    `hang` and `hold`, the oldest rule that matches wins. Watches must be in JSON. While the API
-    server is down, connections are dropped unanswered.
+    `lose_routes`, `hang` and `hold`, the oldest rule that matches wins. Watches must be in JSON.
+    While the API server is down, connections are dropped unanswered.
     """
 
     def __init__(self, control_plane):
@@ -277,6 +281,15 @@ class ApiProxy(_Threaded):
         """Answer with a Status, as the API server would, and don't forward."""
         answer = _status(status, message, retry_after)
         return self._add(Rule(self, "answer", when, times, answer))
+
+    def lose_routes(self, share=1.0, when=everything, *, seed=0):
+        """Give that share of requests the proxy's own 404, in plain text, and don't forward."""
+        rng = random.Random(seed)
+        return self._add(Rule(self, "lose", lambda each: when(each) and rng.random() < share))
+
+    def cut_watches(self, when=everything):
+        """Drop the connections of the open watches, as a load balancer does."""
+        return self._afflict_watches(Rule(self, "cut", when), False)
 
     def hang(self, when=everything, *, times=None):
         """Neither answer nor forward. Removing the rule drops the connections that it caught."""
@@ -357,6 +370,9 @@ class ApiProxy(_Threaded):
             wait = rule._answer["details"].get("retryAfterSeconds")
             headers = {} if wait is None else {"Retry-After": str(wait)}
             return web.json_response(rule._answer, status=request.status, headers=headers)
+        if rule and rule._action == "lose":
+            request.status = 404
+            return web.Response(status=404, text="404 page not found\n")
         if rule and rule._action == "hang":
             await rule._removed.wait()
             return _drop(incoming)
@@ -388,7 +404,7 @@ class ApiProxy(_Threaded):
             return _drop(incoming)
 
     async def _stream(self, incoming, request, upstream):
-        watch = _Watch(request)
+        watch = _Watch(request, incoming)
         for rule, new in self._watch_rules:
             if new and rule._catches(request):
                 watch.suffer(rule)

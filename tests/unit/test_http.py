@@ -1,126 +1,211 @@
-"""The HTTP client, against answers that an API server gives only now and then."""
+"""The client, against answers that an API server, or what stands before it, gives now and then."""
 
 import asyncio
 import contextlib
-import itertools
-import math
-import ssl
+import gzip
+import json
 
 import pytest
-from yarl import URL
 
-from towline.kube.http import Pool, Route
+from towline.kube import transport as transports
+from towline.kube.client import Client
+from towline.kube.discovery import APIResource
+from towline.kube.errors import ApiError
+from towline.kube.transport import JSON, Transport
 
 OK = b"HTTP/1.1 200 OK\r\n"
 WHOLE = OK + b"Content-Length: 2\r\n\r\nok"
-CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n5\r\nfirst\r\n"
+CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n6\r\nfirst\n\r\n"
+MAPS = APIResource("v1", "ConfigMap", "configmaps", True)
+PATH = MAPS.path("shop", "a")
 
 
-def talk(answers, client):
-    """`answers` has a list for each connection, which is closed after its last."""
-
-    async def serve(reader, writer):
-        for answer in answers.pop(0):
-            await reader.readuntil(b"\r\n\r\n")
-            writer.write(answer)
-        writer.close()
-
-    async def main():
-        async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
-            url = URL(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
-            pool = Pool(Route(url, ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), None, None))
-            try:
-                return await client(pool)
-            finally:
-                pool.close()
-                await asyncio.sleep(0)
-
-    return asyncio.run(main())
+def answer(status, body=b"", *headers):
+    body = json.dumps(body).encode() if isinstance(body, dict) else body
+    lines = [f"HTTP/1.1 {status} X", f"Content-Length: {len(body)}", *headers, "", ""]
+    return "\r\n".join(lines).encode() + body
 
 
-async def get(pool, seconds=math.inf):
-    connection = await pool.request("GET", "/", [], seconds=seconds)
-    try:
-        return await connection.read()
-    finally:
-        pool.release(connection)
+@pytest.fixture
+def talk(tmp_path):
+    def talk(answers, client):
+        """Each request gets the next answer. None hangs up, and after the last there is silence."""
+        talk.requests = []
+
+        async def serve(reader, writer):
+            with contextlib.closing(writer), contextlib.suppress(OSError, EOFError):
+                while True:
+                    head = await reader.readuntil(b"\r\n\r\n")
+                    length = head.partition(b"Content-Length: ")[2].partition(b"\r")[0]
+                    talk.requests.append(head + await reader.readexactly(int(length or 0)))
+                    writer.write((answers.pop(0) or b"") if answers else b"")
+                    if answers and answers[0] is None:
+                        return answers.pop(0)
+
+        async def main():
+            async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+                cluster = {"server": f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"}
+                config = {
+                    "current-context": "a",
+                    "contexts": [{"name": "a", "context": {"cluster": "a"}}],
+                    "clusters": [{"name": "a", "cluster": cluster}],
+                }
+                (tmp_path / "config").write_text(json.dumps(config))
+                try:
+                    async with Transport(str(tmp_path / "config"), "tests") as transport:
+                        return await client(transport)
+                finally:
+                    await asyncio.wait(asyncio.all_tasks() - {asyncio.current_task()})
+
+        return asyncio.run(main())
+
+    return talk
 
 
-def test_a_body_that_was_left_unread_is_no_part_of_the_next():
-    async def client(pool):
-        pool.release(await pool.request("GET", "/", []))
-        return await get(pool)
-
-    assert talk([[CHUNKED + b"0\r\n\r\n", WHOLE]], client) == b"ok"
+async def get(transport, path=PATH):
+    return await transport.request("", "get", "GET", path)
 
 
-def test_a_get_is_sent_again_if_the_server_closes_an_idle_connection():
-    async def client(pool):
-        return [await get(pool), await get(pool)]
-
-    assert talk([[WHOLE, b""], [WHOLE]], client) == [b"ok", b"ok"]
-
-
-@pytest.mark.parametrize("answer", [WHOLE[:-1], CHUNKED, b"", b"SSH-2.0\r\n"])
-def test_an_answer_that_is_cut_short_or_is_not_http_is_an_error(answer):
-    with pytest.raises(OSError):
-        talk([[answer]], get)
+def refusal(talk, *answers, client=get):
+    with pytest.raises(ApiError) as refused:
+        talk(list(answers), client)
+    return refused.value
 
 
-@pytest.mark.parametrize("answer", [OK + b"\r\nok", b"HTTP/1.1 100 Continue\r\n\r\n" + WHOLE])
-def test_a_body_may_end_with_the_connection_or_follow_an_interim_answer(answer):
-    assert talk([[answer]], get) == b"ok"
+def test_a_body_that_was_left_unread_is_no_part_of_the_next(talk):
+    async def client(transport):
+        async with contextlib.aclosing(transport.lines("", "/", JSON, 9)) as batches:
+            await anext(batches)
+        return await get(transport)
+
+    assert talk([CHUNKED + b"0\r\n\r\n", WHOLE], client) == b"ok"
 
 
-def stalling(client, *answers):
-    """The server gives those answers on its first connection, and then says nothing."""
-    requests = []
+def test_a_get_is_sent_again_if_the_server_closes_an_idle_connection(talk):
+    async def client(transport):
+        return [await get(transport), await get(transport)]
 
-    async def serve(reader, writer):
-        with contextlib.closing(writer), contextlib.suppress(OSError, EOFError):
-            for answer in itertools.chain(() if requests else answers, itertools.repeat(b"")):
-                requests.append(await reader.readuntil(b"\r\n\r\n"))
-                writer.write(answer)
-
-    async def main():
-        async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
-            url = URL(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
-            pool = Pool(Route(url, ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), None, None))
-            with contextlib.closing(pool), pytest.raises(TimeoutError):
-                await client(pool)
-            await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
-
-    asyncio.run(main())
-    return len(requests)
+    assert talk([WHOLE, b"", None, WHOLE], client) == [b"ok", b"ok"]
 
 
-@pytest.mark.parametrize("answer", [b"", WHOLE[:-1], CHUNKED])
-def test_an_answer_that_stalls_times_out(answer):
-    async def client(pool):
-        await get(pool, 0.2)
+def test_a_read_after_a_write_carries_nothing_of_it(talk):
+    async def client(transport):
+        await transport.request("", "delete", "DELETE", PATH, b"{}")
+        await get(transport)
 
-    assert stalling(client, answer) == 1
-
-
-def test_a_reused_connection_keeps_to_the_earlier_deadline_and_is_not_tried_again():
-    async def client(pool):
-        assert await get(pool, 3600) == b"ok"
-        await get(pool, 0.2)
-
-    assert stalling(client, WHOLE) == 2
+    talk([WHOLE, WHOLE], client)
+    assert talk.requests[1].startswith(b"GET ") and b"Content-Length" not in talk.requests[1]
 
 
-def test_an_earlier_requests_deadline_does_not_cut_a_later_one_short():
-    waited = []
+@pytest.mark.parametrize("said", [WHOLE[:-1], CHUNKED, b"", b"SSH-2.0\r\n"])
+def test_an_answer_that_is_cut_short_or_is_not_http_is_an_error(talk, said):
+    assert refusal(talk, said, None).unreachable
 
-    async def client(pool):
-        loop = asyncio.get_running_loop()
-        assert await get(pool, 1) == b"ok"
-        began = loop.time()
-        try:
-            await get(pool, 1.5)
-        finally:
-            waited.append(loop.time() - began)
 
-    stalling(client, WHOLE)
-    assert waited[0] > 1.4
+@pytest.mark.parametrize(
+    "said",
+    [
+        OK + b"\r\nok",
+        b"HTTP/1.1 100 Continue\r\n\r\n" + WHOLE,
+        answer(200, gzip.compress(b"ok"), "Content-Encoding: gzip"),
+    ],
+    ids=["ends with the connection", "follows an interim answer", "is compressed"],
+)
+def test_a_body_is_read_however_it_comes(talk, said):
+    assert talk([said, None], get) == b"ok"
+
+
+@pytest.mark.parametrize("said", [b"", WHOLE[:-1], CHUNKED])
+def test_an_answer_that_stalls_times_out_and_is_not_tried_again(talk, monkeypatch, said):
+    async def client(transport):
+        await get(transport)
+        monkeypatch.setattr(transports, "_REQUEST_SECONDS", 0.2)
+        await get(transport)
+
+    assert refusal(talk, WHOLE, said, client=client).reason == "Timeout"
+    assert len(talk.requests) == 2
+
+
+@pytest.mark.parametrize(("said", "batches"), [(b"", []), (CHUNKED, [[], [b"first"]])])
+def test_a_watch_that_goes_silent_times_out(talk, said, batches):
+    got = []
+
+    async def client(transport):
+        async for batch in transport.lines("", "/", JSON, 0.5):
+            got.append(batch)
+
+    assert refusal(talk, said, client=client).reason == "Timeout" and got == batches
+
+
+@pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
+def test_a_write_that_is_redirected_stays_the_same_write(talk, status):
+    async def client(transport):
+        return await transport.request("", "delete", "DELETE", PATH, b'{"uid":1}')
+
+    assert talk([answer(status, b"", "Location: /moved"), WHOLE], client) == b"ok"
+    assert talk.requests[1].startswith(b"DELETE /moved ")
+    assert talk.requests[1].endswith(b'{"uid":1}')
+
+
+def test_a_sign_in_page_is_no_success(talk):
+    page = answer(200, b"\n<!DOCTYPE html>Sign in")
+    assert refusal(talk, answer(302, b"", "Location: /login"), page).passing
+
+
+@pytest.mark.parametrize(
+    ("body", "says"),
+    [
+        (b"upstream connect error\r\n\x1b\xff", "upstream connect error \ufffd"),
+        (b"<html><h1>No healthy\n upstream</h1></html>", "No healthy upstream"),
+        (b'{"error": "no backend"}', '{"error": "no backend"}'),
+        (b"x" * 100_000, "x" * 300),
+    ],
+    ids=["text", "html", "json", "long"],
+)
+def test_an_error_that_is_no_status_is_quoted(talk, body, says):
+    assert str(refusal(talk, answer(503, body))) == f"the API server answered 503: {says}"
+
+
+def test_a_warning_is_logged_once(talk, caplog):
+    async def client(transport):
+        await get(transport)
+        await get(transport)
+
+    warned = answer(200, b"{}", r'Warning: 299 - "\"a\" is old"', 'warning: 299 - "b is too"')
+    talk([warned, warned], client)
+    assert caplog.messages == [f"the API server warns: {w}" for w in ('"a" is old', "b is too")]
+
+
+@pytest.mark.parametrize(
+    ("body", "absent"),
+    [
+        ({"reason": "NotFound", "details": {"name": "a"}}, True),
+        ({"reason": "NotFound", "details": {"name": "shop", "kind": "namespaces"}}, True),
+        ({"reason": "NotFound", "details": {"name": "c-7", "kind": "clusters"}}, False),
+        ({"reason": "NotFound", "details": {}}, False),
+        (b"404 page not found", False),
+        (b"", False),
+    ],
+)
+def test_only_a_status_that_names_the_object_says_that_it_is_absent(talk, body, absent):
+    error = refusal(talk, answer(404, body))
+    assert (error.status == 404, error.passing) == (absent, not absent)
+
+
+@pytest.mark.parametrize("name", ["..", ".", "a/../.."])
+def test_a_name_cannot_lead_to_another_object(talk, name):
+    async def client(transport):
+        await Client(transport).delete(MAPS, "shop", name)
+
+    assert refusal(talk, client=client).status == 400 and talk.requests == []
+
+
+def test_a_retry_after_pauses_only_its_kind_and_keeps_the_servers_words(talk):
+    async def client(transport):
+        for path in (PATH, MAPS.path(), MAPS.path("other", "b")):
+            with pytest.raises(ApiError, match="storage is initializing"):
+                await get(transport, path)
+        return await get(transport, "/api/v1/namespaces/shop/secrets/a")
+
+    busy = answer(429, {"message": "storage is initializing"}, "Retry-After: 30")
+    assert talk([busy, WHOLE], client) == b"ok" and len(talk.requests) == 2

@@ -1,8 +1,6 @@
 """The rules for kubeconfigs that need no server. tests/cluster has them beside kubectl."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -105,20 +103,3 @@ def test_proxy_url_beats_the_environment_and_http_proxy_is_not_for_https():
     assert proxy_for(server, "http://a", {"HTTPS_PROXY": "b", "NO_PROXY": "*"}) == URL("http://a")
     assert proxy_for(server, "", {"HTTPS_PROXY": "a", "https_proxy": "b"}) == URL("http://a")
     assert proxy_for(server, "", {"HTTP_PROXY": "a"}) is None
-
-
-def test_the_loaders_come_without_the_models_and_never_stand_in_for_the_package():
-    """At each step of loading them, another thread's import would find nothing half made."""
-    script = """
-import sys
-from towline.kube.loaders import config_module
-
-seen = set()
-sys.addaudithook(lambda *_: seen.update(m for m in sys.modules if "kubernetes" in m))
-assert config_module("kube_config").KubeConfigLoader and config_module("incluster_config")
-assert not seen, seen
-
-from kubernetes_asyncio import client, config
-assert client.CoreV1Api and config.kube_config.Configuration is client.Configuration
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)

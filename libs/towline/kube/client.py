@@ -1,6 +1,5 @@
 """The verbs of the Kubernetes API, on any kind."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from typing import Any
@@ -10,14 +9,11 @@ import msgspec
 from msgspec import Raw
 
 from towline.kube.discovery import APIResource, Discovery
-from towline.kube.errors import ApiError
+from towline.kube.errors import ApiError, NoRoute
 from towline.kube.transport import JSON, Transport
 from towline.protocol import marks
 from towline.protocol.nesting import decode_envelope, truncate
 from towline.protocol.objects import RawObject, read_object
-
-CONCURRENCY = 32
-"""Requests that one controller has open at once. More were measured to gain nothing."""
 
 _PAGE = 500
 _METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
@@ -50,23 +46,23 @@ class Client:
         self.transport = transport
         self.discovery = discovery or Discovery(transport)
         self.resolve = self.discovery.resolve
+        self.resolve_any = self.discovery.resolve_any
         self.dry_run = dry_run
         self._controller = controller
         self._dry = "&dryRun=All" if dry_run else ""
-        self._open = asyncio.Semaphore(CONCURRENCY)
 
     def for_controller(self, controller: str, *, dry_run: bool = False) -> "Client":
         return Client(self.transport, self.discovery, controller, dry_run=dry_run)
 
     async def raw(self, path: str) -> bytes:
-        return await self._send("get", "GET", path)
+        return truncate(await self.transport.request(self._controller, "get", "GET", path))
 
     async def read(self, kind: APIResource, namespace: str, name: str) -> bytes | None:
         """An object whole, with its managedFields. None if it is absent."""
         try:
-            return await self.raw(kind.path(namespace, name))
+            return await self._send(kind, "get", "GET", kind.path(namespace, name))
         except ApiError as error:
-            if error.status == 404:
+            if error.absent and error.status == 404:
                 return None
             raise
 
@@ -89,7 +85,7 @@ class Client:
         while True:
             target = f"{kind.path(namespace)}?{_encode(query)}"
             page = decode_envelope(
-                _page.decode, await self._send("list", "GET", target, accept=accept)
+                _page.decode, await self._send(kind, "list", "GET", target, accept=accept)
             )
             yield page
             if not page.metadata.more:
@@ -153,7 +149,9 @@ class Client:
         # again to warn of repeated keys, which is a tenth of the server's work.
         target = f"{path}?fieldManager={manager}&force=true&fieldValidation=Ignore{self._dry}"
         body = _for_yaml_reader(msgspec.json.encode(manifest))
-        return await self._send("apply", "PATCH", target, body, "application/apply-patch+yaml")
+        return await self._send(
+            kind, "apply", "PATCH", target, body, "application/apply-patch+yaml"
+        )
 
     async def patch(
         self,
@@ -168,7 +166,9 @@ class Client:
         path = kind.path(namespace, name) + (subresource and f"/{subresource}")
         target = f"{path}?fieldManager={marks.EDIT_MANAGER}{self._dry}"
         body = msgspec.json.encode(patch)
-        return await self._send("patch", "PATCH", target, body, "application/merge-patch+json")
+        return await self._send(
+            kind, "patch", "PATCH", target, body, "application/merge-patch+json"
+        )
 
     async def json_patch(
         self,
@@ -181,7 +181,7 @@ class Client:
     ) -> bytes:
         target = f"{kind.path(namespace, name)}?fieldManager={manager}{self._dry}"
         body = msgspec.json.encode(changes)
-        return await self._send("patch", "PATCH", target, body, "application/json-patch+json")
+        return await self._send(kind, "patch", "PATCH", target, body, "application/json-patch+json")
 
     async def create(
         self,
@@ -193,7 +193,7 @@ class Client:
     ) -> bytes:
         dry = "&dryRun=All" if dry_run else self._dry
         target = f"{kind.path(namespace)}?fieldManager={marks.EDIT_MANAGER}{dry}"
-        return await self._send("create", "POST", target, msgspec.json.encode(manifest))
+        return await self._send(kind, "create", "POST", target, msgspec.json.encode(manifest))
 
     async def delete(
         self,
@@ -212,10 +212,11 @@ class Client:
             "dryRun": ["All"] if self.dry_run else [],
         }
         path = kind.path(namespace, name)
-        await self._send("delete", "DELETE", path, msgspec.json.encode(options))
+        await self._send(kind, "delete", "DELETE", path, msgspec.json.encode(options))
 
     async def _send(
         self,
+        kind: APIResource,
         verb: str,
         method: str,
         target: str,
@@ -223,10 +224,13 @@ class Client:
         content_type: str = JSON,
         accept: str = JSON,
     ) -> bytes:
-        async with self._open:
+        try:
             answer = await self.transport.request(
                 self._controller, verb, method, target, body, content_type, accept
             )
+        except NoRoute:
+            await self.discovery.confirm(kind.api_version, kind.kind)  # which may know why
+            raise
         return answer if verb == "list" else truncate(answer)
 
 

@@ -7,20 +7,23 @@ every kind of credential is renewed: a token file, an exec plugin, a client cert
 import base64
 import json
 import os
-import ssl
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import msgspec
+from kubernetes_asyncio.client import Configuration
+from kubernetes_asyncio.config import load_kube_config_from_dict
+from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
 from yarl import URL
 
 from towline.kube import exec_plugin, kubeconfig
+from towline.kube.curl import Route
 from towline.kube.exec_plugin import ExecStatus
 from towline.kube.kubeconfig import AuthProvider, Cluster, Context, KubeconfigError, User
-from towline.kube.loaders import config_module
 from towline.kube.proxies import proxy_for
 from towline.protocol.errors import TowlineError
 from towline.protocol.tls import client_context
@@ -36,27 +39,18 @@ class Credentials:
     context: Context
     server: str
     headers: list[tuple[str, str]]
-    tls: ssl.SSLContext
-    tls_material: tuple[object, ...]
-    proxy: URL | None
+    route: Route
     from_plugin: ExecStatus | None
+
+    @cached_property
+    def header_lines(self) -> list[bytes]:
+        return [f"{name}: {value}".encode() for name, value in self.headers]
 
     @property
     def destination(self) -> str:
         name, user = self.context.name, self.context.user.as_user
         source = "the Pod's service account" if name == _IN_POD else f'the context "{name}"'
         return f"{source} at {self.server}" + (f', as "{user}"' if user else "")
-
-
-@dataclass
-class _Loaded:
-    """What kubernetes-asyncio's loaders fill in."""
-
-    host: str = ""
-    api_key: dict[str, str] = field(default_factory=dict)
-    ssl_ca_cert: str | None = None
-    cert_file: str | None = None
-    key_file: str | None = None
 
 
 async def load(
@@ -95,12 +89,14 @@ async def load(
 
 
 def _in_pod(earlier: Credentials | None) -> Credentials:
-    loaded = _Loaded()
+    loaded = Configuration()
     token, authority = str(SERVICE_ACCOUNT / "token"), str(SERVICE_ACCOUNT / "ca.crt")
-    config_module("incluster_config").InClusterConfigLoader(token, authority).load_and_set(loaded)
+    InClusterConfigLoader(token, authority).load_and_set(loaded)
     file = SERVICE_ACCOUNT / "namespace"
     namespace = file.read_text().strip() if file.exists() else "default"
-    return _assemble(Context(_IN_POD, Cluster(loaded.host), User(), namespace), loaded, earlier)
+    return _assemble(
+        Context(_IN_POD, Cluster(str(loaded.host)), User(), namespace), loaded, earlier
+    )
 
 
 async def _in_context(context: Context, earlier: Credentials | None, refused: bool) -> Credentials:
@@ -128,14 +124,14 @@ async def _in_context(context: Context, earlier: Credentials | None, refused: bo
         "clusters": [{"name": "it", "cluster": msgspec.to_builtins(context.cluster)}],
         "users": [{"name": "it", "user": static}],
     }
-    loaded = _Loaded()
-    await config_module("kube_config").KubeConfigLoader(only, "it").load_and_set(loaded)
+    loaded = Configuration()
+    await load_kube_config_from_dict(only, "it", loaded)
     return _assemble(context, loaded, earlier, from_plugin)
 
 
 def _assemble(
     context: Context,
-    loaded: _Loaded,
+    loaded: Configuration,
     earlier: Credentials | None,
     from_plugin: ExecStatus | None = None,
 ) -> Credentials:
@@ -147,17 +143,21 @@ def _assemble(
     if broken := next((name for name, value in headers if not value.isprintable()), None):
         raise KubeconfigError(f"the value for the header {broken} holds a control character")
     files = (loaded.ssl_ca_cert, loaded.cert_file, loaded.key_file)
-    material = (cluster.insecure_skip_tls_verify, *map(_content, files))
-    if earlier and earlier.tls_material == material:
-        tls = earlier.tls  # open connections are pooled by it
-    else:
-        tls = client_context(*files)
-        if cluster.insecure_skip_tls_verify:
-            tls.check_hostname = False
-            tls.verify_mode = ssl.CERT_NONE
-    proxy = proxy_for(server, cluster.proxy_url, os.environ)
     address = f"{server.origin()}{server.raw_path.rstrip('/')}"
-    return Credentials(context, address, headers, tls, material, proxy, from_plugin)
+    authority, certificate, key = map(_content, files)
+    route = Route(
+        URL(address, encoded=True),
+        cluster.tls_server_name,
+        proxy_for(server, cluster.proxy_url, os.environ),
+        authority,
+        certificate,
+        key,
+        insecure=cluster.insecure_skip_tls_verify,
+        compress=not cluster.disable_compression,
+    )
+    if earlier is None or earlier.route != route:
+        client_context(*files)  # refuses a broken file now, while any earlier ones still work
+    return Credentials(context, address, headers, route, from_plugin)
 
 
 def _impersonation(user: User) -> list[tuple[str, str]]:

@@ -2,14 +2,16 @@
 
 import asyncio
 import functools
+import math
 import time
 from typing import NamedTuple
 from urllib.parse import quote
 
 import msgspec
 
-from towline.kube.errors import ApiError, UnknownKind
+from towline.kube.errors import ApiError, NoRoute, UnknownKind, UnservedVersion
 from towline.kube.transport import Transport
+from towline.protocol.keys import group_of
 
 _FRESH_SECONDS = 1
 
@@ -23,8 +25,8 @@ class APIResource(NamedTuple):
     def path(self, namespace: str = "", name: str = "") -> str:
         path = _root(self.api_version)
         if namespace and self.namespaced:
-            path += f"/namespaces/{quote(namespace, safe='')}"
-        return f"{path}/{self.plural}/{quote(name, safe='')}" if name else f"{path}/{self.plural}"
+            path += f"/namespaces/{_segment(namespace)}"
+        return f"{path}/{self.plural}/{_segment(name)}" if name else f"{path}/{self.plural}"
 
 
 class _Resource(msgspec.Struct):
@@ -37,41 +39,92 @@ class _Resources(msgspec.Struct):
     resources: list[_Resource] | None = None
 
 
+class _Version(msgspec.Struct, rename="camel"):
+    group_version: str
+
+
+class _Group(msgspec.Struct):
+    name: str
+    versions: list[_Version]
+
+
+class _Groups(msgspec.Struct):
+    groups: list[_Group]
+
+
 class Discovery:
+    """Remembers where each kind is served. It calls one missing only on the API server's word."""
+
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
-        self._kinds: dict[tuple[str, str], APIResource] = {}
-        self._asked: dict[str, float] = {}
+        self._kinds: dict[str, dict[str, APIResource]] = {}
+        self._answers: dict[str, tuple[float, bytes | NoRoute]] = {}
         self._locks: dict[str, asyncio.Lock] = {}
 
     async def resolve(self, api_version: str, kind: str) -> APIResource:
         """Raises UnknownKind. A kind that is missing is asked for again at most once a second."""
-        if found := self._kinds.get((api_version, kind)):
-            return found
-        async with self._locks.setdefault(api_version, asyncio.Lock()):
-            stale = time.monotonic() - self._asked.get(api_version, -1e9) > _FRESH_SECONDS
-            if stale and (api_version, kind) not in self._kinds:
-                await self._ask(api_version)
-        if found := self._kinds.get((api_version, kind)):
-            return found
+        known = self._kinds.get(api_version)
+        return (known and known.get(kind)) or await self.confirm(api_version, kind)
+
+    async def resolve_any(self, api_version: str, kind: str) -> APIResource:
+        """The kind in that version or else in another, for finding and deleting its objects."""
+        try:
+            return await self.resolve(api_version, kind)
+        except UnservedVersion as error:
+            return await self.resolve(error.served, kind)
+
+    async def confirm(self, api_version: str, kind: str) -> APIResource:
+        """As `resolve`, but without trusting what was learnt earlier."""
+        unrouted = None
+        try:
+            if found := (await self._kinds_in(api_version)).get(kind):
+                return found
+        except NoRoute as error:
+            unrouted = error
+        # A version that is not served has no route, so only the list of groups can tell.
+        versions = await self._versions(group_of(api_version))
+        if unrouted and api_version in versions:
+            raise unrouted
+        self._kinds.get(api_version, {}).pop(kind, None)
+        for other in versions:
+            if other != api_version and kind in await self._kinds_in(other):
+                raise UnservedVersion(api_version, kind, other)
         raise UnknownKind(api_version, kind)
 
-    def forget(self, api_version: str, kind: str) -> None:
-        self._kinds.pop((api_version, kind), None)
-        self._asked.pop(api_version, None)
+    async def _kinds_in(self, api_version: str) -> dict[str, APIResource]:
+        listed = msgspec.json.decode(await self._ask(_root(api_version)), type=_Resources)
+        self._kinds[api_version] = {
+            each.kind: APIResource(api_version, each.kind, each.name, each.namespaced)
+            for each in listed.resources or ()
+            if "/" not in each.name
+        }
+        return self._kinds[api_version]
 
-    async def _ask(self, api_version: str) -> None:
-        try:
-            body = await self._transport.request("", "discover", "GET", _root(api_version))
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            body = b"{}"
-        self._asked[api_version] = time.monotonic()
-        for each in msgspec.json.decode(body, type=_Resources).resources or ():
-            if "/" not in each.name:
-                found = APIResource(api_version, each.kind, each.name, each.namespaced)
-                self._kinds[api_version, each.kind] = found
+    async def _versions(self, group: str) -> list[str]:
+        if not group:
+            return ["v1"]
+        groups = msgspec.json.decode(await self._ask("/apis"), type=_Groups).groups
+        return [v.group_version for each in groups if each.name == group for v in each.versions]
+
+    async def _ask(self, path: str) -> bytes:
+        async with self._locks.setdefault(path, asyncio.Lock()):
+            asked, body = self._answers.get(path, (-math.inf, b""))
+            if time.monotonic() - asked > _FRESH_SECONDS:
+                try:
+                    body = await self._transport.request("", "discover", "GET", path)
+                except NoRoute as error:
+                    body = error
+                self._answers[path] = (time.monotonic(), body)
+        if isinstance(body, NoRoute):
+            raise body.with_traceback(None)
+        return body
+
+
+def _segment(name: str) -> str:
+    """A name as part of a path. A server might redirect one that reads as a path of its own."""
+    if name in (".", "..") or "/" in name:
+        raise ApiError(400, f'"{name}" cannot be the name of an object or a namespace')
+    return quote(name, safe="")
 
 
 @functools.lru_cache

@@ -1,8 +1,8 @@
 """List, then watch, for ever. Listeners that need the same stream share one.
 
-    listing --listed--> watching --ended cleanly--> watching
+    listing --listed--> watching --ended or cut--> watching
        ^                    |
-       +--------------------+  410 Gone, silence, a broken connection, a refusal, a new listener
+       +--------------------+  410 Gone, silence, no connection, a refusal, a new listener
 
 A watch is resumed only if the API server has been there all along. Once it has been away, etcd may
 have been restored, and versions repeat: a watch from ours would stay silent, and then skip changes.
@@ -38,6 +38,7 @@ _log = logging.getLogger("towline.kube")
 _RETRY_SECONDS = (0.1, 3.0)
 _SEARCH_RETRY_SECONDS = (1.0, 300.0)
 _LATE_SECONDS = 5
+_USEFUL_SECONDS = 0.5
 
 
 class Stream(NamedTuple):
@@ -53,6 +54,8 @@ class Stream(NamedTuple):
     """Renew the watch this often at least, and so notice this soon that it is dead."""
     name: str = ""
     """Only the object of this name, for which a right by name is enough."""
+    any_version: bool = False
+    """Use another version of the kind if this one is not served."""
 
     @property
     def fields(self) -> str:
@@ -148,9 +151,10 @@ class _Informer:
 
     async def _run(self) -> None:
         stream = self._stream
+        resolve = self._client.resolve_any if stream.any_version else self._client.resolve
         while True:
             try:
-                kind = await self._client.resolve(stream.api_version, stream.kind)
+                kind = await resolve(stream.api_version, stream.kind)
                 if not self._version:
                     await self._list(kind)
                 await self._watch(kind)
@@ -172,8 +176,6 @@ class _Informer:
         if error.unreachable or not error.passing:
             self._version = ""
             self._stop_search()
-        if error.status == 404:
-            self._client.discovery.forget(stream.api_version, stream.kind)
         if error.status != 410:
             self._error_log.set(f"cannot watch {stream.kind}: {error}")
             for listener in self.listeners:
@@ -237,9 +239,16 @@ class _Informer:
             self._error_log.clear(f"watching {stream.kind} again")
             for listener in self.listeners:
                 listener.watching()
-            async for lines in batches:
-                for line in lines:
-                    self._deliver(decode_envelope(_event.decode, line), kind)
+            try:
+                async for lines in batches:
+                    for line in lines:
+                        self._deliver(decode_envelope(_event.decode, line), kind)
+            except ApiError as error:
+                # A load balancer cuts long connections. That is no worse than an early end, unless
+                # it lets no watch live.
+                useful = self._version != since or time.time() - began > _USEFUL_SECONDS
+                if error.status or error.reason == "Timeout" or not useful:
+                    raise
         self._delay = _RETRY_SECONDS[0]
         took = time.time() - began  # the wall clock also counts a machine's sleep
         # A server that is shutting down, or a proxy, may end every watch at once.

@@ -29,11 +29,8 @@ def proxy_for(server: URL, proxy_url: str, environ: Mapping[str, str]) -> URL | 
         proxy = URL(text if "://" in text else f"http://{text}")
     except ValueError:
         raise KubeconfigError(f"{source} is not a URL") from None
-    if proxy.scheme not in ("http", "https") or not proxy.host:
-        raise KubeconfigError(
-            f"{source} is a {proxy.scheme} proxy, and Towline can use only http and https ones; "
-            "forward a local port to the API server instead, and set tls-server-name"
-        )
+    if proxy.scheme not in ("http", "https", "socks5", "socks5h") or not proxy.host:
+        raise KubeconfigError(f"{source} is a {proxy.scheme} proxy; use http, https or socks5")
     return proxy
 
 

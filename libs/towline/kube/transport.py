@@ -1,70 +1,74 @@
-"""HTTP to the API server: credentials, time limits, Retry-After and the request limit.
+"""Requests to the API server: credentials, time limits, Retry-After and the request limit.
 
 Bodies are bytes both ways. kubernetes-asyncio's models cost four times as much for each request.
 """
 
 import asyncio
-import errno
+import contextlib
 import functools
 import logging
+import re
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import NamedTuple, Self
-
-from yarl import URL
+from urllib.parse import unquote
 
 from towline.kube import credentials
-from towline.kube.errors import ApiError
-from towline.kube.http import Connection, Pool, Route
+from towline.kube.curl import Response, Session
+from towline.kube.errors import ApiError, NoRoute
 from towline.kube.limiter import FairLimiter
 from towline.protocol.errors import TowlineError
-from towline.telemetry import metrics
-from towline.telemetry.logs import ThrottledLog
+from towline.telemetry import metrics, scope
+from towline.telemetry.logs import ThrottledLog, printable
 
 JSON = "application/json"
+CONCURRENCY = 32
+"""Requests that one controller has open at once. More were measured to gain nothing."""
 
-_REQUEST_SECONDS = 15
+_REQUEST_SECONDS = 65
+"""The API server allows a request 60 s, and then says what it was waiting for."""
 _RENEW_SECONDS = 60
-_PATIENCE_SECONDS = 20
+_PATIENCE_SECONDS = 10
 """How long one request goes on waiting as Retry-After tells it to."""
+_WARNINGS_REMEMBERED = 1000
+_WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
+_COLLECTION = re.compile(r"(/api/[^/?]*|/apis/[^/?]*/[^/?]*)(?:/namespaces/[^/?]+)?(/[^/?]+)")
 
 _log = logging.getLogger("towline.kube")
 _counter = functools.cache(metrics.API_REQUESTS.labels)
 
 
-class _Answer(NamedTuple):
-    """A watch's body is still to be read from the connection. Any other's has been released."""
-
-    pool: Pool
-    connection: Connection
-    body: bytes = b""
+class _Pause(NamedTuple):
+    until: float
+    why: str
 
 
 class Transport:
-    """Each controller has its own share of the limit, and its own Retry-After."""
+    """Each controller has its own share of the limits. A Retry-After pauses only its kind."""
 
     def __init__(
         self, kubeconfig: str | None, agent: str, rate: float = 0, context: str | None = None
     ) -> None:
         self._kubeconfig = kubeconfig
         self._context = context
-        self._agent = agent
+        self._agent = f"User-Agent: {agent}".encode()
         self._limiter = FairLimiter(rate)
-        self._not_before: dict[str, float] = {}
+        self._open = functools.cache(lambda _controller: asyncio.Semaphore(CONCURRENCY))
+        self._pauses: dict[tuple[str, str], _Pause] = {}
         self._renewing = asyncio.Lock()
         self._renewed = 0.0
         self._renewal = ThrottledLog(_log)
+        self._warn_once = functools.lru_cache(_WARNINGS_REMEMBERED)(_warn)
 
     async def __aenter__(self) -> Self:
         self._credentials = await credentials.load(self._kubeconfig, self._context)
-        self._pool = Pool(_route(self._credentials))
+        self._session = Session(self._credentials.route)
         self._renewer = asyncio.create_task(self._keep_renewing())
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._renewer.cancel()
-        self._pool.close()
-        await asyncio.sleep(0)  # in which the sockets are closed
+        await self._session.close()
 
     @property
     def server(self) -> str:
@@ -90,91 +94,96 @@ class Transport:
         accept: str = JSON,
     ) -> bytes:
         """`target` is an encoded path and query. Raises ApiError for anything but success."""
-        answer = await self._open(controller, verb, method, target, body, content_type, accept)
-        return answer.body
+
+        async def send() -> Response:
+            async with self._open(controller):
+                headers = self._headers(accept, content_type)
+                return await self._session.request(
+                    method, target, headers, body or b"", _REQUEST_SECONDS
+                )
+
+        return (await self._until_answered(controller, verb, target, send)).body
 
     async def lines(
         self, controller: str, target: str, accept: str, silence: float
     ) -> AsyncGenerator[list[bytes]]:
         """A watch's lines, as many at a time as have come, after one empty batch when it opens."""
-        pool, stream, _ = await self._open(controller, "watch", "GET", target, None, JSON, accept)
-        loop = asyncio.get_running_loop()
-        try:
+        tries: list[AsyncGenerator[Response]] = []
+        async with contextlib.AsyncExitStack() as streams:
+
+            async def send() -> Response:
+                tries.append(self._session.stream(target, self._headers(accept, JSON), silence))
+                streams.push_async_callback(tries[-1].aclose)
+                return await anext(tries[-1])
+
+            await self._until_answered(controller, "watch", target, send)
             yield []
             partial: list[bytes] = []
-            while True:
-                stream.deadline = loop.time() + silence
-                if not (chunk := await stream.read_some()):
-                    return
-                *whole, rest = chunk.split(b"\n")
-                if whole:
-                    whole[0], partial = b"".join([*partial, whole[0]]), []
-                    yield whole
-                partial.append(rest)
-        except OSError as error:
-            raise self._unreachable(error) from None
-        finally:
-            pool.release(stream)
+            try:
+                async for piece in tries[-1]:
+                    *whole, rest = piece.body.split(b"\n")
+                    if whole:
+                        whole[0], partial = b"".join([*partial, whole[0]]), []
+                        yield whole
+                    partial.append(rest)
+            except OSError as error:
+                raise self._unreachable(error) from None
 
-    async def _open(
-        self,
-        controller: str,
-        verb: str,
-        method: str,
-        target: str,
-        body: bytes | None,
-        content_type: str,
-        accept: str,
-    ) -> _Answer:
+    def _headers(self, accept: str, content_type: str) -> list[bytes]:
+        formats = f"Accept: {accept}".encode(), f"Content-Type: {content_type}".encode()
+        return [self._agent, *formats, *self._credentials.header_lines]
+
+    async def _until_answered(
+        self, controller: str, verb: str, target: str, send: Callable[[], Awaitable[Response]]
+    ) -> Response:
+        """Send a request again after a Retry-After, and once with fresh credentials."""
         give_up = time.monotonic() + _PATIENCE_SECONDS
         renewed = False
         while True:
-            while (pause := self._not_before.get(controller, 0) - time.monotonic()) > 0:
-                if time.monotonic() + pause > give_up:
-                    raise ApiError(429, "the API server is overloaded, and has asked us to wait")
-                await asyncio.sleep(pause)
+            if self._pauses:
+                await self._wait_out((controller, _collection(target)), give_up)
             await self._limiter.acquire(controller)
-            using, pool = self._credentials, self._pool
-            headers = [("User-Agent", self._agent), ("Accept", accept), *using.headers]
-            headers.append(("Content-Type", content_type))
-            status = 0
+            using, status = self._credentials, 0
             try:
-                response = await pool.request(
-                    method, target, headers, body or b"", _REQUEST_SECONDS
-                )
-                status, told = response.status, response.retry_after
-                if verb == "watch" and status < 300:
-                    return _Answer(pool, response)
-                try:
-                    answer = await response.read()
-                finally:
-                    pool.release(response)
+                response = await send()
+                status = response.status
             except OSError as error:
                 raise self._unreachable(error) from None
             finally:
                 _counter(controller, verb, status).inc()
-            if status < 300:
-                return _Answer(pool, response, answer)
-            refusal = ApiError.from_body(answer, status)
+            for header in response.headers(b"warning"):
+                self._warn_once(header)
+            if status < 300 and not response.body.lstrip().startswith(b"<"):
+                return response
+            refusal = _refusal(response, verb, target)
+            told = "".join(response.headers(b"retry-after")[:1])
             if refusal.cause("DisruptionBudget"):  # a 429 that is no sign of overload
                 raise refusal
             if status == 429 or (status >= 500 and told):
-                pause = min(max(int(told), 1), 300) if told.isdecimal() else 1
-                self._not_before[controller] = time.monotonic() + pause
+                seconds = min(max(int(told), 1), 300) if told.isdecimal() else 1
+                pause = _Pause(time.monotonic() + seconds, str(refusal))
+                self._pauses[controller, _collection(target)] = pause
             elif status == 401 and not renewed:
                 renewed = True
                 await self._renew(using, refused=True)
             else:
                 raise refusal
 
+    async def _wait_out(self, lane: tuple[str, str], give_up: float) -> None:
+        while pause := self._pauses.get(lane):
+            if (left := pause.until - time.monotonic()) <= 0:
+                del self._pauses[lane]
+            elif pause.until > give_up:
+                raise ApiError(429, f"the API server has asked us to wait: {pause.why}")
+            else:
+                await asyncio.sleep(left)
+
     def _unreachable(self, error: OSError) -> ApiError:
         if isinstance(error, TimeoutError):
             return ApiError(0, f"the API server at {self.server} did not answer in time", "Timeout")
-        refused = error.errno == errno.ECONNREFUSED
-        said = "connection refused" if refused else error
-        proxy = self._credentials.proxy
+        proxy = self._credentials.route.proxy
         through = f" through the proxy {proxy.origin()}" if proxy else ""
-        return ApiError(0, f"cannot reach the API server at {self.server}{through}: {said}")
+        return ApiError(0, f"cannot reach the API server at {self.server}{through}: {error}")
 
     async def _renew(self, stale: credentials.Credentials, *, refused: bool = False) -> None:
         async with self._renewing:
@@ -187,9 +196,8 @@ class Transport:
                     self._credentials = await credentials.load(
                         self._kubeconfig, earlier=stale, refused=refused
                     )
-                if (route := _route(self._credentials)) != self._pool.route:
-                    self._pool.close()
-                    self._pool = Pool(route)
+                if self._credentials.route != self._session.route:
+                    self._session.reroute(self._credentials.route)
                 self._renewal.clear("the credentials have been renewed")
             except (TowlineError, TimeoutError) as error:
                 self._renewal.set(f"keeping the old credentials: {str(error) or 'timed out'}")
@@ -198,10 +206,29 @@ class Transport:
     async def _keep_renewing(self) -> None:
         while True:
             await asyncio.sleep(_RENEW_SECONDS)
-            self._pool.close_idle()
             await self._renew(self._credentials)
 
 
-def _route(using: credentials.Credentials) -> Route:
-    name = using.context.cluster.tls_server_name or None
-    return Route(URL(using.server, encoded=True), using.tls, name, using.proxy)
+def _collection(target: str) -> str:
+    """The part of a path that names a kind."""
+    found = _COLLECTION.match(target)
+    return found[1] + found[2] if found else target
+
+
+def _refusal(response: Response, verb: str, target: str) -> ApiError:
+    """The error for an answer. It keeps the status 404 only if the API server named what is absent.
+
+    That is the object, its namespace or, for a write that may create, something that it refers to.
+    """
+    if response.status < 300:  # such as the sign-in page of a proxy
+        return ApiError(502, "the answer was a web page, so it did not come from the API server")
+    error = ApiError.from_body(response.body, response.status)
+    path = target.partition("?")[0]
+    creates = verb in ("apply", "create") and not path.endswith("/status")
+    named = error.absent and (creates or error.absent in map(unquote, path.split("/")))
+    return NoRoute(error) if error.status == 404 and not named else error
+
+
+def _warn(header: str) -> None:
+    text = re.sub(r"\\(.)", r"\1", found[1]) if (found := _WARNING.match(header)) else header
+    _log.warning("the API server warns: %s", printable(scope.scrub(text)))

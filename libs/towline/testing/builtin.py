@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from towline.documents.schema import Schema, problems
-from towline.kube.loaders import client_model
 from towline.protocol.builtin import GROUPS
 from towline.protocol.keys import group_of
 
@@ -44,13 +43,21 @@ def why_refused(manifest: Mapping[str, Any]) -> str:
 
 
 @functools.cache
+def _models() -> dict[str, Any]:
+    """Each model by its name in lower case."""
+    from kubernetes_asyncio.client import models  # half a second, which only a check should cost
+
+    return {name.lower(): each for name, each in vars(models).items() if isinstance(each, type)}
+
+
+@functools.cache
 def _schema_of_kind(api_version: str, kind: str) -> Schema | None:
     group, name = group_of(api_version), api_version.rpartition("/")[2] + kind
     if group not in GROUPS:
         return None
     # A name that two groups have is prefixed with the group's first word.
     for each in (f"{group.partition('.')[0] or 'core'}{name}", name):
-        if client_model(each) is not None:
+        if each.lower() in _models():
             return _schema(each)
     return None
 
@@ -63,7 +70,7 @@ def _schema(type_: str, quantity: bool = False) -> Schema:
         return {"type": "object", "additionalProperties": _schema(inner[1], quantity)}
     if type_ in _SCALARS:
         return _ANYTHING if quantity and type_ == "str" else _SCALARS[type_]
-    if (model := client_model(type_)) is None:
+    if (model := _models().get(type_.lower())) is None:
         return _ANYTHING
     properties = {
         key: _schema(model.openapi_types[name], bool(_QUANTITIES.fullmatch(f"{type_}.{key}")))

@@ -282,7 +282,7 @@ class Apply:
                 return
             try:
                 if not why:
-                    kind = await attempt.client.resolve(child.api_version, child.identity.kind)
+                    kind = await attempt.client.resolve_any(child.api_version, child.identity.kind)
                     found = await attempt.client.get(kind, *child.identity[2:])
                     if found is not None and (live := as_child(found)).owner == attempt.parent.uid:
                         live.slot = live.slot or child.slot

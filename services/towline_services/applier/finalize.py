@@ -89,14 +89,14 @@ async def _every_child(attempt: Attempt) -> dict[ObjectKey, ObservedChild]:
     kinds, label = attempt.controller.child_kinds, f"{marks.PARENT_UID}={attempt.parent.uid}"
     for ref in kinds:
         with tolerating(404):
-            kind = await client.resolve(ref.api_version, ref.kind)
+            kind = await client.resolve_any(ref.api_version, ref.kind)
             for place in attempt.spec.reach(attempt.parent.namespace) if kind.namespaced else [""]:
                 async for stored in client.objects(kind, place, labels=label, metadata_only=True):
                     found[stored.identity] = stored
     for identity, child in entries.remembered(attempt.plan).items():
         if identity not in found and any(ref.key == identity.kind_key for ref in kinds):
             with tolerating(404):
-                kind = await client.resolve(child.api_version, identity.kind)
+                kind = await client.resolve_any(child.api_version, identity.kind)
                 if unlabelled := await client.get(kind, *identity[2:]):
                     found[identity] = unlabelled
     ours = token(attempt.plan.ticket.controller)
@@ -127,7 +127,7 @@ async def _unreferenced_places(attempt: Attempt) -> list[tuple[str, str, str]]:
     places = []
     for each_kind in attempt.controller.child_kinds:
         with tolerating(404):
-            kind = await attempt.client.resolve(each_kind.api_version, each_kind.kind)
+            kind = await attempt.client.resolve_any(each_kind.api_version, each_kind.kind)
             for namespace in elsewhere if kind.namespaced else [""]:
                 places.append((kind.api_version, kind.kind, namespace))
     # The status may name some in a namespace that the Controller has since given up.
@@ -146,14 +146,14 @@ async def _unreferenced_children(attempt: Attempt) -> dict[ObjectKey, ObservedCh
     label = f"{marks.PARENT_UID}={attempt.parent.uid}"
     for api_version, kind_name, namespace in await _unreferenced_places(attempt):
         with tolerating(404):
-            kind = await client.resolve(api_version, kind_name)
+            kind = await client.resolve_any(api_version, kind_name)
             async for stored in client.objects(kind, namespace, labels=label):
                 found[stored.identity] = as_child(stored)
     kinds = {kind.key for kind in attempt.controller.child_kinds}
     for identity, child in entries.remembered(attempt.plan).items():
         if identity.kind_key in kinds and unreferenced(identity) and identity not in found:
             with tolerating(404):
-                kind = await client.resolve(child.api_version, identity.kind)
+                kind = await client.resolve_any(child.api_version, identity.kind)
                 if unlabelled := await client.get(kind, *identity[2:]):
                     found[identity] = as_child(unlabelled)
     return {i: child for i, child in found.items() if unreferenced(i)}

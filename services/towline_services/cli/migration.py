@@ -14,9 +14,10 @@ import msgspec
 from towline import targets
 from towline.generate.install import Json, operator_crds
 from towline.kube import webhooks as installed
-from towline.kube.client import CONCURRENCY, Client
+from towline.kube.client import Client
 from towline.kube.discovery import APIResource
 from towline.kube.errors import ApiError, tolerating
+from towline.kube.transport import CONCURRENCY
 from towline.kube.webhooks import CRDS
 from towline.operators.operator import Operator
 from towline.protocol import marks

@@ -64,11 +64,13 @@ class Cache:
             for namespace in controller.parent_scope
         ]
         # Every controller asks for the same label, so those with a kind in common share its watch.
-        self.children = [
-            ChildHandler(self, name, Stream(k.api_version, k.kind, ns, marks.CONTROLLER), changed)
+        streams = (
+            # A kind that is no longer rendered is only pruned, for which any version will do.
+            Stream(k.api_version, k.kind, ns, marks.CONTROLLER, any_version=k not in spec.children)
             for k in controller.child_kinds
             for ns in controller.child_scope
-        ]
+        )
+        self.children = [ChildHandler(self, name, stream, changed) for stream in streams]
         handlers = [*self.parents, *self.children]
         self._first = {(type(each), each.key): each for each in reversed(handlers)}
 
