@@ -2,6 +2,7 @@
 
 import base64
 import reprlib
+import sys
 import urllib.parse
 
 import pytest
@@ -89,3 +90,28 @@ def test_a_process_remembers_only_the_latest_values():
         scrub.remember([f"{index}-of-many", "kept-value"])
 
     assert scrub("first-value and kept-value") == "first-value and ***"
+
+
+def test_the_work_of_masking_a_text_does_not_grow_with_the_values():
+    def calls_to_mask(count):
+        scrub, calls = Scrubber(f"password-{index:05}" for index in range(count)), []
+        scrub("warm")
+        sys.setprofile(lambda *_: calls.append(None))
+        try:
+            masked = scrub("cannot use password-00007 or password-x")
+        finally:
+            sys.setprofile(None)
+        assert masked == "cannot use *** or password-x"
+        return len(calls)
+
+    assert calls_to_mask(5000) < 3 * calls_to_mask(10)
+
+
+@given(st.lists(st.text("ab.", min_size=4, max_size=40), min_size=1, max_size=6), st.data())
+def test_no_value_shows_however_they_overlap_and_whenever_they_are_added(values, data):
+    scrub = Scrubber()
+    for count, value in enumerate(values, 1):
+        scrub.values.add(value)
+        parts = st.sampled_from(values[:count]) | st.text("ab. ", max_size=3)
+        masked = scrub("".join(data.draw(st.lists(parts, max_size=4))))
+        assert not [each for each in values[:count] if each in masked]

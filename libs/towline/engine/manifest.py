@@ -1,13 +1,14 @@
 """Making what a slot returned into a whole, plain manifest, or saying why it can't be one."""
 
 import base64
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from towline.authoring.model import to_cluster
 from towline.authoring.observed import Manifest
 from towline.engine.errors import Explained
 from towline.protocol import marks
-from towline.protocol.limits import MAX_DEPTH
+from towline.protocol.limits import MAX_CHILDREN, MAX_DEPTH, MAX_UNPACKED_BYTES
 from towline.protocol.names import DNS_LABEL, is_path_segment
 
 # A manifest built from a live object brings these along. They are the API server's to set.
@@ -22,6 +23,23 @@ _SERVER_SET = (
     "selfLink",
 )
 _SCALARS = frozenset({str, int, bool})
+
+
+def drain(returned: Iterable[Any]) -> list[Any]:
+    """What a function returned or yields, as a list. One that yields too much is stopped."""
+    if not isinstance(returned, Iterator):
+        return list(returned)
+    items, size = [], 0
+    for each in returned:
+        items.append(each)
+        size += len(repr(each))
+        if len(items) > MAX_CHILDREN:
+            raise Explained(f"it yields more than {MAX_CHILDREN} objects, which is the limit")
+        if size > MAX_UNPACKED_BYTES:
+            raise Explained(
+                f"it yields more than {MAX_UNPACKED_BYTES >> 20} MiB, which is the limit"
+            )
+    return items
 
 
 def plain(value: Any, depth: int = 0) -> Any:

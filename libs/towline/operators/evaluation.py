@@ -9,6 +9,7 @@ from opentelemetry import trace
 from towline.authoring.signals import Fail, Wait
 from towline.engine import related
 from towline.engine.errors import Explained, StepNotRun
+from towline.engine.manifest import drain
 from towline.engine.render import Render
 from towline.operators import lookups, probes, slots
 from towline.operators.effects import Effects
@@ -169,7 +170,7 @@ class Evaluation:
         if returned is None and not node.optional:
             raise Explained("it returned None; return a list, which may be empty")
         several = isinstance(returned, list | tuple | Iterator)
-        wanted = list(returned) if several else [] if returned is None else [returned]
+        wanted = drain(returned) if several else [] if returned is None else [returned]
         if wanted and any(map(render.is_in_doubt, found.queries)):
             raise Wait(f"the watch of {node.kind} has been interrupted", retry_after=2)
         taken = (self._nodes[each.name] for each in node.parameters if each.source is Source.NODE)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from towline.authoring.selector import Selector
 from towline.authoring.signals import Fail
 from towline.engine.errors import Explained
+from towline.engine.manifest import drain
 from towline.engine.render import Render
 from towline.engine.snapshot import NotLookedUp
 from towline.operators.nodes import Node
@@ -31,7 +32,7 @@ def queries(render: Render, node: Node, returned: Any) -> list[RelatedQuery]:
         )
     home, elsewhere = render.change.parent.namespace, render.spec.related_namespaces or ()
     asked = []
-    for which in [returned] if isinstance(returned, str | Selector) else list(returned or ()):
+    for which in [returned] if isinstance(returned, str | Selector) else drain(returned or ()):
         namespace = which.namespace if isinstance(which, Selector) else ""
         if not isinstance(which, Selector):
             namespace, _, which = str(which).rpartition("/")

@@ -7,6 +7,7 @@ from towline.authoring.observed import Observed
 from towline.authoring.signals import Wait
 from towline.engine import mixed, pacing
 from towline.engine.errors import Explained
+from towline.engine.manifest import drain
 from towline.engine.render import Render
 from towline.operators.inputs import Inputs, shaped
 from towline.operators.nodes import Node, Source
@@ -53,7 +54,7 @@ def _put(render: Render, inputs: Inputs, node: Node, arguments: dict[str, Any]) 
     several = isinstance(returned, list | tuple | Iterator)
     if several and not node.many:
         raise Explained("it returned a list; annotate it -> list[Manifest]")
-    manifests = list(returned) if several else [] if returned is None else [returned]
+    manifests = drain(returned) if several else [] if returned is None else [returned]
     if node.kinds:
         manifests = mixed.checked(manifests, node.kinds, keep=node.keep)
         render.defined_kinds |= mixed.defined_kinds(manifests)

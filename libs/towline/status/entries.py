@@ -1,7 +1,8 @@
 """What `status.resources` will say: each slot's children, in slot order."""
 
+import functools
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import msgspec
 
@@ -19,6 +20,8 @@ from towline.protocol.messages import (
 from towline.protocol.objects import ObservedChild
 
 _LISTED_OF_A_STATE = 100
+_QUOTED_OF_A_STATE = 10
+_MESSAGE_BYTES = 256 * 1024
 _MORE = "more that are not listed"
 
 
@@ -81,6 +84,20 @@ def list_entries(
             place = Entry(slot.name, held.state, slot.api_version, slot.kind, message=held.message)
             entries += [entry(slot.name, c.api_version, c.identity, held) for c in made] or [place]
     return entries + unwanted(child for children in by_slot.values() for child in children)
+
+
+def bound_messages(entries: Iterable[Entry], clean: Callable[[str], str]) -> None:
+    """Clean each entry's message, and drop those for which a Report or a status has no room.
+
+    The first of each state always keep theirs, since the conditions quote them.
+    """
+    clean, seen, room = functools.cache(clean), Counter[str](), _MESSAGE_BYTES
+    for each in entries:
+        if each.message:
+            seen[each.state] += 1
+            kept = room > 0 or seen[each.state] <= _QUOTED_OF_A_STATE
+            each.message = clean(each.message) if kept else ""
+            room -= len(each.message.encode(errors="replace"))
 
 
 def abridged(entries: Sequence[Entry]) -> Sequence[Entry]:

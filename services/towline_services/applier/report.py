@@ -21,7 +21,7 @@ from towline.protocol.messages import (
 from towline.protocol.release import Standing
 from towline.protocol.secrets import Scrubber
 from towline.status import resumed
-from towline.status.entries import title
+from towline.status.entries import bound_messages, title
 from towline_services.applier.attempt import Attempt
 
 _SEVERITY = [
@@ -133,8 +133,7 @@ class ReportBuilder:
 
     def build(self) -> Report:
         attempt, plan = self._attempt, self._attempt.plan
-        for entry in self.entries:
-            entry.message = self._clean(entry.message)
+        bound_messages(self.entries, self._clean)
         silent = self.silent or (
             self.problem is None
             and resumed.may_stay(
