@@ -61,7 +61,7 @@ def test_guarantee_16_a_composition_that_renames_a_managed_resource(install, kub
         done = towline.cli("rollout", "silo", "--wait", "-o", "json", check=False)
         return done.returncode, json.loads(done.stdout)
 
-    kube.define(BIN, "bins")
+    kube.define(BIN, "bins", status=False)
     towline = install(target("first"))
     for name in "abc":
         kube.create(SILO, name, spec={})

@@ -32,7 +32,7 @@ published = pytest.mark.skipif(not DATA.is_dir(), reason="../shared/data is abse
 @pytest.fixture(scope="module", autouse=True)
 def oam(install_for_module, admin, tmp_path_factory):
     admin.define(FOO, "foo", status=False)
-    admin.define(ROUTE, "routes")
+    admin.define(ROUTE, "routes", status=False)
     admin.define(ZONE, "zones")
     target = tmp_path_factory.mktemp("oam") / "more_kinds.py"
     target.write_text(OPERATOR)

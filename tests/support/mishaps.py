@@ -13,5 +13,5 @@ class Mishaps:
         self.site, self.chore, self.echo, self.widget = (
             f"{group}/v1/{kind}" for kind in ("Site", "Chore", "Echo", "Widget")
         )
-        admin.define(self.widget, "widgets")
+        admin.define(self.widget, "widgets", status=False)
         self.towline = install(TARGET, services, MISHAPS_GROUP=group, **variables)

@@ -137,6 +137,18 @@ ROLLED = {"observedGeneration": 2, "replicas": 1, "updatedReplicas": 1, "availab
         ("batch/v1/Job", {}, conditions(Failed="True"), "Failed"),
         ("v1/PersistentVolumeClaim", {}, {"phase": "Pending"}, "Progressing"),
         ("v1/Service", {"type": "LoadBalancer"}, {}, "Progressing"),
+        (
+            "apps/v1/StatefulSet",
+            {},
+            ROLLED | {"readyReplicas": 1, "availableReplicas": 0},
+            "Progressing",
+        ),
+        (
+            "a.io/v1/Thing",
+            {},
+            {"conditions": [{"type": "Ready", "status": "True", "observedGeneration": 1}]},
+            "Progressing",
+        ),
         ("a.io/v1/Job", {}, {}, "Ready"),
         ("a.io/v1/Thing", {}, conditions(Ready="False"), "Progressing"),
         ("a.io/v1/Thing", {}, conditions(Ready="True", Stalled="True"), "Failed"),

@@ -126,6 +126,11 @@ def test_autoscalers_are_listed_only_for_a_child_that_may_have_replicas(child, l
     assert ("applier * horizontalpodautoscalers" in rights(children=[child])) == listed
 
 
+def test_storage_classes_are_watched_only_for_a_controller_that_renders_claims():
+    assert rights(children=["v1/PersistentVolumeClaim"])["watcher * storageclasses"] == "list watch"
+    assert "watcher * storageclasses" not in rights(children=["v1/Secret"])
+
+
 def test_a_retired_kind_can_be_pruned_but_not_written():
     found = rights(retired=["Ingress.networking.k8s.io"])
     assert found["watcher * ingresses"] == "list watch"

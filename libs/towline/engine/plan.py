@@ -90,6 +90,7 @@ def build_plan(snapshot: Snapshot, output: Output) -> Plan | Lookup:
         after=output.after,
         unavailable=snapshot.unavailable,
         nested=change.nested,
+        facts=change.facts,
         parent_patch=output.parent_patch,
         problem=problem and Problem(problem.reason, clean(problem.message)),
         events=[Event(clean(e.reason), clean(e.message), e.warning) for e in output.events],

@@ -49,6 +49,8 @@ class Render(Snapshot):
 
     offline = False
     """There is no cluster, and so no Controller to bound it."""
+    build = ""
+    """The digest of the code that renders, if a renderer runs it."""
     paced = True
     """Members wait their turn. A preview shows what all of them come to."""
 
@@ -89,10 +91,12 @@ class Render(Snapshot):
         self.deadline.enter(name, seconds)
 
     def inputs(self, objects: Iterable[Mapping[str, Any]] = ()) -> str:
-        """A digest of the parent's intent, the operator's revision and those live objects."""
+        """A digest of the parent's intent, the operator's code and those live objects."""
         parent = self.change.parent
         versions = [each.get("metadata", {}).get("resourceVersion") for each in objects]
-        return digest(parent.intent, parent.content, self.change.ticket.revision, versions)
+        return digest(
+            parent.intent, parent.content, self.change.ticket.revision, self.build, versions
+        )
 
     def complete(self, returned: Any, api_version: str, kind: str) -> Manifest:
         """A plain copy of a manifest, with its kind, name and namespace filled in."""
@@ -296,6 +300,7 @@ class Render(Snapshot):
                 self.change.nested,
                 None if check is None else lambda: _run_check(check, self.body_of(live)),
                 terminating=live.terminating,
+                facts=self.change.facts,
             )
         except Unreadable as error:
             # A write may mend it, which only the next render can tell.

@@ -13,6 +13,7 @@ from towline.generate.install import OPERATOR, Json
 from towline.generate.kinds import Facts, Kinds
 from towline.protocol import once
 from towline.protocol.controller import ANYWHERE, ControllerSpec
+from towline.protocol.readiness import CLAIM
 
 EVERYWHERE = ""
 
@@ -20,6 +21,7 @@ _RBAC = "rbac.authorization.k8s.io"
 _ANCHORS = Facts("towline.dev", "anchors", True)
 _AUTOSCALERS = Facts("autoscaling", "horizontalpodautoscalers", True)
 _EVENTS = Facts("", "events", True)
+_STORAGE_CLASSES = Facts("storage.k8s.io", "storageclasses", False)
 _ESCALATIONS = {
     f"Role.{_RBAC}": ("escalate", ["roles"]),
     f"ClusterRole.{_RBAC}": ("escalate", ["clusterroles"]),
@@ -61,6 +63,8 @@ def grants(
         yield from _allow("watcher", "list watch", kind, reach)
     for related in spec.related:
         yield from _allow("watcher", "get list watch", kinds[related.key], readable)
+    if any(kind.key == CLAIM for kind in spec.children):  # to tell when one is ready
+        yield from _allow("watcher", "list watch", _STORAGE_CLASSES, home)
 
     yield from _allow("applier", "get", parent, home)
     # Any Job may turn out to have a TTL, and then its end is recorded on the parent.

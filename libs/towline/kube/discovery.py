@@ -21,6 +21,7 @@ class APIResource(NamedTuple):
     kind: str
     plural: str
     namespaced: bool
+    has_status: bool = False
 
     def path(self, namespace: str = "", name: str = "") -> str:
         path = _root(self.api_version)
@@ -93,8 +94,11 @@ class Discovery:
 
     async def _kinds_in(self, api_version: str) -> dict[str, APIResource]:
         listed = msgspec.json.decode(await self._ask(_root(api_version)), type=_Resources)
+        names = {each.name for each in listed.resources or ()}
         self._kinds[api_version] = {
-            each.kind: APIResource(api_version, each.kind, each.name, each.namespaced)
+            each.kind: APIResource(
+                api_version, each.kind, each.name, each.namespaced, f"{each.name}/status" in names
+            )
             for each in listed.resources or ()
             if "/" not in each.name
         }

@@ -164,6 +164,15 @@ class Work(Message, kw_only=True):
     memo: Memo
 
 
+class ReadinessFacts(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What the rules of readiness need to know of the cluster, besides the child itself."""
+
+    with_status: list[str] = []
+    """The keys of the child kinds that have a status subresource."""
+    late_binding: list[str] = []
+    """The StorageClasses that bind a claim only once a Pod uses it."""
+
+
 class Change(Work, kw_only=True):
     """A whole snapshot of one parent."""
 
@@ -177,6 +186,7 @@ class Change(Work, kw_only=True):
     """For each child kind whose cache has not synced, why."""
     nested: list[str] = []
     """The keys of the child kinds that are parents too."""
+    facts: ReadinessFacts = ReadinessFacts()
     once_patched: list[tuple[str, str]] = []
     """The apiVersion and kind of each kind that only an earlier revision patched."""
     too_large: str = ""
@@ -326,6 +336,7 @@ class Plan(Work, kw_only=True):
     after: dict[str, list[str]] = {}
     unavailable: dict[str, str] = {}
     nested: list[str] = []
+    facts: ReadinessFacts = ReadinessFacts()
     parent_patch: bytes = b""
     problem: Problem | None = None
     events: list[Event] = []

@@ -1,7 +1,8 @@
 """Whether a live object is ready, by the kstatus conventions.
 
 In order: it is not being deleted; its controller has seen its generation; the rules of its own
-kind, if it has any; else its Stalled, Reconciling and Ready conditions; else it exists.
+kind, if it has any; else its Stalled, Reconciling and Ready conditions; else it has a status, if
+its kind is a custom one that gets one.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -9,8 +10,9 @@ from typing import Any, TypeAlias, TypedDict
 
 import msgspec
 
-from towline.protocol.keys import kind_key
-from towline.protocol.messages import Readiness
+from towline.protocol.builtin import DATALESS_GROUPS, GROUPS
+from towline.protocol.keys import group_of, kind_key
+from towline.protocol.messages import Readiness, ReadinessFacts
 
 Json: TypeAlias = Mapping[str, Any]
 
@@ -20,11 +22,16 @@ TERMINATING = Readiness("Waiting", "it is being deleted, and will be made again 
 
 RUN_TO_COMPLETION = ("Job.batch", "Pod")
 
+CLAIM = "PersistentVolumeClaim"
+
+_NO_FACTS = ReadinessFacts()
+_SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _ALWAYS_READY = frozenset({"ConfigMap", "Secret", "ServiceAccount"})
 
 
 class _Metadata(TypedDict, total=False):
     generation: int
+    annotations: dict[str, str] | None
     deletionTimestamp: str | None
 
 
@@ -52,6 +59,7 @@ def of_child(
     check: Callable[[], Readiness] | None = None,
     *,
     terminating: bool = False,
+    facts: ReadinessFacts = _NO_FACTS,
 ) -> Readiness:
     """The state of a child of that kind. `check` is its slot's own, in place of the built-in rules.
 
@@ -61,32 +69,48 @@ def of_child(
         return TERMINATING
     if check is not None:
         return check()
-    return readiness(read(), is_parent=key in nested) if needs_body(key) else READY
+    return readiness(read(), is_parent=key in nested, facts=facts) if needs_body(key) else READY
 
 
 def after_write(
-    key: str, body: bytes | None, nested: Collection[str], *, has_check: bool
+    key: str,
+    body: bytes | None,
+    nested: Collection[str],
+    *,
+    has_check: bool,
+    facts: ReadinessFacts = _NO_FACTS,
 ) -> Readiness:
     """For a child just written, or deleted if `body` is None. Only a render can run a check."""
     if body is None:
         return TERMINATING
     return of_child(
-        key, lambda: _relevant(body), nested, (lambda: NOT_READY) if has_check else None
+        key,
+        lambda: _relevant(body),
+        nested,
+        (lambda: NOT_READY) if has_check else None,
+        facts=facts,
     )
 
 
-def readiness(live: Json, *, is_parent: bool = False) -> Readiness:
+def readiness(
+    live: Json, *, is_parent: bool = False, facts: ReadinessFacts = _NO_FACTS
+) -> Readiness:
     """`is_parent` says that Towline serves this kind too, so a Ready condition is sure to come."""
     metadata, status = live["metadata"], _mapping(live, "status")
     if metadata.get("deletionTimestamp"):
         return TERMINATING
-    observed = status.get("observedGeneration")
-    if isinstance(observed, int) and observed < metadata.get("generation", 0):
-        return _unseen()
+    for observer in (status, condition(status, "Ready")):
+        observed = observer.get("observedGeneration")
+        if isinstance(observed, int) and observed < metadata.get("generation", 0):
+            return _unseen()
     if is_parent and not condition(status, "Ready"):
         return _unseen()
-    rule = _RULES.get(kind_key(live["apiVersion"], live["kind"]), _by_conditions)
-    return rule(_mapping(live, "spec"), status)
+    key, group = kind_key(live["apiVersion"], live["kind"]), group_of(live["apiVersion"])
+    if not status and key in facts.with_status and group not in GROUPS | DATALESS_GROUPS:
+        return _progressing("its controller has not given it a status yet")
+    if key == CLAIM and _awaits_consumer(live, facts.late_binding):
+        return Readiness("Ready", "it is bound once a Pod uses it")
+    return _RULES.get(key, _by_conditions)(_mapping(live, "spec"), status)
 
 
 def end_of_run(key: str, live: Json) -> Readiness | None:
@@ -167,7 +191,7 @@ def _replica_set(spec: Json, status: Json) -> Readiness:
 
 def _stateful_set(spec: Json, status: Json) -> Readiness:
     wanted = spec.get("replicas", 1)
-    if behind := _counts(wanted, status, ready="readyReplicas"):
+    if behind := _counts(wanted, status, ready="readyReplicas", available="availableReplicas"):
         return behind
     strategy = _mapping(spec, "updateStrategy")
     if strategy.get("type") == "OnDelete":
@@ -202,6 +226,17 @@ def _pod(_: Json, status: Json) -> Readiness:
     return _progressing(f"the Pod is {phase} and not ready")
 
 
+def _awaits_consumer(claim: Json, late_binding: Collection[str]) -> bool:
+    """Whether nothing more can happen to a claim until a Pod that uses it is scheduled."""
+    spec = _mapping(claim, "spec")
+    return (
+        _mapping(claim, "status").get("phase", "Pending") == "Pending"
+        and spec.get("storageClassName") in late_binding
+        and not spec.get("volumeName")
+        and _SELECTED_NODE not in _mapping(claim["metadata"], "annotations")
+    )
+
+
 def _claim(_: Json, status: Json) -> Readiness:
     return READY if status.get("phase") == "Bound" else _progressing("no volume is bound yet")
 
@@ -225,7 +260,7 @@ _RULES: dict[str, Callable[[Json, Json], Readiness]] = {
     "DaemonSet.apps": _daemon_set,
     "Job.batch": _job,
     "Pod": _pod,
-    "PersistentVolumeClaim": _claim,
+    CLAIM: _claim,
     "Service": _service,
     "CustomResourceDefinition.apiextensions.k8s.io": _definition,
 }

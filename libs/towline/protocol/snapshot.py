@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from towline.protocol.absent import absent
 from towline.protocol.controller import KindRef
-from towline.protocol.messages import NEWEST_SCHEMA, SCHEMA, Change, Memo, Ticket
+from towline.protocol.messages import NEWEST_SCHEMA, SCHEMA, Change, Memo, ReadinessFacts, Ticket
 from towline.protocol.objects import ObservedChild, Parent, RawObject, as_parent
 
 
@@ -26,6 +26,7 @@ class KindFacts(NamedTuple):
     unavailable: dict[str, str]
     nested: list[str]
     once_patched: Sequence[KindRef] = ()
+    facts: ReadinessFacts = ReadinessFacts()
 
 
 def observe_parent(raw: RawObject) -> ObservedParent:
@@ -57,6 +58,7 @@ def build_snapshot(
         cluster_scoped=kinds.cluster_scoped,
         unavailable=kinds.unavailable,
         nested=kinds.nested,
+        facts=kinds.facts,
         once_patched=[(each.api_version, each.kind) for each in kinds.once_patched],
         reads=NEWEST_SCHEMA,
     )

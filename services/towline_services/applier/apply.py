@@ -238,7 +238,11 @@ class Apply:
             existed |= desired.once is not None
             body = await self._writer.create(slot, desired, manifest, may_have_existed=existed)
         self._states[identity] = readiness.after_write(
-            identity.kind_key, body, self._plan.nested, has_check=slot.own_readiness
+            identity.kind_key,
+            body,
+            self._plan.nested,
+            has_check=slot.own_readiness,
+            facts=self._plan.facts,
         )
         if desired.once is not None and identity.kind_key not in readiness.RUN_TO_COMPLETION:
             self._ends[identity] = once.failure_of(self._states[identity])

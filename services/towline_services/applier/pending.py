@@ -63,5 +63,10 @@ def _built_in(plan: Plan, child: ObservedChild) -> Readiness:
         return readiness.NOT_READY
     key = child.identity.kind_key
     return readiness.of_child(
-        key, lambda: _decode(child.body), plan.nested, None, terminating=child.terminating
+        key,
+        lambda: _decode(child.body),
+        plan.nested,
+        None,
+        terminating=child.terminating,
+        facts=plan.facts,
     )

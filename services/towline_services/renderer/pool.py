@@ -64,6 +64,7 @@ class Pool:
         overrun = self._overruns.of(uid, change)
         while True:
             render = Render(change, self._program.spec, deadline=Deadline(overrun))
+            render.build = self._program.build
             scope.narrow(scrub=render.scrub)
             scope.recent.remember(render.scrub.values)
             if "" in overrun:

@@ -4,6 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from towline.protocol import readiness
+from towline.protocol.messages import ReadinessFacts
 from towline.protocol.objects import ObservedChild
 
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -25,4 +26,7 @@ def _all_but_status(child: ObservedChild) -> tuple[object, object]:
 
 
 def _state(child: ObservedChild) -> object:
-    return readiness.of_child(child.identity.kind_key, lambda: msgspec.json.decode(child.body), ())
+    """Its kind is taken to have a status, so that the first one always counts."""
+    key = child.identity.kind_key
+    facts = ReadinessFacts(with_status=[key])
+    return readiness.of_child(key, lambda: msgspec.json.decode(child.body), (), facts=facts)

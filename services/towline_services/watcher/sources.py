@@ -8,10 +8,13 @@ from typing import Protocol
 from towline.kube.cluster import Cluster
 from towline.protocol import patches
 from towline.protocol.controller import ANYWHERE, ControllerResource
+from towline.protocol.messages import ReadinessFacts
+from towline.protocol.readiness import CLAIM
 from towline.protocol.snapshot import KindFacts
 from towline_services.watcher.cache import Cache, Observer
 from towline_services.watcher.handler import EventHandler
 from towline_services.watcher.related import Related
+from towline_services.watcher.storage import StorageClasses
 
 _log = logging.getLogger("towline.watcher")
 
@@ -40,6 +43,9 @@ class Sources:
         self.related = Related(controller, client, subscriber.related_changed, self._changed)
         self._handlers: list[EventHandler] = [*self.cache.parents, *self.cache.children]
         self._handlers += self.related.handlers
+        self._storage = StorageClasses(controller.metadata.name, self._changed, subscriber.resync)
+        if any(kind.key == CLAIM for kind in controller.spec.children):
+            self._handlers.append(self._storage)
         self._once_patched = controller.former_patch_kinds
         self.synced = False
         """The parents are listed, and every other kind is either listed or known not to be."""
@@ -64,7 +70,11 @@ class Sources:
         running = self._cluster.registry.running.values()
         served = {each.spec.parent.key for each in running if each.spec.status}
         nested = [handler.key for handler in self.cache.children if handler.key in served]
-        return KindFacts(self._cluster_scoped, self._unavailable, nested, self._once_patched)
+        with_status = [
+            each.key for each in self.cache.children if each.kind and each.kind.has_status
+        ]
+        facts = ReadinessFacts(with_status, list(self._storage.late_binding))
+        return KindFacts(self._cluster_scoped, self._unavailable, nested, self._once_patched, facts)
 
     def relist(self) -> None:
         if (now := time.monotonic()) >= self._next_relist:
@@ -74,7 +84,9 @@ class Sources:
                 self._cluster.informers.relist(stream)
 
     def problems(self) -> list[str]:
-        return [] if self._forbidden() else [handler.problem for handler in self._handlers]
+        """StorageClasses are left out: without them a claim is still ready once it is bound."""
+        needed = (handler for handler in self._handlers if handler is not self._storage)
+        return [] if self._forbidden() else [handler.problem for handler in needed]
 
     def drained_kinds(self) -> list[str]:
         """The kinds no longer rendered that have no children left."""
@@ -104,7 +116,9 @@ class Sources:
         refused = {
             handler.stream.namespace or ANYWHERE
             for handler in self._handlers
-            if handler.error is not None and handler.error.status == 403
+            if handler.error is not None
+            and handler.error.status == 403
+            and handler is not self._storage
         }
         return sorted(refused.intersection(self._controller.former_namespaces))
 
