@@ -85,24 +85,20 @@ services:
     depends_on:
       kubernetes: {condition: service_healthy}
 
-  # It publishes no port, so these passwords only tell the services apart.
+  # It publishes no port, so its passwords only tell the services apart.
   nats:
     image: nats:2.11.15-alpine3.22
     command:
       - nats-server
-      - --config=/etc/towline/nats.conf
+      - --config=/etc/towline/server.conf
       - --addr=0.0.0.0
       - --port=4222
       - --http_port=8222
-      - --store_dir=/data
-    environment:
-      WATCHER_PASSWORD: local-watcher
-      RENDERER_PASSWORD: local-renderer
-      APPLIER_PASSWORD: local-applier
-      STATUS_PATCHER_PASSWORD: local-status-patcher
     restart: unless-stopped
     tmpfs: [/data]
-    volumes: ["./deploy/base/nats.conf:/etc/towline/nats.conf:ro"]
+    volumes:
+      - ./deploy/base/nats.conf:/etc/towline/nats.conf:ro
+      - ./deploy/compose.nats.conf:/etc/towline/server.conf:ro
     healthcheck:
       <<: *healthcheck
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8222/healthz"]

@@ -116,7 +116,6 @@ jobs:
       - name: Deploy as docs/deploying.md says
         run: |
           kubectl apply --server-side -k "$KUSTOMIZATION"
-          deploy/nats-passwords.sh | kubectl create --namespace towline-system -f -
           kubectl wait --for=condition=Established crd/controllers.towline.dev
           docker run --rm shop:1.0.0 manifests web_app.py --image shop:1.0.0 \
             | kubectl apply --server-side -f -

@@ -35,12 +35,12 @@ spec:
           env:
             - name: NATS_USER
               value: applier
-            - name: NATS_PASSWORD
-              valueFrom:
-                secretKeyRef: {name: towline-nats, key: applier}
           resources:
             requests: {cpu: 100m, memory: 128Mi}
             limits: {memory: 512Mi}
+      volumes:
+        - name: nats
+          secret: {secretName: towline-nats-applier}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -1,5 +1,5 @@
 # One installation of Towline: NATS, the watcher, the applier and the status-patcher.
-# docs/deploying.md says how to give it an image, its passwords and an operator.
+# docs/deploying.md says how to give it an image and an operator.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: towline-system
@@ -12,6 +12,8 @@ resources:
   - applier.yaml
   - status-patcher.yaml
   - network.yaml
+images:
+  - {name: towline, newTag: 0.1.0}
 patches:
   - path: service-pod.yaml
     target:
@@ -21,9 +23,10 @@ configMapGenerator:
   - name: towline-nats
     files:
       - nats.conf
+      - server.conf
   # The environment of all four services. Renderers refer to it from outside, so its name is fixed.
   - name: towline-settings
     literals:
-      - NATS_URL=nats://towline-nats:4222
+      - NATS_URL=tls://towline-nats:4222
     options:
       disableNameSuffixHash: true

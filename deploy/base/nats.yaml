@@ -1,3 +1,8 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: towline-nats
+---
 # NATS holds nothing that can't be lost, so it has no persistent volume.
 apiVersion: apps/v1
 kind: StatefulSet
@@ -19,7 +24,9 @@ spec:
         app.kubernetes.io/name: towline-nats
         app.kubernetes.io/part-of: towline
     spec:
-      automountServiceAccountToken: false
+      serviceAccountName: towline-nats
+      # So that the issuer can tell the server to reload.
+      shareProcessNamespace: true
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
@@ -33,44 +40,62 @@ spec:
           labelSelector:
             matchLabels:
               app.kubernetes.io/name: towline-nats
+      initContainers:
+        # A sidecar. It makes the certificate and every login, and the server starts after that.
+        - name: issuer
+          image: towline
+          restartPolicy: Always
+          command: [towline]
+          args: [nats-issuer, /etc/towline/access]
+          env:
+            - name: TOWLINE_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
+            - name: TOWLINE_HTTP_HOST
+              value: "*"
+            - name: TOWLINE_HTTP_PORT
+              value: "8080"
+          ports:
+            - {name: http, containerPort: 8080}
+          startupProbe:
+            httpGet: {path: /readyz, port: http}
+            timeoutSeconds: 5
+            periodSeconds: 1
+            failureThreshold: 300
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            requests: {cpu: 10m, memory: 96Mi}
+            limits: {memory: 256Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: access, mountPath: /etc/towline/access}
       containers:
         - name: nats
           image: nats:2.11.15-alpine3.22
           command: [nats-server]
           args:
-            - --config=/etc/towline/nats.conf
-            - --server_name=$(POD_NAME)
-            - --addr=0.0.0.0
-            - --port=4222
-            - --http_port=8222
-            - --store_dir=/data
+            - --config=/etc/towline/config/server.conf
           env:
-            - name: POD_NAME
+            - name: SERVER_NAME
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
             - name: GOMEMLIMIT
               value: 900MiB
-            - name: WATCHER_PASSWORD
-              valueFrom:
-                secretKeyRef: {name: towline-nats, key: watcher}
-            - name: RENDERER_PASSWORD
-              valueFrom:
-                secretKeyRef: {name: towline-nats, key: renderer}
-            - name: APPLIER_PASSWORD
-              valueFrom:
-                secretKeyRef: {name: towline-nats, key: applier}
-            - name: STATUS_PATCHER_PASSWORD
-              valueFrom:
-                secretKeyRef: {name: towline-nats, key: status-patcher}
           ports:
             - {name: client, containerPort: 4222}
             - {name: monitor, containerPort: 8222}
           livenessProbe:
-            httpGet: {path: "/healthz?js-enabled-only=true", port: monitor}
+            httpGet: {path: "/healthz?js-enabled-only=true", port: monitor, scheme: HTTPS}
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: "/healthz?js-server-only=true", port: monitor}
+            httpGet: {path: "/healthz?js-server-only=true", port: monitor, scheme: HTTPS}
             timeoutSeconds: 5
             periodSeconds: 5
           resources:
@@ -81,11 +106,14 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
-            - {name: config, mountPath: /etc/towline}
+            - {name: config, mountPath: /etc/towline/config}
+            - {name: access, mountPath: /etc/towline/access}
             - {name: data, mountPath: /data}
       volumes:
         - name: config
           configMap: {name: towline-nats}
+        - name: access
+          emptyDir: {medium: Memory, sizeLimit: 16Mi}
         - name: data
           emptyDir: {medium: Memory, sizeLimit: 64Mi}
 ---

@@ -1,4 +1,4 @@
-# Nothing reaches Towline's Pods but what a policy below allows. The services' own way out is left
+# Nothing reaches Towline's Pods but what a policy below allows. The Pods' own way out is left
 # open: only you know where your API server, your collector and your steps' targets are.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -18,7 +18,6 @@ spec:
   podSelector:
     matchLabels:
       app.kubernetes.io/part-of: towline
-      app.kubernetes.io/component: service
   policyTypes: [Ingress]
   ingress:
     - from:
@@ -36,7 +35,7 @@ spec:
   podSelector:
     matchLabels:
       app.kubernetes.io/name: towline-nats
-  policyTypes: [Ingress, Egress]
+  policyTypes: [Ingress]
   ingress:
     - from:
         - podSelector:
@@ -51,13 +50,3 @@ spec:
               app.kubernetes.io/name: towline-nats
       ports:
         - port: 6222
-  egress:
-    - to:
-        - podSelector:
-            matchLabels:
-              app.kubernetes.io/name: towline-nats
-      ports:
-        - port: 6222
-    - ports:
-        - {port: 53, protocol: UDP}
-        - {port: 53, protocol: TCP}

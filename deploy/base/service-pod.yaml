@@ -18,7 +18,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: towline
-          image: towline:0.1.0
+          image: towline
           command: [towline]
           envFrom:
             - configMapRef: {name: towline-settings}
@@ -30,6 +30,10 @@ spec:
               value: "*"  # IPv4 and IPv6
             - name: TOWLINE_HTTP_PORT
               value: "8080"
+            - name: NATS_PASSWORD_FILE
+              value: /etc/towline/nats/password
+            - name: NATS_CA
+              value: /etc/towline/nats/ca.crt
           ports:
             - {name: http, containerPort: 8080}
           startupProbe:
@@ -51,6 +55,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            - {name: nats, mountPath: /etc/towline/nats, readOnly: true}
       volumes:
         - name: tmp
           emptyDir: {}

@@ -35,12 +35,12 @@ spec:
           env:
             - name: NATS_USER
               value: status-patcher
-            - name: NATS_PASSWORD
-              valueFrom:
-                secretKeyRef: {name: towline-nats, key: status-patcher}
           resources:
             requests: {cpu: 50m, memory: 128Mi}
             limits: {memory: 512Mi}
+      volumes:
+        - name: nats
+          secret: {secretName: towline-nats-status-patcher}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -35,12 +35,12 @@ spec:
           env:
             - name: NATS_USER
               value: watcher
-            - name: NATS_PASSWORD
-              valueFrom:
-                secretKeyRef: {name: towline-nats, key: watcher}
           resources:
             requests: {cpu: 100m, memory: 192Mi}
             limits: {memory: 1Gi}
+      volumes:
+        - name: nats
+          secret: {secretName: towline-nats-watcher}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -112,7 +112,7 @@ def test_its_commands_run_the_example_with_three_appliers(services, kube, collec
         "8222": monitor,
         "jaeger:4318": f"127.0.0.1:{otlp}",
         "//kubernetes:": "//localhost:",
-        "=/data": f"={tmp_path / 'data'}",
+        '"/data"': f'"{tmp_path}/data"',
     }
     # What the kubernetes service would have written. Its copy names it by another name.
     stand_ins = {"kubeconfig": tmp_path / "kube", str(ROOT / ".compose"): tmp_path / "host"}
@@ -124,6 +124,10 @@ def test_its_commands_run_the_example_with_three_appliers(services, kube, collec
         service = services[name]
         mounts = {v["target"]: stand_ins.get(v["source"], v["source"]) for v in service["volumes"]}
         workdir = mounts.pop("/app", None)
+        if name == "nats":  # one file includes the other, by a relative path
+            for target, source in mounts.items():
+                mounts[target] = tmp_path / Path(target).name
+                mounts[target].write_text(relocate(Path(source).read_text(), addresses))
         places = addresses | {k: v for k, v in mounts.items() if Path(k).suffix}
         places |= {f"{k}/": f"{v}/" for k, v in mounts.items() if not Path(k).suffix}
         env = service.get("environment", {}) | {"TOWLINE_NAMESPACE": f"{kube.namespace}-towline"}

@@ -5,14 +5,19 @@ ServiceAccount first sets one, and then only every 30 s, so all the CRDs go in b
 """
 
 import asyncio
+import base64
 import contextlib
+import importlib.metadata
 import json
 import re
 import secrets
 import shutil
 import socket
+import ssl
 import subprocess
+import time
 
+import msgspec
 import nats
 import pytest
 import yaml
@@ -22,13 +27,19 @@ from tests.support.cluster import Kube, Refused
 from tests.support.installation import ROOT, clean_env, towline
 from tests.support.waiting import eventually
 from tests.support.workloads import Pods
+from towline.bus import codec, subjects
+from towline.bus.subjects import Hop
+from towline.protocol import logins
+from towline.protocol.beats import Beat
+from towline.protocol.messages import SCHEMA, Work
 from towline.sandbox import Sandbox, find_binary
+from towline.webhooks.certificates import advance
 
 SHOP = ROOT / "examples/01_web_app/web_app.py"
 CROSSPLANE = ROOT / "examples/08_crossplane"
 OAM = ROOT / "examples/09_oam"
 WEB_APP = "example.com/v1/WebApp"
-GENERIC = ("towline-watcher", "towline-applier", "towline-status-patcher")
+WITH_TOKENS = ("towline-nats", "towline-watcher", "towline-applier", "towline-status-patcher")
 KUSTOMIZATIONS = ["base", "overlays/ha", "overlays/jaeger"]
 
 CONFINED = """
@@ -155,7 +166,6 @@ class Site:
         mine = {"namespace": self.namespace, "resources": [f"deploy/{kustomization}"]}
         (directory / "kustomization.yaml").write_text(json.dumps(mine))
         self.apply(run(find_binary("kustomize"), "build", directory))
-        self.kubectl("create", "-n", self.namespace, given=run(ROOT / "deploy/nats-passwords.sh"))
         self.kube.path("Controller")
 
     def kubectl(self, *arguments, given):
@@ -189,7 +199,49 @@ class Site:
         said = [each["message"] for each in answers if each.get("code") == 403]
         # That one is no missing right: admission has yet to hear of a new kind.
         said = [each for each in said if "cannot find RESTMapping" not in each]
-        return said + re.findall(r".*permissions violation.*", self.pods.log, re.IGNORECASE)
+        return said + re.findall(
+            r".*(?:permissions violation|failed to reload).*", self.pods.log, re.IGNORECASE
+        )
+
+    def login(self, user):
+        """The variables with which a client is that user of NATS."""
+        secret, ca = logins.secret(user), self.pods.directory / "ca.crt"
+        ca.write_text(self.pods.secret(secret, "ca.crt"))
+        return {
+            "NATS_URL": f"tls://{self.pods.addresses['towline-nats:4222']}",
+            "NATS_USER": user,
+            "NATS_PASSWORD": self.pods.secret(secret, "password"),
+            "NATS_CA": str(ca),
+        }
+
+    def connect(self, user, **options):
+        url, user, password, ca = self.login(user).values()
+        tls = ssl.create_default_context(cafile=ca)
+        return nats.connect(url, user=user, password=password, tls=tls, **options)
+
+    def cli(self, *arguments, **variables):
+        env = self._env | {"TOWLINE_NAMESPACE": self.namespace} | variables
+        return towline(*arguments, env=env).stdout
+
+    def served_certificate(self):
+        host, port = self.pods.addresses["towline-nats:4222"].split(":")
+        with socket.create_connection((host, port), 30) as raw:
+            raw.recv(65536)
+            with ssl._create_unverified_context().wrap_socket(raw) as tls:
+                return ssl.DER_cert_to_PEM_cert(tls.getpeercert(True))
+
+    def renew_certificate(self):
+        """Starts a renewal as if it were due, and then lets the day of waiting pass at once."""
+        stored = self.kube.get("Secret", "towline-nats-tls")["data"]
+        files = {key: base64.b64decode(value) for key, value in stored.items()}
+        files = advance(files, "towline-nats", time.time(), 365 * 86400, trusted_for=0)
+        texts = {key: value.decode() for key, value in files.items()}
+        self.kube.patch("Secret", "towline-nats-tls", {"stringData": texts})
+        last = "towline-nats-renderer-shop"
+        eventually(lambda: texts["next.crt"] in self.pods.secret(last, "ca.crt"))
+        assert self.served_certificate() == texts["tls.crt"]
+        self.kube.patch("Secret", "towline-nats-tls", {"stringData": {"changed": "1"}})
+        eventually(lambda: self.served_certificate() == texts["next.crt"])
 
     def signed_in(self, account):
         client = Kube(self.kube.control_plane, token=self.pods.token(account))
@@ -216,7 +268,7 @@ def test_pods_are_admitted_at_the_restricted_level_with_no_warning(admin, kustom
     assert ("OTEL_EXPORTER_OTLP_ENDPOINT" in settings) == ("jaeger" in kustomization)
     for pod in site.kube.list("Pod"):
         has_token = any("projected" in volume for volume in pod["spec"]["volumes"])
-        assert has_token == (pod["metadata"]["labels"]["app.kubernetes.io/name"] in GENERIC)
+        assert has_token == (pod["metadata"]["labels"]["app.kubernetes.io/name"] in WITH_TOKENS)
 
     # A warning would have been seen.
     lax = site.kube.get("Deployment", "towline-watcher")
@@ -238,7 +290,7 @@ def site(admin, tmp_path_factory):
     made.add(SHOP)
     made.add(folder / "confined.py")
     made.add(folder / "mender.py")
-    made.add(CROSSPLANE / "platform", image="towline:0.1.0")
+    made.add(CROSSPLANE / "platform", image="towline:1")
     made.add(OAM / "oam_platform.py")
     with made.pods:
         made.up(shop=SHOP.parent, confined=folder, mender=folder, oam=OAM)
@@ -349,6 +401,7 @@ class TestTheBase:
             ("towline-status-patcher", {"write status"}),
             ("towline-applier", {"create child", "patch child", "delete child"}),
             ("towline-renderer-shop", set()),
+            ("towline-nats", set()),
         ],
     )
     def test_a_token_makes_only_its_own_writes(self, site, kube, account, may):
@@ -373,26 +426,75 @@ class TestTheBase:
                 with contextlib.nullcontext() if name in may else refused:
                     write()
 
-    def test_nats_refuses_a_client_with_no_password(self, site):
+    def test_nats_refuses_a_client_in_clear_or_with_no_password(self, site):
         host, port = site.pods.addresses["towline-nats:4222"].split(":")
-        with socket.create_connection((host, port), 30) as raw, raw.makefile("rb") as answers:
-            raw.sendall(b"CONNECT {}\r\n")
-            assert answers.readlines()[1] == b"-ERR 'Authorization Violation'\r\n"
+        with socket.create_connection((host, port), 30) as raw:
+            assert b'"tls_required":true' in raw.recv(65536)
+            with ssl._create_unverified_context().wrap_socket(raw) as tls:
+                tls.sendall(b"CONNECT {}\r\n")
+                assert tls.recv(65536) == b"-ERR 'Authorization Violation'\r\n"
 
-    def test_the_renderers_nats_user_can_only_take_render_work_and_answer_it(self, site):
-        queue = f"{site.namespace}_shop-webapp"
+    def test_status_with_the_watchers_login_shows_each_replicas_version(self, site):
+        version = importlib.metadata.version("towline")
+        said = " ".join(site.cli("status", **site.login("watcher")).split())
+        assert f"Versions: watcher {version}; renderer {version}, {version}, " in said
+
+    def test_the_issuer_can_reach_no_other_secret(self, site):
+        with site.signed_in("towline-nats") as client:
+            theirs = client.within(site.namespace)
+            assert theirs.get("Secret", "towline-nats-renderer-shop")
+            for request in (
+                lambda: theirs.get("Secret", "other"),
+                lambda: theirs.create("Secret", "other"),
+                lambda: theirs.list("Secret"),
+            ):
+                with pytest.raises(Refused, match=r"^403"):
+                    request()
+
+    def test_a_controller_with_no_login_holds_up_no_other(self, site):
+        spec = {"operator": "bare", "parent": {"apiVersion": "v1", "kind": "LimitRange"}}
+        refused = 'authentication error - User "renderer_oam"'
+        site.kube.delete("Secret", "towline-nats-renderer-oam")
+        site.kube.create("Controller", "bare", spec=spec)
+        eventually(
+            lambda: "no right to keep the Secret towline-nats-renderer-bare" in site.pods.log
+        )
+        site.kube.delete("Controller", "bare")
+
+        # That renderer takes up its new password by itself.
+        eventually(lambda: refused in site.pods.log)
+        site.pods.refresh_secrets()
+        site.pods.wait_ready()
+
+    def test_one_operators_login_can_neither_read_nor_publish_anothers_work(self, site):
+        home, revision = (
+            site.namespace,
+            site.kube.get("Controller", "shop-webapp")["spec"]["revision"],
+        )
+        queue = subjects.queue(Hop.RENDER, home, "shop-webapp", revision)
         reads = [f"towline.{hop}.>" for hop in ("render", "apply", "status", "done", "lookup")]
-        reads += [">", "_INBOX_applier.>", "_INBOX_status-patcher.>", "$KV.towline_claims.>"]
-        writes = [f"towline.{hop}.a.b" for hop in ("render", "status", "done")]
+        reads += [">", queue.subject, "towline.beat.>", "$KV.towline_claims.>"]
+        reads += [f"_INBOX_{user}.>" for user in ("renderer_shop", "applier", "status-patcher")]
+        writes = [
+            queue.subject,
+            *(f"towline.{hop}.{home}.shop-webapp" for hop in ("apply", "status")),
+        ]
         writes += [
-            f"$JS.API.CONSUMER.MSG.NEXT.TOWLINE_APPLY.{queue}",
-            f"$JS.API.CONSUMER.MSG.NEXT.TOWLINE_STATUS.{queue}",
-            "$JS.API.STREAM.MSG.GET.TOWLINE_APPLY",
+            f"towline.done.{home}.shop-webapp.a",
+            f"towline.lookup.{home}.shop-webapp.a",
+            f"towline.lookup.{home}.shop-webapp.a.probed",
+            f"$JS.API.CONSUMER.MSG.NEXT.TOWLINE_RENDER.{queue.consumer}",
+            f"$JS.API.CONSUMER.MSG.NEXT.TOWLINE_RENDER.{queue.consumer}_probes",
+            f"$JS.API.CONSUMER.MSG.NEXT.TOWLINE_APPLY.{home}_shop-webapp",
+            f"$JS.API.CONSUMER.MSG.NEXT.TOWLINE_STATUS.{home}_shop-webapp",
+            "$JS.API.STREAM.MSG.GET.TOWLINE_RENDER",
             "$JS.API.STREAM.PURGE.TOWLINE_RENDER",
-            "$JS.API.CONSUMER.CREATE.TOWLINE_APPLY",
-            f"$JS.ACK.TOWLINE_APPLY.{queue}.1.1.1.1.0",
+            "$JS.API.CONSUMER.CREATE.TOWLINE_RENDER",
+            f"$JS.ACK.TOWLINE_RENDER.{queue.consumer}.1.1.1.1.0",
+            f"$JS.ACK._.hash.TOWLINE_RENDER.{queue.consumer}.1.1.1.1.0",
             "$KV.towline_claims.a",
-            f"towline.beat.{site.namespace}.watcher",
+            f"towline.call.{home}_tick",
+            *(f"towline.beat.{home}.{user}" for user in ("watcher", "renderer", "renderer_shop")),
         ]
 
         async def attempt():
@@ -401,10 +503,8 @@ class TestTheBase:
             async def note(error):
                 errors.append(str(error))
 
-            url = f"nats://{site.pods.addresses['towline-nats:4222']}"
-            login = {"user": "renderer", "password": site.pods.secret("towline-nats", "renderer")}
-            async with await nats.connect(url, error_cb=note, **login) as client:
-                for subject in ("_INBOX_renderer.mine", *reads):
+            async with await site.connect("renderer_mender", error_cb=note) as client:
+                for subject in ("_INBOX_renderer_mender.mine", *reads):
                     await client.subscribe(subject)
                 for subject in writes:
                     await client.publish(subject)
@@ -419,6 +519,63 @@ class TestTheBase:
             f"nats: permissions violation for {each.lower()}" for each in expected
         ]
 
+    def test_what_a_renderer_says_of_anothers_controller_on_its_own_subjects_is_dropped(self, site):
+        home, spec = site.namespace, site.kube.get("Controller", "shop-webapp")["spec"]
+        renders = {"shop-webapp": spec["revision"]}
+        beat = Beat(schema=SCHEMA, service="renderer", replica="a", renders=renders)
+
+        async def forge():
+            async with (
+                await site.connect("renderer_shop") as shop,
+                await site.connect("renderer_mender") as mender,
+            ):
+                # A true snapshot, taken with its owner's login, has all that an answer must echo.
+                queue = subjects.queue(Hop.RENDER, home, "shop-webapp", spec["revision"])
+                inbox = await shop.subscribe("_INBOX_renderer_shop.test")
+                pull = f"$JS.API.CONSUMER.MSG.NEXT.TOWLINE_RENDER.{queue.consumer}"
+                await shop.publish(pull, b"1000", inbox.subject)
+                for number in range(20):
+                    site.kube.create(WEB_APP, f"bait-{number}", spec={"image": "a", "replicas": 0})
+                    with contextlib.suppress(TimeoutError):
+                        change = (await inbox.next_msg(0.5)).data
+                        break
+                await mender.publish(
+                    f"towline.lookup.{home}.mender-mender.{watcher(change)}", change
+                )
+                status = asyncio.create_task(
+                    asyncio.to_thread(site.cli, "status", "-ojson", **site.login("watcher"))
+                )
+                while not status.done():
+                    for service in ("renderer", "applier"):
+                        said = codec.encode(msgspec.structs.replace(beat, service=service))
+                        await mender.publish(f"towline.beat.{home}.renderer_mender", said)
+                    await asyncio.wait([status], timeout=0.1)
+                return json.loads(status.result())
+
+        def watcher(change):
+            return msgspec.msgpack.decode(change, type=Work).ticket.watcher
+
+        status = asyncio.run(forge())
+        (shop,) = (each for each in status["controllers"] if each["name"] == "shop-webapp")
+        assert (shop["renderers"], status["replicas"]["applier"]) == (1, 1)
+        assert "dropped work for another controller at the lookup hop" in site.pods.log
+
+    @pytest.mark.long
+    def test_a_renewal_drops_no_client_and_each_then_trusts_the_new_certificate(self, site, kube):
+        connections = site.pods.log.count("cannot reach NATS")
+        site.renew_certificate()
+        kube.create(WEB_APP, "before", spec={"image": "nginx"})
+        kube.ready(WEB_APP, "before")
+        assert site.pods.log.count("cannot reach NATS") == connections
+
+        site.pods.refresh_secrets()
+        server = site.pods.latest["towline-nats"]
+        server.kill()
+        server.wait()
+        site.pods.start(["nats-server", *server.args[1:]], {"SERVER_NAME": "again"}, {})
+        kube.create(WEB_APP, "after", spec={"image": "nginx"})
+        kube.ready(WEB_APP, "after")
+
 
 @pytest.mark.long
 def test_the_example_converges_on_the_nats_cluster_of_the_ha_overlay(admin, kube, audit, tmp_path):
@@ -427,6 +584,9 @@ def test_the_example_converges_on_the_nats_cluster_of_the_ha_overlay(admin, kube
     with site.pods:
         site.up(shop=SHOP.parent)
         kube.create(WEB_APP, "shop", spec={"image": "nginx"})
+        kube.ready(WEB_APP, "shop")
+        site.renew_certificate()
+        kube.edit(WEB_APP, "shop", image="httpd")
         kube.ready(WEB_APP, "shop")
 
         assert "JetStream cluster new stream leader for '$G > TOWLINE_RENDER'" in site.pods.log

@@ -137,8 +137,8 @@ def test_an_authority_from_a_plain_openssl_req_is_trusted_on_every_python(tmp_pa
 
 
 def test_the_shipped_permissions_admit_the_newest_acks_that_the_server_has(install, admin, kube):
-    shipped = (ROOT / "deploy/base/nats.conf").read_text()
-    config = re.sub(r"\$\w+_PASSWORD", "sesame", shipped[shipped.index("authorization {") :])
+    shipped = (ROOT / "deploy/compose.nats.conf").read_text()
+    config = re.sub(r"local-[-\w]+", "sesame", shipped[shipped.index("authorization {") :])
     version = subprocess.check_output([find_binary("nats-server"), "--version"], text=True)
     if [int(each) for each in re.findall(r"\d+", version)] >= [2, 14]:
         config += "feature_flags { js_ack_fc_v2: true }"

@@ -1,6 +1,5 @@
 """The example's hooks, from `towline manifests`, under `towline dev`, and in the test kit."""
 
-import base64
 import contextlib
 import shutil
 import subprocess
@@ -79,7 +78,7 @@ def test_the_manifests_run_with_their_own_rights_and_survive_another_apply(
 ):
     """With no kubelet or proxy here, the Service is made to lead to a loopback port."""
     home, port = admin.within("hooks"), free_port()
-    name, secret = "caches.hooks.towline.dev", "towline-webhook-caches"
+    name = "caches.hooks.towline.dev"
     env = clean_env(KUBECONFIG=sandbox.kubeconfig, KUBECACHEDIR=tmp_path / "kubectl")
 
     def apply(target, *flags):
@@ -98,15 +97,12 @@ def test_the_manifests_run_with_their_own_rights_and_survive_another_apply(
 
     apply(EXAMPLE, "--server-side")
     home.create("ConfigMap", "towline-settings", data={"NATS_URL": f"127.0.0.1:{free_port()}"})
-    home.create("Secret", "towline-nats", stringData={"renderer": "unused"})
+    login = {"password": "unused", "ca.crt": sandbox.cluster.certificates.ca.read_text()}
+    home.create("Secret", "towline-nats-renderer-caches", stringData=login)
     with Pods(home, tmp_path) as pods:
         pods.run("towline-issuer-caches")
         pods.wait_ready()
-        folder = tmp_path / "mounted"
-        folder.mkdir()
-        for key, value in home.get("Secret", secret)["data"].items():
-            (folder / key).write_bytes(base64.b64decode(value))
-        places = {"/etc/towline/webhook": folder, "*:9443": f"127.0.0.1:{port}"}
+        places = {"*:9443": f"127.0.0.1:{port}"}
         pods.run("towline-renderer-caches", places=places, workdir=EXAMPLE.parent)
         pods.wait_ready()  # though there is no NATS
 
@@ -126,7 +122,7 @@ def test_the_manifests_run_with_their_own_rights_and_survive_another_apply(
                 lambda: issuer.patch(VALIDATING, "anothers", theirs),
                 lambda: issuer.patch(CRD, "controllers.towline.dev", {"spec": {}}),
                 lambda: issuer.create("Secret", "other"),
-                lambda: issuer.get("Secret", "towline-nats"),
+                lambda: issuer.get("Secret", "towline-nats-renderer-caches"),
             ):
                 assert refusal(write).startswith("403")
 

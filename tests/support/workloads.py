@@ -5,8 +5,10 @@ Only places change: a mounted path becomes a temporary one, and an address becom
 
 import base64
 import contextlib
+import functools
 import re
 import secrets
+import ssl
 import subprocess
 import sys
 import urllib.request
@@ -16,7 +18,11 @@ from tests.support.installation import clean_env
 from tests.support.waiting import eventually
 from towline.sandbox import find_binary, free_port
 
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+# As a kubelet's probe, it checks no certificate.
+_DIRECT = urllib.request.build_opener(
+    urllib.request.ProxyHandler({}),
+    urllib.request.HTTPSHandler(context=ssl._create_unverified_context()),
+)
 
 
 def http_get(url):
@@ -81,6 +87,9 @@ class Pods(Processes):
         self.kube = kube
         self.addresses = {}
         self._probes = []
+        self._mounted = []
+        self.latest = {}
+        """By workload, the process that was last started."""
 
     def run_nats(self):
         replicas = self.kube.get("StatefulSet", "towline-nats")["spec"]["replicas"]
@@ -89,35 +98,45 @@ class Pods(Processes):
         for number, (_, route) in enumerate(ports):
             self.addresses[f"towline-nats-{number}.towline-nats-peers:6222"] = f"127.0.0.1:{route}"
         for number, (client, route) in enumerate(ports):
-            places = {"--port=4222": f"--port={client}", "0.0.0.0:6222": f"127.0.0.1:{route}"}
+            places = {"0.0.0.0:4222": f"127.0.0.1:{client}", "0.0.0.0:6222": f"127.0.0.1:{route}"}
             self.run("towline-nats", "StatefulSet", number, places)
 
     def run(self, name, kind="Deployment", number=0, places=(), workdir=None):
         pod = self.kube.get(kind, name)["spec"]["template"]["spec"]
-        (container,) = pod["containers"]
         root = self.directory / f"{name}-{secrets.token_hex(3)}"
         root.mkdir()
-        env = self._environment(container, f"{name}-{number}")
-        places = self.addresses | self._mount(pod, container, root) | dict(places)
+        places = self.addresses | {"/etc/towline": root / "etc/towline"} | dict(places)
+        places['"/data"'] = f'"{root}/data"'
+        for container in [*pod.get("initContainers", []), *pod["containers"]]:
+            env = self._environment(container, f"{name}-{number}")
+            gate = "readinessProbe" if container in pod["containers"] else "startupProbe"
+            probes = [container[key]["httpGet"] for key in ("livenessProbe", gate)]
+            (theirs,) = {
+                each["containerPort"]
+                for each in container["ports"]
+                if each["name"] in (probe["port"] for probe in probes)
+            }
+            ours = free_port()
+            places[f"0.0.0.0:{theirs}"] = f"127.0.0.1:{ours}"
+            self._mount(pod, container, root, places)
+            if env.get("TOWLINE_HTTP_PORT") == str(theirs):
+                env |= {"TOWLINE_HTTP_PORT": str(ours), "TOWLINE_HTTP_HOST": "127.0.0.1"}
+            if pod.get("automountServiceAccountToken", True):
+                token, plane = self.token(pod["serviceAccountName"]), self.kube.control_plane
+                env["KUBECONFIG"] = str(plane.write_kubeconfig(root / "kubeconfig", token=token))
+            command = [_expand(each, env) for each in [*container["command"], *container["args"]]]
+            process = self.latest[name] = self.start(command, env, places, workdir or root)
+            urls = [f"{p['scheme'].lower()}://127.0.0.1:{ours}{p['path']}" for p in probes]
+            if gate == "startupProbe":
+                self.wait_for(process, functools.partial(http_get, urls[-1]))
+            self._probes += [(process, url) for url in urls]
 
-        probes = [container[key]["httpGet"] for key in ("livenessProbe", "readinessProbe")]
-        (theirs,) = {
-            each["containerPort"]
-            for each in container["ports"]
-            if each["name"] in (probe["port"] for probe in probes)
-        }
-        ours = free_port()
-        places[f"--http_port={theirs}"] = f"--http_port={ours}"
-        if env.get("TOWLINE_HTTP_PORT") == str(theirs):
-            env |= {"TOWLINE_HTTP_PORT": str(ours), "TOWLINE_HTTP_HOST": "127.0.0.1"}
-
-        if pod.get("automountServiceAccountToken", True):
-            token = self.token(pod["serviceAccountName"])
-            kubeconfig = self.kube.control_plane.write_kubeconfig(root / "kubeconfig", token=token)
-            env["KUBECONFIG"] = str(kubeconfig)
-        command = [_expand(each, env) for each in [*container["command"], *container["args"]]]
-        process = self.start(command, env, places, workdir or root)
-        self._probes += [(process, f"http://127.0.0.1:{ours}{each['path']}") for each in probes]
+    def refresh_secrets(self):
+        """What a kubelet does every minute or so."""
+        for name, folder in self._mounted:
+            folder.mkdir(parents=True, exist_ok=True)
+            for key, value in self.kube.wait("Secret", name)["data"].items():
+                (folder / key).write_bytes(base64.b64decode(value))
 
     def wait_ready(self):
         for process, url in self._probes:
@@ -139,27 +158,27 @@ class Pods(Processes):
             match variable:
                 case {"value": text}:
                     value = _expand(text, env)
-                case {"valueFrom": {"secretKeyRef": reference}}:
-                    value = self.secret(**reference)
                 case _:
                     value = fields[variable["valueFrom"]["fieldRef"]["fieldPath"]]
             env[variable["name"]] = value
         return env
 
-    def _mount(self, pod, container, root):
+    def _mount(self, pod, container, root, places):
         volumes = {each["name"]: each for each in pod["volumes"]}
         for mount in container["volumeMounts"]:
             path, volume = root / mount["mountPath"].lstrip("/"), volumes[mount["name"]]
             files = {}
-            if "configMap" in volume:
+            if "secret" in volume:
+                self._mounted.append((volume["secret"]["secretName"], path))
+                self.refresh_secrets()
+            elif "configMap" in volume:
                 data = self.kube.get("ConfigMap", volume["configMap"]["name"])["data"]
-                files = {path / key: text for key, text in data.items()}
+                files = {path / key: relocate(text, places) for key, text in data.items()}
                 if "subPath" in mount:
                     files = {path: data[mount["subPath"]]}
             for file, text in files.items():
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_text(text)
-        return {"/etc/towline": root / "etc/towline", "=/data": f"={root / 'data'}"}
 
 
 def _expand(text, env):

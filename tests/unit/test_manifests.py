@@ -130,7 +130,7 @@ def test_data_is_mounted_file_by_file(tmp_path):
     documents = manifests(MICE, source(str(tmp_path), files), "towline:0.1.0").documents
 
     data = only(documents, "ConfigMap")["data"]
-    mounts = container(documents)["volumeMounts"][1:]
+    mounts = [each for each in container(documents)["volumeMounts"] if "subPath" in each]
     assert container(documents)["args"] == ["renderer", "/etc/towline/target"]
     assert {each["mountPath"]: data[each["subPath"]] for each in mounts} == {
         "/etc/towline/target/a b.yaml": str(files[0]),

@@ -56,7 +56,8 @@ PARAMETERS = {
 }
 
 CLUSTER = "--towline-namespace --kubeconfig --context"
-NATS = "--nats-url --nats-user --nats-password --nats-creds --nats-ca --nats-cert --nats-key"
+NATS = """--nats-url --nats-user --nats-password --nats-password-file --nats-creds --nats-ca
+    --nats-cert --nats-key"""
 SERVING = f"{NATS} --http-port --http-host --drain-seconds --log-level --log-format"
 SERVICE = f"{CLUSTER} --api-rate --watch-seconds {SERVING}"
 WEBHOOKS = "--webhook-url --webhook-certs"
@@ -83,6 +84,7 @@ FLAGS = {
     "renderer": f"--towline-namespace --revision {SERVING} {WEBHOOKS} --webhook-listen",
     "applier": SERVICE,
     "status-patcher": SERVICE,
+    "nats-issuer": f"{CLUSTER} {SERVING.removeprefix(NATS)}",
     "issuer": f"--crd {CLUSTER} {ISSUING} {SERVING.removeprefix(NATS)}",
 }
 for _name in (

@@ -8,7 +8,8 @@ from typing import TypeVar
 import msgspec
 
 from towline.protocol.limits import MAX_UNPACKED_BYTES
-from towline.protocol.messages import NEWEST_SCHEMA, SCHEMA, Message
+from towline.protocol.messages import NEWEST_SCHEMA, SCHEMA, Message, Work
+from towline.protocol.names import token
 from towline.telemetry import metrics
 
 M = TypeVar("M", bound=Message)
@@ -27,11 +28,18 @@ def compress(data: bytes) -> bytes:
 
 
 def decode(data: bytes, cls: type[M], controller: str, hop: str) -> M | None:
-    """None for a message that can't be used. It is counted, and its content is never logged."""
+    """None for a message that can't be used. It is counted, and its content is never logged.
+
+    `controller` is the one in the message's subject, which is all that NATS vouches for.
+    """
     try:
         if data.startswith(_COMPRESSED):
             data = zlib.decompressobj().decompress(data, MAX_UNPACKED_BYTES)
         message: M = _decoder(cls).decode(data)
+        if isinstance(message, Work) and token(message.ticket.controller) != token(controller):
+            metrics.DROPPED.labels(controller, hop, "forged").inc()
+            _log.warning("dropped work for another controller at the %s hop", hop)
+            return None
         if message.schema in _SCHEMAS:
             return message
     except (msgspec.DecodeError, zlib.error, UnicodeDecodeError, RecursionError):

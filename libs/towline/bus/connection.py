@@ -5,6 +5,7 @@ import contextlib
 import logging
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import nats.errors
@@ -13,6 +14,7 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from towline.bus import subjects
+from towline.protocol import logins
 from towline.protocol.errors import TowlineError
 from towline.protocol.settings import DEFAULT_NATS_URL, Settings
 from towline.protocol.tls import client_context
@@ -41,7 +43,8 @@ class Connection:
     def __init__(self, settings: Settings, service: str, *, patient: bool = True) -> None:
         self.namespace = settings.namespace
         self.client = Client()
-        self.inbox_prefix = subjects.inbox_prefix(service)
+        self.inbox_prefix = subjects.inbox_prefix(logins.acting_as(service, settings.nats_user))
+        self._settings = settings
         self._servers = [url.strip() for url in (settings.nats_url or DEFAULT_NATS_URL).split(",")]
         self._where = ", ".join(re.sub(r"(?<=//).*@|^[^/]*@", "", url) for url in self._servers)
         self._options = _options(settings, service, self._servers)
@@ -140,6 +143,7 @@ class Connection:
             self._servers,
             error_cb=self._failed,
             reconnected_cb=self._connected,
+            disconnected_cb=self._reread_certificates,
             closed_cb=self._closed,
             max_reconnect_attempts=-1 if self._patient else 1,
             reconnect_time_wait=0.25,  # type: ignore[arg-type]
@@ -160,8 +164,17 @@ class Connection:
 
     async def _failed(self, error: BaseException) -> None:
         self._last_error = _cause(error)
+        await self._reread_certificates()
         if self._patient and not self._closing:
             self._error_log.set(self.problem or f"NATS at {self._where}: {self._last_error}")
+
+    async def _reread_certificates(self) -> None:
+        """They are renewed on disk, and the next handshake must use what is there now."""
+        settings = self._settings
+        if settings.nats_ca or settings.nats_cert:
+            with contextlib.suppress(OSError):  # half-written; the next failure reads them again
+                context = client_context(settings.nats_ca, settings.nats_cert, settings.nats_key)
+                self._options["tls"] = self.client.options["tls"] = context
 
     async def _closed(self) -> None:
         """nats-py does not reconnect after the server has sent an error, such as a lapsed login."""
@@ -186,6 +199,8 @@ def _options(settings: Settings, service: str, servers: list[str]) -> dict[str, 
         "password": settings.nats_password,
         "user_credentials": settings.nats_creds,
     }
+    if file := settings.nats_password_file:
+        options["password"] = lambda: Path(file).read_text(encoding="utf-8-sig").strip()
     if settings.nats_ca or settings.nats_cert or any(url.startswith("tls:") for url in servers):
         try:
             options["tls"] = client_context(settings.nats_ca, settings.nats_cert, settings.nats_key)

@@ -2,14 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from nats.aio.msg import Msg
 
 from towline.bus import codec, subjects
 from towline.bus.clocks import Clocks
 from towline.bus.connection import Connection
+from towline.protocol import logins
 from towline.protocol.beats import Beat, Tick
+from towline.protocol.controller import ControllerResource
 from towline.protocol.messages import NEWEST_SCHEMA
 
 BEAT_SECONDS = 1.0
@@ -24,6 +26,8 @@ class Presence:
         self._listening = False
         self.reads = NEWEST_SCHEMA
         """The newest schema that every applier and status-patcher can read."""
+        self.controllers: Callable[[], Mapping[str, ControllerResource]] = dict
+        """Gives the Controllers, which say whose renderer may speak for each."""
         self.clocks = Clocks()
         self.beat_now = asyncio.Event()
         """Set by whatever in this process has news that should not wait for the next beat."""
@@ -57,14 +61,25 @@ class Presence:
     def renderers(self, controller: str, revision: str) -> int:
         return sum(beat.renders.get(controller) == revision for beat in self.alive("renderer"))
 
+    def _confine(self, beat: Beat, user: str) -> None:
+        """Drop what one operator's renderer says of another's replicas and controllers."""
+        own = {n for n, each in self.controllers().items() if logins.renderer_of(each) == user}
+        beat.replica = f"{user}/{beat.replica}"
+        beat.renders = {name: each for name, each in beat.renders.items() if name in own}
+        beat.builds = {name: each for name, each in beat.builds.items() if name in own}
+        beat.problems = {name: why for name, why in beat.problems.items() if name in {"", *own}}
+
     async def _tick(self, message: Msg) -> None:
         if (tick := codec.decode(message.data, Tick, "", "tick")) is not None:
             self.clocks.hear(tick, time.monotonic())
 
     async def _receive(self, message: Msg) -> None:
         beat = codec.decode(message.data, Beat, "", "beat")
-        if beat is None:
+        sender = message.subject.rpartition(".")[2]
+        if beat is None or beat.service != sender.partition("_")[0]:
             return
+        if sender != beat.service:
+            self._confine(beat, sender)
         now, key = time.monotonic(), (beat.service, beat.replica)
         new = key not in self._beats
         if new:  # A replica that was only cut off for a while is remembered, so it is not new.

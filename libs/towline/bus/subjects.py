@@ -1,4 +1,4 @@
-"""Every name on the bus. The NATS permissions in deploy/ depend on them."""
+"""Every name on the bus. The permissions in users.py depend on them."""
 
 import enum
 from typing import NamedTuple
@@ -52,13 +52,23 @@ def lookup(namespace: str, controller: str, watcher: str) -> str:
     return f"towline.lookup.{namespace}.{token(controller)}.{token(watcher)}"
 
 
+def parent(namespace: str, controller: str) -> str:
+    """Where a webhook asks the watchers for a parent. "" is every controller."""
+    return f"towline.lookup.{namespace}.{token(controller) if controller else '*'}.any.parent"
+
+
+def lookups(namespace: str, controller: str) -> str:
+    """Every subject on which one controller's renderer answers a watcher."""
+    return f"towline.lookup.{namespace}.{token(controller)}.>"
+
+
 def answers(kind: str, namespace: str, watcher: str) -> str:
     """Every `done` or `lookup` subject of one watcher."""
     return f"towline.{kind}.{namespace}.*.{watcher}"
 
 
-def beat(namespace: str, service: str) -> str:
-    return f"towline.beat.{namespace}.{service}"
+def beat(namespace: str, sender: str) -> str:
+    return f"towline.beat.{namespace}.{sender}"
 
 
 def roll_call(namespace: str) -> str:
@@ -70,6 +80,6 @@ def tick(namespace: str) -> str:
     return f"towline.call.{namespace}_tick"
 
 
-def inbox_prefix(service: str) -> str:
-    """Each service has its own, so that none need be allowed to read another's deliveries."""
-    return f"_INBOX_{service}"
+def inbox_prefix(user: str) -> str:
+    """Each user has its own, so that none need be allowed to read another's deliveries."""
+    return f"_INBOX_{user}"

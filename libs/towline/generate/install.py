@@ -13,6 +13,7 @@ from towline.generate.status import add_completed_steps
 from towline.operators.operator import Operator, contents
 from towline.operators.webhooks import Webhooks
 from towline.protocol.controller import API_VERSION, Anchor, ControllerResource, ControllerSpec
+from towline.protocol.logins import RENDERER
 from towline.protocol.settings import DEFAULT_NAMESPACE
 from towline.protocol.webhooks import CONVERTED_BY, INSTALLATION, Endpoint
 
@@ -71,6 +72,7 @@ def controller_spec(program: Program, revision: str) -> ControllerSpec:
 
 
 def controllers(operators: Sequence[Operator], namespace: str, revision: str) -> list[Json]:
+    first = min((operator.name for operator in operators), default="")
     return [
         {
             "apiVersion": API_VERSION,
@@ -79,6 +81,7 @@ def controllers(operators: Sequence[Operator], namespace: str, revision: str) ->
                 "name": program.name,
                 "namespace": namespace,
                 "labels": {OPERATOR: operator.name},
+                **({"annotations": {RENDERER: first}} if operator.name != first else {}),
             },
             "spec": to_cluster(controller_spec(program, revision)),
         }

@@ -1,7 +1,8 @@
 """The workload that runs one target's renderer beside the installation in deploy/.
 
-It shares that installation's settings, its NATS Secret, and the labels that its NetworkPolicies
-select. A target that is data, not code, is shipped in a ConfigMap for the stock image to run.
+It shares that installation's settings and the labels that its NetworkPolicies select, and has a
+NATS user of its own. A target that is data, not code, is shipped in a ConfigMap for the stock
+image to run.
 """
 
 import os
@@ -14,13 +15,16 @@ import yaml
 
 from towline.generate.install import OPERATOR, Json
 from towline.generate.sidecars import Functions
+from towline.protocol import logins
 from towline.protocol.errors import TowlineError
 from towline.protocol.names import token
 
 DATA_DIRECTORY = "/etc/towline/target"
 
+_LOGIN_DIRECTORY = "/etc/towline/nats"
 _MAX_CONFIG_MAP = 1024 * 1024
 _PORT = 8080
+_RBAC = "rbac.authorization.k8s.io"
 
 
 class Source(NamedTuple):
@@ -91,8 +95,21 @@ def workload(
 
     container = _container(code.target, namespace, image, revision, functions.port(_PORT))
     pod = _pod(name, container, selector)
+    user = logins.renderer(operator)
+    _log_in(pod, user)
     functions.add_to(pod)
-    documents = [document("v1", "ServiceAccount", automountServiceAccountToken=False)]
+    # NATS's own Pod makes the login's Secret. It may touch no Secret that is not named to it.
+    rule = {"apiGroups": [""], "resources": ["secrets"], "resourceNames": [logins.secret(user)]}
+    documents = [
+        document("v1", "ServiceAccount", automountServiceAccountToken=False),
+        document(f"{_RBAC}/v1", "Role", rules=[rule | {"verbs": ["create", "get", "patch"]}]),
+        document(
+            f"{_RBAC}/v1",
+            "RoleBinding",
+            roleRef={"apiGroup": _RBAC, "kind": "Role", "name": name},
+            subjects=[{"kind": "ServiceAccount", "name": logins.ACCOUNT, "namespace": namespace}],
+        ),
+    ]
     if code.files:
         # File by file: a whole ConfigMap's folder holds each file twice, and changes under a Pod.
         keys = {path: token(path) for path in code.files}
@@ -119,6 +136,18 @@ def workload(
         document("apps/v1", "Deployment", spec=deployment),
         document("policy/v1", "PodDisruptionBudget", spec=budget),
     ]
+
+
+def _log_in(pod: Json, user: str) -> None:
+    (container,) = pod["containers"]
+    container["env"] += [
+        {"name": "NATS_USER", "value": user},
+        {"name": "NATS_PASSWORD_FILE", "value": f"{_LOGIN_DIRECTORY}/password"},
+        {"name": "NATS_CA", "value": f"{_LOGIN_DIRECTORY}/ca.crt"},
+    ]
+    mount = {"name": "nats", "mountPath": _LOGIN_DIRECTORY, "readOnly": True}
+    container["volumeMounts"].append(mount)
+    pod["volumes"].append({"name": "nats", "secret": {"secretName": logins.secret(user)}})
 
 
 def _pod(account: str, container: Json, selector: dict[str, str]) -> Json:
@@ -149,7 +178,6 @@ def _container(target: str, namespace: str, image: str, revision: str, port: int
     def probe(path: str, **timing: int) -> Json:
         return {"httpGet": {"path": path, "port": "http"}, "timeoutSeconds": 5, **timing}
 
-    password = {"secretKeyRef": {"name": "towline-nats", "key": "renderer"}}
     return {
         "name": "towline",
         "image": image,
@@ -161,8 +189,6 @@ def _container(target: str, namespace: str, image: str, revision: str, port: int
             {"name": "TOWLINE_REVISION", "value": revision},
             {"name": "TOWLINE_HTTP_HOST", "value": "*"},
             {"name": "TOWLINE_HTTP_PORT", "value": str(port)},
-            {"name": "NATS_USER", "value": "renderer"},
-            {"name": "NATS_PASSWORD", "valueFrom": password},
         ],
         "ports": [{"name": "http", "containerPort": port}],
         "startupProbe": probe("/healthz", periodSeconds=2, failureThreshold=60),

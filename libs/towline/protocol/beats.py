@@ -33,6 +33,8 @@ class Beat(Message, kw_only=True):
 
     service: str
     replica: str
+    version: str = ""
+    """Of Towline."""
     renders: dict[str, str] = {}
     """A renderer's controllers, with their revisions."""
     builds: dict[str, str] = {}

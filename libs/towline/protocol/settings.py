@@ -20,6 +20,7 @@ class Settings:
     nats_url: str | None = field(default=None, repr=False)
     nats_user: str | None = None
     nats_password: str | None = field(default=None, repr=False)
+    nats_password_file: str | None = None
     nats_creds: str | None = None
     nats_ca: str | None = None
     nats_cert: str | None = None

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import importlib.metadata
 import logging
 import signal
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from typing import Any
 from nats.aio.msg import Msg
 
 from towline.bus import codec, subjects
+from towline.protocol import logins
 from towline.protocol.beats import Beat
 from towline.protocol.errors import TowlineError
 from towline.protocol.messages import NEWEST_SCHEMA, SCHEMA
@@ -27,6 +29,7 @@ class Host:
     def __init__(self, dependencies: Dependencies, services: Sequence[Service]) -> None:
         self._settings, self._connection, self._presence, _ = dependencies
         self._services = services
+        self._version = importlib.metadata.version("towline")
         self._leaving: set[Service] = set()
         self._called = False
         self._dead_task = ""
@@ -112,7 +115,9 @@ class Host:
 
     async def _say(self, beat: Beat) -> None:
         beat.reads = NEWEST_SCHEMA
-        subject = subjects.beat(self._settings.namespace, beat.service)
+        beat.version = self._version
+        user = self._settings.nats_user if beat.service == "renderer" else None
+        subject = subjects.beat(self._settings.namespace, logins.acting_as(beat.service, user))
         await self._connection.publish(subject, codec.encode(beat))
 
 

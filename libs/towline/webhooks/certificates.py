@@ -1,4 +1,4 @@
-"""A webhook's certificate through its life, as the content of one Secret.
+"""A server's certificate through its life, as the content of one Secret.
 
 Each certificate signs itself, so there is no authority's key to keep or to leak. A renewal has
 three steps, with time between them, so that whatever a renderer serves is always trusted:
@@ -23,7 +23,6 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 Files = Mapping[str, bytes]
 
 _CHANGED = "changed"
-"""When the last step was taken."""
 _CLOCK_SKEW = 3600
 _PEM = serialization.Encoding.PEM
 
@@ -36,11 +35,14 @@ def advance(
     *,
     trusted_for: float,
     in_use: Iterable[bytes] = (),
+    settle: float = 60,
+    aliases: Iterable[str] = (),
 ) -> Files:
     """The Secret's content after the step that is due, if one is.
 
     `trusted_for` is how long every caBundle has been this ca.crt. `in_use` is what those hold: if
-    the Secret is lost, the renderers still serve its certificate for a while.
+    the Secret is lost, the renderers still serve its certificate for a while. A renewed one is
+    served once it has been trusted for `settle` seconds. `aliases` are the host's other names.
     """
     current, upcoming = _usable(files, "tls", host, now), _usable(files, "next", host, now)
     trusted = _read(files.get("ca.crt", b""))
@@ -60,6 +62,7 @@ def advance(
         # With every host so far, two processes that were told different ones come to agree.
         hosts = {
             host,
+            *aliases,
             *(name for each in _read(files.get("tls.crt", b"")) for name in _hosts(each)),
         }
         known = [*trusted, *(each for bundle in in_use for each in _read(bundle))]
@@ -67,12 +70,11 @@ def advance(
     if current not in trusted or (upcoming and upcoming not in trusted):
         return content(trusted, tls=pair("tls"), **({"next": pair("next")} if upcoming else {}))
     if upcoming:
-        settled = trusted_for >= min(lifetime / 10, 60)
+        settled = trusted_for >= min(lifetime / 10, settle)
         return content(trusted, tls=pair("next")) if settled else files
     if _expiry(current) - now < lifetime / 2:
         return content(trusted, tls=pair("tls"), next=_issue(_hosts(current), now, lifetime))
-    changed = files.get(_CHANGED, b"")
-    if len(trusted) > 1 and now - int(changed if changed.isdigit() else 0) > min(lifetime, 86400):
+    if len(trusted) > 1 and now - changed(files) > min(lifetime, 86400):
         return content((), tls=pair("tls"))
     return files
 
@@ -91,13 +93,20 @@ def _issue(hosts: Iterable[str], now: float, lifetime: float) -> tuple[bytes, by
     ).add_extension(x509.BasicConstraints(False, None), critical=True)
     for extension in (
         x509.SubjectAlternativeName(list(map(_general_name, sorted(hosts)))),
-        x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]),
+        # The servers of a NATS cluster are each other's clients.
+        x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]),
     ):
         builder = builder.add_extension(extension, critical=False)
     private = key.private_bytes(
         _PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
     return builder.sign(key, hashes.SHA256()).public_bytes(_PEM), private
+
+
+def changed(files: Files) -> int:
+    """When the last step was taken."""
+    stamp = files.get(_CHANGED, b"")
+    return int(stamp) if stamp.isdigit() else 0
 
 
 def expiry(files: Files) -> float:

@@ -22,7 +22,7 @@ _SECTIONS = {
     "Ship": ("diff", "crds", "manifests", "install", "rollout", "approve", "migrate", "uninstall"),
     "Look": ("explain", "status"),
     "Mend": ("adopt",),
-    "Run": ("run", "watcher", "renderer", "applier", "status-patcher", "issuer"),
+    "Run": ("run", "watcher", "renderer", "applier", "status-patcher", "issuer", "nats-issuer"),
 }
 _LEFT_OUT = {
     "uvloop": "the services do not run on Windows itself; use WSL",

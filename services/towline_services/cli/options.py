@@ -77,6 +77,13 @@ NATS = [
     _option("--nats-url", "nats_url", "NATS_URL", "One or more URLs, with commas between."),
     _option("--nats-user", "nats_user", "NATS_USER", "A user name."),
     _option("--nats-password", "nats_password", "NATS_PASSWORD", "Its password."),
+    _option(
+        "--nats-password-file",
+        "nats_password_file",
+        "NATS_PASSWORD_FILE",
+        "Or a file that holds it, which is read at each login.",
+        type=_FILE,
+    ),
     _option("--nats-creds", "nats_creds", "NATS_CREDS", "A credentials file.", type=_FILE),
     _option("--nats-ca", "nats_ca", "NATS_CA", "The server's authority, for TLS.", type=_FILE),
     _option("--nats-cert", "nats_cert", "NATS_CERT", "A client certificate.", type=_FILE),

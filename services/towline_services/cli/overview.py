@@ -42,6 +42,8 @@ class Row(msgspec.Struct):
 class Overview(msgspec.Struct):
     controllers: list[Row]
     replicas: dict[str, int] | None = None
+    versions: dict[str, list[str]] | None = None
+    """By service, the Towline version of each replica."""
     notes: list[str] = []
 
 
@@ -63,7 +65,7 @@ async def survey(settings: Settings) -> Overview:
         found.notes.append("Set NATS_URL to see the queues and the replicas.")
     else:
         try:
-            await _ask_the_bus(settings, found)
+            await _ask_the_bus(settings, controllers, found)
         except (TowlineError, *BUS_ERRORS) as error:
             found.notes.append(f"The queues are unknown: {error or 'NATS did not answer'}")
     return found
@@ -82,14 +84,18 @@ async def _row(client: Client, controller: ControllerResource) -> Row:
     return row
 
 
-async def _ask_the_bus(settings: Settings, found: Overview) -> None:
+async def _ask_the_bus(
+    settings: Settings, controllers: list[ControllerResource], found: Overview
+) -> None:
     async with Connection(settings, "status", patient=False) as connection:
         presence = Presence(connection)
+        presence.controllers = lambda: {each.metadata.name: each for each in controllers}
         await presence.listen()
         await presence.call_roll(BEAT_SECONDS / 2)
         if not all(map(presence.alive, _SERVICES)):  # a busy replica may be slow to answer
             await presence.call_roll(2 * BEAT_SECONDS)
         found.replicas = {service: len(presence.alive(service)) for service in _SERVICES}
+        found.versions = {s: sorted(b.version or "?" for b in presence.alive(s)) for s in _SERVICES}
         for row in found.controllers:
             beats = presence.alive("watcher")
             shards = [each for beat in beats for each in beat.shards if each.controller == row.name]
@@ -132,5 +138,8 @@ def display(found: Overview) -> RenderableType:
     if found.replicas is not None:
         counts = (line(f"{n} {name}", "" if n else "red") for name, n in found.replicas.items())
         below.append(Text("Replicas: ") + Text(", ").join(counts))
+    if found.versions:
+        running = (f"{name} {', '.join(each)}" for name, each in found.versions.items() if each)
+        below.append(line(f"Versions: {'; '.join(running) or 'none'}"))
     below += [line(note, "dim") for note in found.notes]
     return Group(table, Text(), *below) if found.controllers else Group(*below)

@@ -133,6 +133,7 @@ def _with_cluster(
 
     settings = dependencies.settings
     cluster = stack.enter_context(watching(client, settings))
+    dependencies.presence.controllers = lambda: cluster.registry.all
     if webhooks:
         from towline_services.issuer.service import Issuer
 

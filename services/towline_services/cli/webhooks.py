@@ -1,9 +1,10 @@
-"""`towline migrate` and `towline issuer`."""
+"""`towline migrate`, `towline issuer` and `towline nats-issuer`."""
 
 import asyncio
 import contextlib
 import signal
 import sys
+from pathlib import Path
 
 import click
 
@@ -59,10 +60,7 @@ async def _issue(settings: Settings, operator: str, crds: tuple[str, ...]) -> No
     from towline.service.probes import serve_probes
     from towline_services.issuer.service import Issuer
 
-    scope.narrow(service="issuer")
-    task = asyncio.current_task()
-    assert task is not None
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+    _begin_issuing()
     endpoint = Endpoint(operator, settings.namespace, settings.webhook_url)
     async with contextlib.AsyncExitStack() as stack:
         client = await stack.enter_async_context(connect(settings, "towline-issuer"))
@@ -72,4 +70,39 @@ async def _issue(settings: Settings, operator: str, crds: tuple[str, ...]) -> No
         await service.run(stack.enter_context(contextlib.closing(Informers(client))))
 
 
-COMMANDS = [migrate, issuer]
+@click.command("nats-issuer", short_help="Keep the certificate and the users of deploy/'s NATS.")
+@click.argument("folder", type=click.Path(file_okay=False, resolve_path=True, path_type=Path))
+@with_settings(INSTALLATION, CLUSTER, SERVING)
+def nats_issuer(settings: Settings, folder: Path) -> None:
+    """Keep the certificate and the users of a NATS server, in Secrets and in FOLDER.
+
+    deploy/ runs this in each NATS Pod. The server includes FOLDER/access.conf, and writes its
+    process id to FOLDER/nats.pid, so that it can be told to reload.
+    """
+    with contextlib.suppress(asyncio.CancelledError):
+        asyncio.run(_issue_for_nats(settings, folder))
+
+
+async def _issue_for_nats(settings: Settings, folder: Path) -> None:
+    from towline.kube.cluster import connect, watching
+    from towline.service.probes import serve_probes
+    from towline_services.issuer.bus import BusIssuer
+
+    _begin_issuing()
+    async with contextlib.AsyncExitStack() as stack:
+        client = await stack.enter_async_context(connect(settings, "towline-issuer"))
+        cluster = stack.enter_context(watching(client, settings))
+        service = BusIssuer(cluster, settings.namespace, folder)
+        if settings.http_port is not None:
+            await stack.enter_async_context(serve_probes(settings, str, lambda: service.problem))
+        await service.run()
+
+
+def _begin_issuing() -> None:
+    scope.narrow(service="issuer")
+    task = asyncio.current_task()
+    assert task is not None
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+
+
+COMMANDS = [migrate, issuer, nats_issuer]

@@ -1,1 +1,1 @@
-"""The issuer: it keeps one target's webhook certificate fresh, and the API server trusting it."""
+"""The issuers: they keep the certificates of the webhooks and of NATS fresh, and trusted."""

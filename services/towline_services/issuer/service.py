@@ -7,8 +7,6 @@ import asyncio
 import base64
 import contextlib
 import logging
-import os
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -24,14 +22,13 @@ from towline.kube.informer import Informers, Stream
 from towline.kube.webhooks import CONFIGURATION_KINDS, CRDS, disown, edit
 from towline.protocol.objects import RawObject
 from towline.protocol.settings import Settings
-from towline.protocol.webhooks import MANAGER, Endpoint
+from towline.protocol.webhooks import Endpoint
 from towline.telemetry import metrics
 from towline.telemetry.logs import ThrottledLog
 from towline.webhooks import certificates
+from towline_services.issuer.storage import SECRETS, read_secret, write_files, write_secret
 
 Json = dict[str, Any]
-
-SECRETS = APIResource("v1", "Secret", "secrets", True)
 
 _log = logging.getLogger("towline.issuer")
 
@@ -89,8 +86,7 @@ class Issuer:
 
     async def _sync(self) -> None:
         endpoint = self._endpoint
-        secret = await self._read(SECRETS, endpoint.service) or {}
-        files = {key: base64.b64decode(value) for key, value in secret.get("data", {}).items()}
+        files, version = await read_secret(self._client, endpoint.namespace, endpoint.service)
         found = [(kind, await self._read(kind, name)) for kind, name in self._trusting]
         holders = [(kind, each) for kind, each in found if each is not None]
         bundles = [bundle for _, each in holders for _, bundle in _bundles(each, endpoint)]
@@ -106,7 +102,8 @@ class Issuer:
             in_use=bundles,
         )
         if wanted != files:
-            await self._store(wanted, secret.get("metadata", {}).get("resourceVersion"))
+            name, labels = endpoint.service, {OPERATOR: endpoint.name}
+            await write_secret(self._client, endpoint.namespace, name, wanted, version, labels)
             if wanted["tls.crt"] != files.get("tls.crt"):
                 self._say(f"issued a certificate for {endpoint.host}")
         for kind, each in holders:
@@ -114,27 +111,13 @@ class Issuer:
         if not everywhere or known != wanted["ca.crt"]:
             self._trusted = (wanted["ca.crt"], time.monotonic())
         if self._folder is not None:
-            _write_files(self._folder, wanted)
+            # Outside a cluster, in place of the kubelet.
+            write_files(self._folder, {name: wanted[name] for name in ("tls.key", "tls.crt")})
         metrics.CERTIFICATE_EXPIRY.labels(endpoint.name).set(certificates.expiry(wanted))
 
     async def _read(self, kind: APIResource, name: str) -> Json | None:
         body = await self._client.read(kind, self._endpoint.namespace, name)
         return None if body is None else msgspec.json.decode(body, type=Json)
-
-    async def _store(self, files: certificates.Files, version: str | None) -> None:
-        endpoint = self._endpoint
-        metadata = {"name": endpoint.service, "labels": {OPERATOR: endpoint.name}}
-        manifest = {
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "type": "kubernetes.io/tls",
-            # With version 1 an apply only creates.
-            "metadata": metadata | {"resourceVersion": version or "1"},
-            "data": {key: base64.b64encode(value).decode() for key, value in files.items()},
-        }
-        await self._client.apply(
-            SECRETS, endpoint.namespace, endpoint.service, manifest, manager=MANAGER
-        )
 
     async def _trust(self, kind: APIResource, holder: Json, bundle: bytes) -> None:
         value = base64.b64encode(bundle).decode()
@@ -172,14 +155,3 @@ def _bundles(holder: Json, endpoint: Endpoint) -> Iterator[tuple[str, bytes]]:
     for path, config in configs.items():
         if endpoint.is_behind(config):
             yield path, base64.b64decode(config.get("caBundle", ""))
-
-
-def _write_files(folder: Path, files: certificates.Files) -> None:
-    """Outside a cluster, in place of the kubelet."""
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for name in ("tls.key", "tls.crt"):
-        if not (folder / name).exists() or (folder / name).read_bytes() != files[name]:
-            handle, draft = tempfile.mkstemp(dir=folder)
-            with os.fdopen(handle, "wb") as file:
-                file.write(files[name])
-            Path(draft).replace(folder / name)
