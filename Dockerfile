@@ -1,6 +1,6 @@
 # The stock image: any of the four services, and the base of an operator's own image.
 #
-#   docker build -t towline:0.1.0 .
+#   docker build -t towline:0.2.0 .
 ARG PYTHON_IMAGE=python:3.13.11-slim
 
 FROM ${PYTHON_IMAGE} AS build

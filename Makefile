@@ -7,7 +7,7 @@ JOBS ?= 3
 # Tests and benchmarks start hundreds of processes, which should not each compile every module.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-long coverage test-packaging crds check format demo chaos bench bench-100k lock
+.PHONY: test test-long coverage test-packaging crds deploy-files check format demo chaos bench bench-100k lock
 
 test: $(READY)  ## The tests, on a real API server and a real NATS
 	$(BIN)/pytest -n $(JOBS) --dist loadfile --no-loadscope-reorder -m "not long" $(ARGS)
@@ -35,6 +35,10 @@ test-releases: $(READY)  ## Two bad releases over 200 parents, with each service
 test-packaging: $(READY)  ## Install the wheel and the git URL elsewhere, and run an operator with each
 	$(BIN)/pytest --packaging tests/cluster/test_packaging.py $(ARGS)
 
+.PHONY: test-deployed
+test-deployed: $(READY)  ## Real images on the throwaway cluster of KUBECONFIG, with LOAD="kind load docker-image"
+	$(BIN)/pytest tests/deployed --timeout 1500 --durations 0 --durations-min 20 $(ARGS)
+
 .PHONY: test-kubernetes-oldest test-nats-newest test-python-newest test-dependencies-lowest
 FETCH := $(BIN)/python -m tests.support.versions
 UNIT_AND_ONE_OPERATOR := tests/unit tests/cluster/test_web_app.py
@@ -58,7 +62,7 @@ LOWEST := $(BIN)/uv pip install -q -p .venv/lowest --resolution lowest-direct -r
 test-dependencies-lowest: $(READY)  ## The same, on the lowest versions that pyproject.toml admits
 	$(BIN)/uv venv -q --clear -p $(BIN)/python .venv/lowest
 	$(LOWEST)
-	$(BIN)/uv pip install -q -p .venv/lowest hypothesis pytest pytest-timeout lightkube pydantic
+	$(BIN)/uv pip install -q -p .venv/lowest hypothesis pytest pytest-timeout lightkube pydantic valkey
 	.venv/lowest/bin/pytest $(UNIT_AND_ONE_OPERATOR) -k "not crossplane" $(ARGS) \
 		--ignore-glob "*/test_functions_*"
 	$(LOWEST) --all-extras
@@ -66,6 +70,9 @@ test-dependencies-lowest: $(READY)  ## The same, on the lowest versions that pyp
 
 crds: $(READY)  ## Generate deploy/base/crds.yaml again
 	$(BIN)/python -m towline.generate > deploy/base/crds.yaml
+
+deploy-files: $(READY)  ## Copy the version, and Compose's NATS users, from the source
+	$(BIN)/python deploy/generate.py
 
 check: $(READY)  ## Lint, format, types and layers
 	$(BIN)/ruff check .

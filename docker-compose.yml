@@ -21,7 +21,7 @@ x-environment: &environment
 
 # No Towline image is published. The watcher's entry builds the one that all of them use.
 x-towline: &towline
-  image: towline:0.1.0
+  image: towline:0.2.0
   pull_policy: never
   read_only: true
   tmpfs: [/tmp]
@@ -113,7 +113,7 @@ services:
 
   install:
     <<: *towline
-    image: ${OPERATOR_IMAGE:-towline:0.1.0}
+    image: ${OPERATOR_IMAGE:-towline:0.2.0}
     command: [install, "${OPERATOR_TARGET:-web_app.py}"]
     environment:
       KUBECONFIG: /kube/config
@@ -135,7 +135,7 @@ services:
   # It has the operator's code, and no kubeconfig.
   renderer:
     <<: *service
-    image: ${OPERATOR_IMAGE:-towline:0.1.0}
+    image: ${OPERATOR_IMAGE:-towline:0.2.0}
     command: [renderer, "${OPERATOR_TARGET:-web_app.py}"]
     volumes: [*operator-folder]
     environment:

@@ -18,9 +18,7 @@ _NAMING_THE_IMAGE = (
     "deploy/base/kustomization.yaml",
     "deploy/operator.Dockerfile",
     "docs/compose.md",
-    "docs/crossplane.md",
     "docs/deploying.md",
-    "examples/10_functions/README.md",
 )
 _TAG = re.compile(r"(\btowline:|name: towline, newTag: )\d+\.\d+\.\w+")
 

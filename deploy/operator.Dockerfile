@@ -2,7 +2,7 @@
 # it has one. The build context is the folder that holds the operator's file:
 #
 #   docker build -f deploy/operator.Dockerfile -t shop:1.0.0 examples/01_web_app
-ARG TOWLINE_IMAGE=towline:0.1.0
+ARG TOWLINE_IMAGE=towline:0.2.0
 FROM ${TOWLINE_IMAGE}
 
 USER 0

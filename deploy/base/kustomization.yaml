@@ -13,7 +13,7 @@ resources:
   - status-patcher.yaml
   - network.yaml
 images:
-  - {name: towline, newTag: 0.1.0}
+  - {name: towline, newTag: 0.2.0}
 patches:
   - path: service-pod.yaml
     target:

@@ -1,6 +1,7 @@
 """What the Dockerfile takes out of the service image. `make test-packaging` runs what is left."""
 
 import re
+import runpy
 import subprocess
 import sys
 from importlib import metadata
@@ -41,3 +42,8 @@ def test_without_them_dev_says_why_it_cannot_run():
     done = subprocess.run(command, env=clean_env(), capture_output=True, text=True)
 
     assert done.returncode == 2 and "the service image has no sandbox" in done.stderr
+
+
+def test_whatever_names_the_image_has_this_version_and_compose_has_todays_nats_users():
+    for path, text in runpy.run_path(str(ROOT / "deploy/generate.py"))["files"]().items():
+        assert path.read_text() == text, "run `make deploy-files`"
