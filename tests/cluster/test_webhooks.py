@@ -283,15 +283,16 @@ class TestWhileItRuns:
         finally:
             gates.one("run").thaw()
 
-    def test_a_dead_renderer_blocks_no_status_deletion_or_restart(self, kube, gates):
+    def test_a_dead_renderer_blocks_no_status_pause_or_restart(self, kube, gates):
         protected = {"labels": {"protected": "yes"}, "finalizers": ["a.test/b"]}
         kube.create(GATE, "a", metadata=protected, spec={})
+        kube.create(GATE, "b", metadata={"finalizers": ["a.test/b"]}, spec={})
         kube.create("Secret", "held", metadata=told("admit") | {"finalizers": ["a.test/b"]})
         gates.one("run").kill()
 
         def is_dead():
             try:
-                kube.request("POST", f"{kube.path(GATE)}?dryRun=All", gate(kube, "b"))
+                kube.request("POST", f"{kube.path(GATE)}?dryRun=All", gate(kube, "c"))
             except Refused as refusal:
                 return "connection refused" in str(refusal)
 
@@ -301,9 +302,14 @@ class TestWhileItRuns:
         )
         kube.patch("Secret", "held", {"metadata": {"finalizers": None}})
         kube.set_status(GATE, "a", note="written")
-        kube.delete(GATE, "a")
-        kube.patch(GATE, "a", {"metadata": {"finalizers": None}})
-        assert kube.get(GATE, "a") is None
+        for value in ("true", None):
+            kube.patch(GATE, "a", {"metadata": {"annotations": {"towline.dev/paused": value}}})
+        more = {"annotations": {"towline.dev/paused": "true", "other": "note"}}
+        assert "failed calling" in denial(lambda: kube.patch(GATE, "a", {"metadata": more}))
+        assert "failed calling" in denial(lambda: kube.delete(GATE, "a"))
+        kube.delete(GATE, "b")
+        kube.patch(GATE, "b", {"metadata": {"finalizers": None}})
+        assert kube.get(GATE, "b") is None
         assert denial(lambda: kube.create("Secret", "a", metadata=told("x")))
         for namespace in (gates.namespace, "kube-system"):
             kube.create("Secret", "a", namespace, metadata=told("x"))

@@ -24,6 +24,7 @@ from towline import (
     Resource,
     resource,
 )
+from towline.engine.errors import Explained
 from towline.generate.install import operator_crds
 from towline.operators.webhooks import Webhooks
 from towline.testing import Denied, InvalidObject, admit, check_round_trips, convert
@@ -100,7 +101,7 @@ def box(**spec):
 
 
 def as_version(version, data):
-    return conversion.convert(Webhooks([boxes()]), data, f"hooks.test/{version}")
+    return conversion.convert(Webhooks([boxes()]), data, f"hooks.test/{version}", may_be_part=True)
 
 
 def test_metadata_and_towlines_status_pass_through_and_so_does_what_fits():
@@ -128,6 +129,34 @@ def test_metadata_and_towlines_status_pass_through_and_so_does_what_fits():
 def test_part_of_an_object_converts_to_a_part_with_nothing_made_up(fields, spec):
     part = {"apiVersion": "hooks.test/v1alpha1", "kind": "Box", "metadata": {}, **fields}
     assert as_version("v1", part).get("spec") == spec
+
+
+def manager(version, *fields, operation="Apply"):
+    owned = {"f:spec": {f"f:{each}": {} for each in fields}}
+    return {"apiVersion": f"hooks.test/{version}", "operation": operation, "fieldsV1": owned}
+
+
+@pytest.mark.parametrize(
+    ("managers", "is_part"),
+    [
+        ([], False),
+        ([manager("v1", "bytes", "title", operation="Update")], False),  # only an apply cuts
+        ([manager("v1", "title")], False),
+        ([manager("v1", "title", "renamed", "sundry")], False),  # pruned, and applied as null
+        ([manager("v1alpha1", "name")], False),
+        ([manager("v1", "bytes")], True),
+        ([manager("v1", "title"), manager("v1alpha1", "size", operation="Update")], True),
+    ],
+)
+def test_a_stored_object_is_a_part_only_if_a_manager_owns_what_it_lacks(managers, is_part):
+    metadata = {"name": "a", "uid": "1", "managedFields": managers}
+    data = {"apiVersion": "hooks.test/v1", "kind": "Box", "metadata": metadata}
+    data["spec"] = {"title": "t"}
+    if is_part:
+        assert as_version("v1alpha1", data)["spec"]["name"] == "t"
+    else:
+        with pytest.raises(Explained, match="missing required field `bytes`"):
+            as_version("v1alpha1", data)
 
 
 def test_a_kind_with_hooks_alone_gets_one_crd_with_every_version():

@@ -1,18 +1,22 @@
 """Patches, certificates and the choice of hooks, with no cluster."""
 
+import contextlib
 import copy
+import re
 
 import pytest
 from cryptography import x509
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from towline import Operator, Request
+from towline import Model, Operator, Request, Resource, resource
+from towline.engine.errors import Explained
 from towline.operators.webhooks import Webhooks, short
 from towline.protocol.names import canonical
-from towline.webhooks.admission import Review, chosen
+from towline.webhooks.admission import Review, chosen, run
 from towline.webhooks.certificates import advance, expiry
 from towline.webhooks.patch import json_patch, rebase
+from towline.webhooks.patterns import matching
 
 KEYS = st.sampled_from(["a", "b", "name", "a/b", "~0", ""])
 VALUES = st.recursive(
@@ -58,6 +62,104 @@ def test_unknown_fields_follow_their_items_through_a_list():
         "x": 1,
         "ports": [{"name": "new"}, {"name": "c", "x": 4}, {"name": "a", "x": 2, "number": 81}],
     }
+
+
+class Port(Model):
+    number: int
+    weight: int = 0
+
+
+class Plan(Model):
+    ports: list[Port]
+
+
+@resource("plans.test/v1")
+class Router(Resource):
+    spec: Plan
+
+
+def mutated(function, ports):
+    operator = Operator("o")
+    operator.mutate(Router)(function)
+    head = {"apiVersion": "plans.test/v1", "kind": "Router", "metadata": {"name": "a"}}
+    new = head | {"spec": {"ports": ports, "unknown": True}}
+    webhooks = Webhooks([operator])
+    result = run(webhooks, webhooks.admission[0], Review(Request(), new, None))
+    assert result | {"spec": 0} == new | {"spec": 0} and result["spec"]["unknown"]
+    return result["spec"]["ports"]
+
+
+EDITS = st.tuples(
+    st.sampled_from(["number", "weight", "sort", "reverse", "insert", "remove", "filter"]),
+    st.integers(0, 9),
+    st.integers(1, 3),
+)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.integers(1, 3), max_size=5), st.lists(EDITS, max_size=6))
+def test_a_mutating_hook_leaves_untouched_whatever_it_did_not_change(numbers, edits):
+    """The same edits are made through a class that hides a field, and on the raw items."""
+    ports = [{"number": n, "weight": 1, "hidden": index} for index, n in enumerate(numbers)]
+
+    def edited(items, new, get, put):
+        for edit, place, value in edits:
+            if edit == "insert":
+                items.insert(place, new(number=value, weight=value))
+            elif edit == "filter":
+                items = [each for each in items if get(each, "number") != value]
+            elif edit == "sort":
+                items = sorted(items, key=lambda each: get(each, "number"))
+            elif edit == "reverse":
+                items.reverse()
+            elif items and edit == "remove":
+                del items[place % len(items)]
+            elif items:
+                put(items[place % len(items)], edit, value)
+        return items
+
+    def hook(router):
+        router.spec.ports = edited(router.spec.ports, Port, getattr, setattr)
+        return router
+
+    expected = edited(copy.deepcopy(ports), dict, dict.get, dict.__setitem__)
+    kept = sum("hidden" in each for each in expected)
+    if kept in (len(ports), len(expected)):
+        assert mutated(hook, ports) == expected
+    else:  # items came and went, so a new one may be an edited copy of one that went
+        with contextlib.suppress(Explained):
+            for item, wanted in zip(mutated(hook, ports), expected, strict=True):
+                assert item.items() >= wanted.items()
+
+
+def test_unknown_fields_follow_items_that_a_hook_copies_sorts_and_adds_to():
+    def hook(router):
+        copies = [Port(number=each.number, weight=5) for each in router.spec.ports]
+        router.spec.ports = [*sorted(copies, key=lambda each: each.number), Port(number=9)]
+        return router
+
+    assert mutated(hook, [{"number": 2, "hidden": "b"}, {"number": 1, "hidden": "a"}]) == [
+        {"number": 1, "hidden": "a", "weight": 5},
+        {"number": 2, "hidden": "b", "weight": 5},
+        {"number": 9, "weight": 0},
+    ]
+
+
+def test_a_hook_fails_where_its_copies_cannot_be_told_apart():
+    def hook(router):
+        router.spec.ports = [Port(number=each.number * 10) for each in router.spec.ports]
+        return router
+
+    with pytest.raises(Explained, match="change the list and its items in place"):
+        mutated(hook, [{"number": 2, "hidden": "b"}, {"number": 1, "hidden": "a"}])
+
+
+@pytest.mark.parametrize(
+    "pattern", [r"^\d+(Gi|Mi)$", r"^[a-z]([-a-z0-9]*[a-z0-9])?$", r"^v\d\.\d{2,}$", r"[^/\s]+/.+"]
+)
+def test_a_pattern_has_two_stand_ins(pattern):
+    found = {matching(pattern, choice, 6) for choice in (0, 1)}
+    assert len(found) == 2 and all(re.search(pattern, each) and len(each) >= 6 for each in found)
 
 
 def test_an_insertion_is_one_operation():

@@ -60,7 +60,7 @@ def manifests(
     endpoint = Endpoint(webhooks.name, namespace)
     definitions = [*install.towline_crds(), *install.operator_crds(operators, endpoint)]
     kinds = Kinds(definitions, declared)
-    configured = configurations(webhooks, endpoint, kinds) if webhooks else []
+    configured = configurations(webhooks, endpoint, kinds, definitions)
     roles, notes = [], functions.notes
     for operator in sorted(operators, key=lambda each: each.name):
         granted: set[rbac.Grant] = set()

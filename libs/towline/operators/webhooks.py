@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from towline.authoring.model import DefinitionError
 from towline.authoring.resource import Resource, resource_info
+from towline.operators.hooks import AdmissionHook
 from towline.operators.operator import Operator, contents
 from towline.protocol.keys import kind_key
 from towline.protocol.names import digest
@@ -23,7 +24,8 @@ class Webhooks:
         }
         for hook in self.admission:
             hook.inputs  # noqa: B018
-        served = [p.parent_type for each in operators for p in contents(each).programs]
+        self.programs = [program for each in operators for program in contents(each).programs]
+        served = [program.parent_type for program in self.programs]
         for cls in (cls for pair in self.converters for cls in pair):
             for older in resource_info(cls).also_served:
                 if isinstance(older, type) and older in served:
@@ -37,6 +39,11 @@ class Webhooks:
 
     def __bool__(self) -> bool:
         return bool(self.admission or self.converters)
+
+    def stored_class(self, hook: AdmissionHook) -> type[Resource] | None:
+        """That of the hook's kind, if it is one of the operator's own."""
+        parents = (p.parent_type for p in self.programs if p.spec.parent.key == hook.kind.key)
+        return self.converted.get(hook.kind.key) or next(filter(None, parents), hook.cls)
 
     @property
     def converted_crds(self) -> list[str]:

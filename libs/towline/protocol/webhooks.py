@@ -18,6 +18,9 @@ MAX_ADMISSION_BYTES = 16 * 1024 * 1024
 MAX_CONVERSION_BYTES = 64 * 1024 * 1024
 """One ConversionReview, which may hold a whole page of a list."""
 
+LOOKUP_SECONDS = 3
+"""How long the review of a scale waits for the whole object."""
+
 INSTALLATION = "towline.dev/installation"
 """A label on a webhook configuration, and on a CRD that is converted: neither has a namespace."""
 CONVERTED_BY = "towline.dev/converted-by"

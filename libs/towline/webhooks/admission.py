@@ -19,6 +19,7 @@ from towline.operators.webhooks import Webhooks, short
 from towline.protocol.keys import kind_key
 from towline.protocol.secrets import Scrubber, secret_values
 from towline.webhooks.conversion import convert
+from towline.webhooks.origins import Origins
 from towline.webhooks.patch import rebase
 
 Json = dict[str, Any]
@@ -60,12 +61,14 @@ def chosen(
     name that it lacks, it runs those of its hooks that the configuration lacks. So a renamed hook
     still runs, once, and a new one is passed over until its renderer is there.
     """
-    ours = [
-        hook for hook in webhooks.admission if hook.role == role and hook.kind.key == review.key
-    ]
+    return [hook for hook in addressed(webhooks, role, path, review.key) if review.concerns(hook)]
+
+
+def addressed(webhooks: Webhooks, role: str, path: Sequence[str], key: str) -> list[AdmissionHook]:
+    """As `chosen`, before the object's labels are known."""
+    ours = [hook for hook in webhooks.admission if hook.role == role and hook.kind.key == key]
     named = [hook for hook in ours if short(hook.name) == path[0]]
-    candidates = named or [hook for hook in ours if short(hook.name) not in path]
-    return [hook for hook in candidates if review.concerns(hook)]
+    return named or [hook for hook in ours if short(hook.name) not in path]
 
 
 def run(webhooks: Webhooks, hook: AdmissionHook, review: Review) -> Json | None:
@@ -78,9 +81,7 @@ def run(webhooks: Webhooks, hook: AdmissionHook, review: Review) -> Json | None:
     try:
         given = _view(hook, data)
     except msgspec.ValidationError as error:
-        if review.new is not None:
-            raise Explained(f"it is not a valid {hook.kind.kind}: {error}") from None
-        return _pass_over(hook, review)
+        raise Explained(f"it is not a valid {hook.kind.kind}: {error}") from None
 
     inputs: dict[str, Any] = {}
     for name, source in hook.inputs.items():
@@ -96,6 +97,7 @@ def run(webhooks: Webhooks, hook: AdmissionHook, review: Review) -> Json | None:
             inputs[name] = None
 
     before = to_cluster(given) if hook.role == "mutate" and not isinstance(given, dict) else data
+    origins = Origins(given, before, data) if hook.role == "mutate" else Origins()
     returned = hook.function(given, **inputs)
     if inspect.iscoroutine(returned):
         returned = asyncio.run(returned)
@@ -105,10 +107,11 @@ def run(webhooks: Webhooks, hook: AdmissionHook, review: Review) -> Json | None:
         return review.new
     if returned is None and hook.may_return_none:
         return review.new
-    changed: Json = rebase(data, before, _whole(returned, before))
+    origins.follow(returned, after := _whole(returned, before))
+    changed: Json = rebase(data, before, after, origins)
     if changed is data:
         return review.new
-    return _in_version(webhooks, changed, version)
+    return in_version(webhooks, changed, version)
 
 
 def failure(what: object, error: BaseException) -> str:
@@ -119,16 +122,16 @@ def failure(what: object, error: BaseException) -> str:
 
 
 def _pass_over(hook: AdmissionHook, review: Review) -> Json | None:
-    """What was stored under an earlier schema can still be mended, or deleted."""
+    """What was stored under an earlier schema can still be mended."""
     review.request.warn(f"{hook} could not read the stored {hook.kind.kind}, and ignored it")
     return review.new
 
 
 def _as_declared(webhooks: Webhooks, hook: AdmissionHook, data: Json) -> Json:
-    return _in_version(webhooks, data, hook.kind.api_version)
+    return in_version(webhooks, data, hook.kind.api_version)
 
 
-def _in_version(webhooks: Webhooks, data: Json, version: str) -> Json:
+def in_version(webhooks: Webhooks, data: Json, version: str) -> Json:
     """The API server sends the version that is declared, except during a release."""
     if data["apiVersion"] == version:
         return data

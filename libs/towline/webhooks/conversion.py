@@ -22,8 +22,11 @@ TOWLINES_STATUS = ("observedGeneration", "conditions", "resources")
 _NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
 
 
-def convert(webhooks: Webhooks, data: Json, api_version: str) -> Json:
-    """Raises Explained, or whatever a converter raises."""
+def convert(webhooks: Webhooks, data: Json, api_version: str, *, may_be_part: bool = False) -> Json:
+    """Raises Explained, or whatever a converter raises.
+
+    `may_be_part` is for the API server, which also sends parts of objects during an apply.
+    """
     if data["apiVersion"] == api_version:
         return data
     if (stored := webhooks.converted.get(kind_key(data["apiVersion"], data["kind"]))) is None:
@@ -32,12 +35,58 @@ def convert(webhooks: Webhooks, data: Json, api_version: str) -> Json:
     for version in (data["apiVersion"], api_version):
         if version not in classes:
             raise Explained(f"this renderer does not know {version}")
-    source, target = classes[data["apiVersion"]], classes[api_version]
+    is_part = may_be_part and _is_part(webhooks, stored, data)
+    return _convert(webhooks, stored, data, api_version, is_part=is_part)
+
+
+def _convert(
+    webhooks: Webhooks, stored: type[Resource], data: Json, api_version: str, *, is_part: bool
+) -> Json:
+    source, target = (_classes(stored)[each] for each in (data["apiVersion"], api_version))
     if source is not target:
         for pair in ((source, stored), (stored, target)):
             if function := webhooks.converters.get(pair):  # with none, their schemas agree
-                data = _step(function, data, *pair)
+                data = _step(function, data, *pair, is_part)
     return data | {"apiVersion": api_version}
+
+
+def _is_part(webhooks: Webhooks, stored: type[Resource], data: Json) -> bool:
+    """Whether an apply has cut fields out of this object.
+
+    A stored object may lack fields too, if the CRD came to require them later, and to convert it
+    as a part would store made-up values. So this takes evidence: a stored object has all its
+    defaults, and all the fields that its managers own.
+    """
+    classes, metadata = _classes(stored), data.get("metadata") or {}
+    content, schema = _content(data), _schema(classes[data["apiVersion"]])
+    if not (partial.lacks_fields(content, schema) or partial.alternatives(content, schema)):
+        return False
+    if not metadata.get("uid"):
+        return True  # it has never been stored
+    entries = [e for e in metadata.get("managedFields") or () if _sets_content(e)]
+    if not any(each.get("operation") == "Apply" for each in entries):
+        return False
+    if partial.lacks_fields(content, schema, only_defaults=True):
+        return True
+    for entry in entries:
+        version = entry.get("apiVersion")
+        for filled in partial.completions(content, schema) if version in classes else ():
+            with contextlib.suppress(Exception):  # a converter may accept only some stand-ins
+                whole = _convert(webhooks, stored, data | filled, version, is_part=False)
+                part = _convert(webhooks, stored, data, version, is_part=True)
+                if partial.lacks_owned(_content(part), _content(whole), entry["fieldsV1"]):
+                    return True
+                if len(msgspec.json.encode(whole)) > 2 * len(msgspec.json.encode(part)) + 2**11:
+                    break  # it makes a list of that length, so the next stand-in is too large
+    return False
+
+
+def _content(data: Json) -> Json:
+    return {key: value for key, value in data.items() if key not in _NOT_CONTENT}
+
+
+def _sets_content(entry: Json) -> bool:
+    return any(key.removeprefix("f:") not in _NOT_CONTENT for key in entry.get("fieldsV1") or ())
 
 
 @functools.cache
@@ -50,7 +99,13 @@ def _schema(cls: type[Resource]) -> Json:
     return schema_tree(cls).schema
 
 
-def _step(function: Function, data: Json, source: type[Resource], target: type[Resource]) -> Json:
+def _step(
+    function: Function,
+    data: Json,
+    source: type[Resource],
+    target: type[Resource],
+    is_part: bool,
+) -> Json:
     def call(fields: Json) -> Json:
         try:
             given = decode_resource(msgspec.json.encode(data | fields), source)
@@ -59,8 +114,8 @@ def _step(function: Function, data: Json, source: type[Resource], target: type[R
         return _call(function, given, data, target)
 
     head = {key: data[key] for key in _NOT_CONTENT if data.get(key) is not None}
-    content = {key: value for key, value in data.items() if key not in _NOT_CONTENT}
-    if not partial.lacks_fields(content, _schema(source)):
+    content = _content(data)
+    if not is_part:
         result = call({})
     elif any(value is not None for value in content.values()):
         result = partial.convert_part(call, content, _schema(source), _schema(target))

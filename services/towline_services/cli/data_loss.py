@@ -1,4 +1,4 @@
-"""What the stored objects would lose under a new CRD: a field, its type, or their version."""
+"""What stored objects would lose under a new CRD: a field, its type, validity or their version."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,6 +8,8 @@ import msgspec
 
 from towline.generate.install import Json
 from towline.kube.client import Client
+from towline.kube.discovery import APIResource
+from towline.kube.errors import tolerating
 from towline.kube.webhooks import CRDS, stored_kind
 from towline.protocol.absent import member, owned_specs
 from towline.protocol.objects import RawObject
@@ -33,7 +35,7 @@ async def find(client: Client, wanted: Json) -> Losses:
     before, after = ({v["name"]: v for v in crd["spec"]["versions"]} for crd in (live, wanted))
     stored = live["status"].get("storedVersions") or ()
     gone = [before[version] for version in stored if version not in after]
-    kind, messages = stored_kind(live), []
+    kind, messages = stored_kind(live), list[str]()
     version = kind.api_version.partition("/")[2]
     # With no conversion, an object is also cut to the schema of the version that stores it next.
     converted = wanted["spec"].get("conversion", {}).get("strategy") == "Webhook"
@@ -41,8 +43,14 @@ async def find(client: Client, wanted: Json) -> Losses:
     old = _schema(before[version])
     schemas = [_schema(after[each]) for each in sorted(heirs) if each in after]
     schemas = [each for each in schemas if _users(each) != _users(old)]
+    for each in (v for v in stored if v in after):
+        in_version = APIResource(
+            f"{live['spec']['group']}/{each}", kind.kind, kind.plural, kind.namespaced
+        )
+        was, now = _schema(before[each]), _schema(after[each])
+        messages += await _newly_required(client, name, in_version, was, now)
     if not (gone or schemas):
-        return Losses([], [])
+        return Losses(messages, [])
     found, total = Counter[str](), 0
     async for raw in client.objects(kind, ""):
         total += 1
@@ -57,6 +65,48 @@ async def find(client: Client, wanted: Json) -> Losses:
             f"{count(total, objects)} may be stored; keep it until `towline migrate` has run"
         )
     return Losses(messages, gone)
+
+
+async def _newly_required(
+    client: Client, name: str, kind: APIResource, old: Schema, new: Schema
+) -> list[str]:
+    """The API server would go on serving such an object, but no class could read or convert it."""
+    paths = set(_required(new)) - set(_required(old))
+    if not paths:
+        return []
+    found = Counter[str]()
+    with tolerating(404):  # that version is not served
+        async for raw in client.objects(kind, ""):
+            content = msgspec.json.decode(raw.body)
+            found.update(".".join(p).replace(".[]", "[]") for p in paths if _lacks(content, p))
+    return [
+        f"the CRD {name} would require {path}, which {count(number, f'{kind.kind} object')} "
+        f"{'lacks' if number == 1 else 'lack'}; give it a default, or set it first"
+        for path, number in sorted(found.items())
+    ]
+
+
+def _required(schema: Schema, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    """The fields that an object must have, and that no default fills in."""
+    for key, below in schema.get("properties", {}).items():
+        if path or key not in _NOT_THE_USERS:
+            if key in schema.get("required", ()) and "default" not in below:
+                yield (*path, key)
+            yield from _required(below, (*path, key))
+    for step, keyword in (("[]", "items"), ("*", "additionalProperties")):
+        if isinstance(below := schema.get(keyword), dict):
+            yield from _required(below, (*path, step))
+
+
+def _lacks(value: Any, path: tuple[str, ...]) -> bool:
+    if isinstance(value, list):
+        return path[0] == "[]" and any(_lacks(item, path[1:]) for item in value)
+    if not isinstance(value, dict):
+        return False
+    if len(path) == 1:
+        return path[0] not in value
+    below = value.values() if path[0] == "*" else [value.get(path[0])]
+    return any(_lacks(item, path[1:]) for item in below)
 
 
 def losses(raw: RawObject, old: Schema, new: Schema) -> Iterator[str]:

@@ -93,6 +93,14 @@ class Installation:
                 release = release_of(None, self._revision, builds[metadata["name"]])
                 metadata["annotations"] = {marks.ALLOW_DATA_LOSS: release.name}
 
+        if endpoint:
+            configured = await hooks.wanted_configurations(client, webhooks, endpoint, definitions)
+            await hooks.remove_dropped_hooks(client, configured)
+        else:  # an earlier release's would go on calling a renderer that no longer listens
+            with tolerating(403):
+                await hooks.remove_configurations(
+                    client, self._namespace, webhooks.operators, self._say
+                )
         if await self._client.read(_NAMESPACES, "", self._namespace) is None:
             await self._apply(_NAMESPACES, install.namespace(self._namespace))
         if endpoint and serve:
@@ -106,14 +114,9 @@ class Installation:
             for definition in definitions:
                 await self._apply(_CRDS, definition)
         if endpoint:
-            for pair in await hooks.wanted_configurations(client, webhooks, endpoint, definitions):
+            for pair in configured:
                 await self._apply(*pair)
             await hooks.issue(client, self._settings, webhooks, endpoint, self._say)
-        else:  # an earlier release's would go on calling a renderer that no longer listens
-            with tolerating(403):
-                await hooks.remove_configurations(
-                    client, self._namespace, webhooks.operators, self._say
-                )
         await asyncio.gather(*(self._established(d["metadata"]["name"]) for d in definitions))
         for controller in wanted:
             if earlier := installed.get(controller["metadata"]["name"]):

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Collection, Sequence
 
+import msgspec
+
 from towline.generate.install import Json
 from towline.generate.kinds import Kinds
 from towline.generate.webhooks import configurations
@@ -43,8 +45,20 @@ async def wanted_configurations(
         except UnknownKind:  # its CRD may come later, and the guess is usually right
             continue
         declared.append(f"{kind.key}={found.plural}:Namespaced")
-    documents = configurations(webhooks, endpoint, Kinds(definitions, declared))
+    documents = configurations(webhooks, endpoint, Kinds(definitions, declared), definitions)
     return list(zip(installed.CONFIGURATION_KINDS, documents, strict=True))
+
+
+async def remove_dropped_hooks(client: Client, wanted: Sequence[tuple[APIResource, Json]]) -> None:
+    """Before anything else is written, since a hook that is to go may be what would block it."""
+    for kind, manifest in wanted:
+        if body := await client.read(kind, "", manifest["metadata"]["name"]):
+            live, staying = msgspec.json.decode(body), manifest.get("webhooks", ())
+            names = {each["name"] for each in staying}
+            gone = [i for i, e in enumerate(live.get("webhooks", ())) if e["name"] not in names]
+            if changes := [{"op": "remove", "path": f"/webhooks/{i}"} for i in reversed(gone)]:
+                with tolerating(409):
+                    await installed.edit(client, kind, live, changes)
 
 
 async def issue(

@@ -12,19 +12,24 @@ import msgspec
 from msgspec import Raw
 
 from towline.authoring.request import Operation, Request
+from towline.authoring.resource import resource_info
 from towline.authoring.signals import Fail
+from towline.bus.connection import Connection
 from towline.engine.errors import Explained, describe
 from towline.operators.hooks import AdmissionHook
 from towline.operators.webhooks import Webhooks
+from towline.protocol.keys import kind_key
 from towline.protocol.limits import shorten
 from towline.protocol.nesting import decode_envelope, is_too_deep, truncate, why_too_deep
+from towline.protocol.webhooks import LOOKUP_SECONDS
 from towline.telemetry import metrics, scope, tracing
 from towline.telemetry.tracing import Tracing
-from towline.webhooks import admission
+from towline.webhooks import admission, scale
 from towline.webhooks.admission import Review
 from towline.webhooks.conversion import convert
 from towline.webhooks.patch import json_patch
 from towline_services.renderer.calls import Calls
+from towline_services.renderer.stored import stored_parent
 from towline_services.renderer.tracebacks import TracebackLog
 
 Json = dict[str, Any]
@@ -44,11 +49,19 @@ class _User(msgspec.Struct):
     groups: tuple[str, ...] = ()
 
 
+class _Resource(msgspec.Struct):
+    group: str = ""
+    version: str = ""
+    resource: str = ""
+
+
 class _Admission(msgspec.Struct, rename="camel"):
     uid: Annotated[str, msgspec.Meta(max_length=128)]
     operation: Operation
     name: str = ""
     namespace: str = ""
+    resource: _Resource = msgspec.field(default_factory=_Resource)
+    sub_resource: str = ""
     user_info: _User = msgspec.field(default_factory=_User)
     dry_run: bool | None = None
     object: Raw = Raw(b"null")
@@ -88,7 +101,8 @@ _conversion_review = msgspec.json.Decoder(_ConversionReview)
 
 
 class Reviews:
-    def __init__(self, webhooks: Webhooks, traces: Tracing) -> None:
+    def __init__(self, webhooks: Webhooks, traces: Tracing, bus: Connection) -> None:
+        self._bus = bus
         self._webhooks = webhooks
         self._tracing = traces
         self._calls = {hook: Calls(hook.name) for hook in webhooks.admission}
@@ -111,28 +125,91 @@ class Reviews:
             groups=asked.user_info.groups,
             dry_run=bool(asked.dry_run),
             namespace=asked.namespace,
-            name=asked.name,
+            # The request of a deletecollection has no name.
+            name=asked.name or ((old or {}).get("metadata") or {}).get("name", ""),
         )
-        review = Review(request, new, old)
+        if asked.sub_resource == "scale" and new and old:
+            response = await self._admit_scale(
+                role, path, asked, Review(request, new, old), headers
+            )
+        else:
+            response = await self._admit(role, path, Review(request, new, old), headers, too_deep)
+        return _reply("admission.k8s.io/v1", "AdmissionReview", {"uid": asked.uid} | response)
+
+    async def _admit_scale(
+        self,
+        role: str,
+        path: Sequence[str],
+        asked: _Admission,
+        scaling: Review,
+        headers: Mapping[str, str],
+    ) -> Json:
+        webhooks, where, (new, old) = self._webhooks, asked.resource, scaling.objects
+        infos = (resource_info(cls) for cls in webhooks.classes)
+        info = next(
+            (i for i in infos if (i.group, i.plural) == (where.group, where.resource)), None
+        )
+        key = kind_key(info.api_version, info.kind) if info else ""
+        hooks = [
+            h for h in admission.addressed(webhooks, role, path, key) if "UPDATE" in h.operations
+        ]
+        if not hooks or (cls := webhooks.stored_class(hooks[0])) is None:
+            return {"allowed": True}
+        version = f"{where.group}/{where.version}"
+        try:
+            if (keys := scale.replicas_paths(cls).get(version)) is None:
+                raise Explained(f"this renderer can't scale {version}")
+            controllers = [p.name for p in webhooks.programs if p.spec.parent.key == key]
+            found = await stored_parent(self._bus, controllers, old["metadata"])
+            job = partial(admission.in_version, webhooks, found, version)
+            stored, error = await self._converting.call(job, LOOKUP_SECONDS)
+            if stored is None:
+                raise Explained(admission.failure("converting it", error or Exception()))
+            before, edited = (
+                scale.with_replicas(stored, keys, scale.replicas_of(e)) for e in (old, new)
+            )
+            review = Review(scaling.request, edited, before)
+            too_deep = is_too_deep(msgspec.json.encode(stored))
+            response = await self._admit(role, path, review, headers, too_deep)
+            if "patch" not in response:
+                return response
+            if (replicas := scale.only_replicas(edited, review.new or {}, keys)) is None:
+                raise Explained("it would change more than the replicas")
+            return response | _patch(new, new | {"spec": {"replicas": replicas}})
+        except Explained as error:
+            why = f"{hooks[0]} can't judge this scale: {error}"
+            if any(hook.denies_on_error for hook in hooks):
+                status = {"code": 403, "message": _text(f"{why}; edit the object instead")}
+                return {"allowed": False, "status": status}
+            return {"allowed": True, "warnings": [_text(f"{why}; it was admitted without it")]}
+
+    async def _admit(
+        self,
+        role: str,
+        path: Sequence[str],
+        review: Review,
+        headers: Mapping[str, str],
+        too_deep: bool,
+    ) -> Json:
+        request, new = review.request, review.new
         scrubber = review.scrubber()
 
         def scrub(text: str) -> str:
             return scope.recent(scrubber(text))
 
-        where = "/".join(filter(None, (asked.namespace, asked.name)))
+        where = "/".join(filter(None, (request.namespace, request.name)))
         scope.narrow(parent=where, scrub=scrub)
-        response: Json = {"uid": asked.uid, "allowed": True}
+        response: Json = {"allowed": True}
         for hook in admission.chosen(self._webhooks, role, path, review):
             if status := await self._judge(hook, review, headers, too_deep):
                 response |= {"allowed": False, "status": status}
                 break
         if response["allowed"] and review.new is not new:
-            patch = msgspec.json.encode(list(json_patch(new, review.new)))
-            response |= {"patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
+            response |= _patch(new, review.new)
         if request.warnings:  # the API server drops one that has a control character
             lines = (" ".join(scrub(each).split()) for each in request.warnings[:_MAX_WARNINGS])
             response["warnings"] = [_text(each) for each in lines]
-        return _reply("admission.k8s.io/v1", "AdmissionReview", response)
+        return response
 
     async def _judge(
         self, hook: AdmissionHook, review: Review, headers: Mapping[str, str], too_deep: bool
@@ -181,7 +258,8 @@ class Reviews:
                 latest.update(data)
                 if is_too_deep(bytes(raw)):
                     raise Explained(why_too_deep("it"))
-                done.append(Raw(msgspec.json.encode(convert(self._webhooks, data, asked.version))))
+                converted = convert(self._webhooks, data, asked.version, may_be_part=True)
+                done.append(Raw(msgspec.json.encode(converted)))
 
         tags = {"version": asked.version, "objects": len(asked.objects)}
         with self._tracing.request("convert", headers, tags) as span:
@@ -229,6 +307,11 @@ def _object(raw: bytes) -> Json | None:
     if data is not None:
         msgspec.convert(data, _Head)
     return data
+
+
+def _patch(old: Json | None, new: Json | None) -> Json:
+    patch = msgspec.json.encode(list(json_patch(old, new)))
+    return {"patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
 
 
 def _text(message: str) -> str:

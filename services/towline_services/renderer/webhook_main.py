@@ -64,8 +64,8 @@ async def _serve(connection: Connection, server: WebhookServer, traces: Tracing)
             elif question == "leave":
                 server.leave()
             else:
-                following.cancel()
                 await server.close()
+                following.cancel()
                 await asyncio.to_thread(traces.close)
             with contextlib.suppress(OSError):
                 connection.send((number, answer))

@@ -1,6 +1,7 @@
 """HTTPS for the hooks: where it listens, which certificate it shows, and what it won't read."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import ssl
@@ -10,6 +11,7 @@ from pathlib import Path
 
 from aiohttp import web
 
+from towline.bus.connection import Connection
 from towline.operators.webhooks import Webhooks
 from towline.protocol.errors import TowlineError
 from towline.protocol.settings import Settings
@@ -17,7 +19,7 @@ from towline.protocol.webhooks import MAX_ADMISSION_BYTES, MAX_CONVERSION_BYTES,
 from towline.telemetry import metrics
 from towline.telemetry.logs import ThrottledLog
 from towline.telemetry.tracing import Tracing
-from towline.webhooks import certificates
+from towline.webhooks import certificates, scale
 from towline_services.renderer.reviews import Malformed, Reviews
 
 _log = logging.getLogger("towline.webhook")
@@ -47,7 +49,10 @@ class WebhookServer:
         self._folder = Path(settings.webhook_certs or "")
         self._address = listen_address(settings)
         self._linger = 0 if settings.webhook_url else min(_LINGER_SECONDS, settings.drain_seconds)
-        self._reviews = Reviews(webhooks, traces)
+        self._bus = Connection(settings, "renderer")
+        classes = filter(None, map(webhooks.stored_class, webhooks.admission))
+        self._judges_scales = any(map(scale.replicas_paths, classes))
+        self._reviews = Reviews(webhooks, traces, self._bus)
         self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._loaded = b""
         self._runner: web.ServerRunner | None = None
@@ -77,6 +82,10 @@ class WebhookServer:
         return ""
 
     async def run(self) -> None:
+        async with self._bus if self._judges_scales else contextlib.nullcontext():
+            await self._follow_certificate()
+
+    async def _follow_certificate(self) -> None:
         failures = 0
         while True:
             if why := await self.try_to_start():
