@@ -1,16 +1,14 @@
-"""A clustered database that is upgraded, grown and repaired. README.md goes through it."""
+"""A replicated Valkey that is upgraded, grown and repaired. README.md goes through it."""
 
-import json
 import os
-import urllib.parse
-import urllib.request
 from typing import Annotated, Any
 
+import members
 from lightkube.models import apps_v1, core_v1, policy_v1
 from lightkube.models.meta_v1 import LabelSelector, ObjectMeta
 from lightkube.resources.apps_v1 import StatefulSet
 from lightkube.resources.batch_v1 import CronJob
-from lightkube.resources.core_v1 import PersistentVolumeClaim, Pod, Service
+from lightkube.resources.core_v1 import PersistentVolumeClaim, Pod, Secret, Service
 from lightkube.resources.policy_v1 import PodDisruptionBudget
 
 from towline import (
@@ -27,7 +25,6 @@ from towline import (
     resource,
 )
 
-ADMIN_URL = os.environ.get("ADMIN_URL", "http://{name}.{namespace}:8080")
 ONLY_GROWS = Rule("!quantity(string(self)).isLessThan(quantity(string(oldSelf)))", "can't shrink")
 
 
@@ -35,7 +32,7 @@ class DbSpec(Model):
     version: str
     disk: Annotated[Quantity, ONLY_GROWS]
     groups: dict[str, int]
-    """How many members each group has."""
+    """How many members each group has: one primary, and its replicas."""
     storage_class: str | None = None
     backups: bool = False
 
@@ -60,6 +57,11 @@ operator = Operator("clustered")
 dbs = operator.controller(Db, ready_when=["Healthy", "Sized"])
 
 
+@dbs.child(Secret)
+def login(db: Db, login: Secret | None) -> Secret:
+    return Secret(stringData={"password": members.password(login)})
+
+
 @dbs.child(Service)
 def service(db: Db) -> Service:
     return Service(spec=core_v1.ServiceSpec(clusterIP="None", selector=labels(db)))
@@ -78,16 +80,14 @@ def groups(db: Db) -> list[StatefulSet]:
     size = core_v1.VolumeResourceRequirements(requests={"storage": db.spec.disk})
     claim = core_v1.PersistentVolumeClaimSpec(["ReadWriteOnce"], resources=size)
     claim.storageClassName = db.spec.storage_class
-    mounts = [core_v1.VolumeMount(name="data", mountPath="/data")]
-    server = core_v1.Container("db", image=f"example/db:{db.spec.version}", volumeMounts=mounts)
+    pod = core_v1.PodSpec(containers=[members.server(db.metadata.name, db.spec.version)])
     crash = {"sandbox.towline.dev/fail": "true"} if db.spec.version.endswith("-bad") else None
 
     def group(name: str, replicas: int) -> StatefulSet:
         own = labels(db) | {"group": name}
-        metadata = ObjectMeta(labels=own, annotations=crash)
         spec = apps_v1.StatefulSetSpec(
             selector=selector(own),
-            template=core_v1.PodTemplateSpec(metadata, core_v1.PodSpec(containers=[server])),
+            template=core_v1.PodTemplateSpec(ObjectMeta(labels=own, annotations=crash), pod),
             replicas=replicas,
             serviceName=db.metadata.name,
             updateStrategy=apps_v1.StatefulSetUpdateStrategy(type="OnDelete"),
@@ -103,7 +103,8 @@ def groups(db: Db) -> list[StatefulSet]:
 @dbs.child(CronJob, after_created=[groups])
 def backups(db: Db) -> Manifest | None:
     """It is first made once the database is up, but can be turned off while that is down."""
-    backup = core_v1.Container("backup", image="example/backup", args=[db.metadata.name])
+    primaries = (f"{db.metadata.name}-{each}-0.{db.metadata.name}" for each in db.spec.groups)
+    backup = members.container(db.metadata.name, db.spec.version, members.DUMP, *primaries)
     job = {"template": {"spec": core_v1.PodSpec(containers=[backup], restartPolicy="Never")}}
     spec = {"schedule": "@daily", "jobTemplate": {"spec": job}}
     return {"spec": spec} if db.spec.backups else None
@@ -126,15 +127,18 @@ def grow(db: Db, claim: PersistentVolumeClaim) -> Manifest | None:
 
 
 @dbs.probe(every=float(os.environ.get("HEALTH_SECONDS", 10)), timeout=5)
-def health(db: Db, pods: list[Pod]) -> Health:
-    return Health(color=admin(db, "GET", "health"), pods=ready(pods))
+def health(db: Db, pods: list[Pod], login: Secret) -> Health:
+    green = whole(db, pods) and all(members.in_step(pod, login) for pod in pods)
+    return Health(color="green" if green else "red", pods=ready(pods))
 
 
 @dbs.step(once_per=lambda db: db.spec.version)
-def snapshot(db: Db, pods: list[Pod]) -> str:
-    if not ready(pods):
-        raise Wait("no member is up")
-    return str(admin(db, "POST", f"snapshots/{db.spec.version}"))
+def snapshot(db: Db, pods: list[Pod], login: Secret) -> str:
+    if not whole(db, pods):
+        raise Wait("a member is down")
+    for pod in pods:
+        members.dump(pod, login)
+    return f"before-{db.spec.version}.rdb"
 
 
 @dbs.delete(pods)
@@ -142,8 +146,8 @@ def stale(
     db: Db, pods: list[Pod], groups: list[StatefulSet], health: Health, snapshot: str
 ) -> list[Pod]:
     """One Pod at a time, and only once the cluster has been seen healthy with all of these."""
-    whole = len(ready(pods)) == sum(db.spec.groups.values()) and health.pods == ready(pods)
-    return outdated(pods, groups)[-1:] if whole and health.color == "green" else []
+    safe = whole(db, pods) and health.pods == ready(pods) and health.color == "green"
+    return outdated(pods, groups)[-1:] if safe else []
 
 
 @dbs.delete(pods)
@@ -181,6 +185,10 @@ def ready(pods: list[Any]) -> list[str]:
     return [pod.metadata.uid for pod, condition in up if condition.status == "True"]
 
 
+def whole(db: Db, pods: list[Pod]) -> bool:
+    return len(ready(pods)) == len(pods) == sum(db.spec.groups.values())
+
+
 def outdated(pods: list[Any], groups: list[Any]) -> list[Pod]:
     seen = (each for each in groups if each.status.observedGeneration == each.metadata.generation)
     latest = {each.spec.selector.matchLabels["group"]: each.status.updateRevision for each in seen}
@@ -188,10 +196,3 @@ def outdated(pods: list[Any], groups: list[Any]) -> list[Pod]:
         (p, p.metadata.labels["group"], p.metadata.labels["controller-revision-hash"]) for p in pods
     )
     return [pod for pod, group, revision in runs if latest.get(group, revision) != revision]
-
-
-def admin(db: Db, method: str, path: str) -> Any:
-    url = ADMIN_URL.format(name=db.metadata.name, namespace=db.metadata.namespace)
-    request = urllib.request.Request(f"{url}/{urllib.parse.quote(path)}", method=method)
-    with urllib.request.urlopen(request, timeout=5) as response:
-        return json.load(response)

@@ -1,4 +1,4 @@
-# The sandbox has no provisioner, so these three volumes stand in for one.
+# These three volumes stand in for a provisioner, on the sandbox or a cluster of one node.
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata:
@@ -14,7 +14,7 @@ spec:
   storageClassName: growing
   accessModes: [ReadWriteOnce]
   capacity: {storage: 10Gi}
-  hostPath: {path: /data/1}
+  hostPath: {path: /var/lib/growing/1}
 ---
 apiVersion: v1
 kind: PersistentVolume
@@ -24,7 +24,7 @@ spec:
   storageClassName: growing
   accessModes: [ReadWriteOnce]
   capacity: {storage: 10Gi}
-  hostPath: {path: /data/2}
+  hostPath: {path: /var/lib/growing/2}
 ---
 apiVersion: v1
 kind: PersistentVolume
@@ -34,7 +34,7 @@ spec:
   storageClassName: growing
   accessModes: [ReadWriteOnce]
   capacity: {storage: 10Gi}
-  hostPath: {path: /data/3}
+  hostPath: {path: /var/lib/growing/3}
 ---
 apiVersion: example.com/v1
 kind: Db
@@ -42,7 +42,7 @@ metadata:
   name: orders
   namespace: default
 spec:
-  version: "1.0" # one that ends in -bad crashes on the sandbox
+  version: "9.0.3" # a tag of valkey/valkey
   disk: 1Gi
   storageClass: growing
   groups: {hot: 2, warm: 1}

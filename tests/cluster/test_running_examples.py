@@ -2,18 +2,20 @@
 
 import contextlib
 import os
-import runpy
 import secrets
+import subprocess
 import threading
 
 import pytest
+from valkey import Valkey
 
 from tests.support.cluster import condition, resources, uid
 from tests.support.installation import ROOT
 from tests.support.lab import at_rest, ours
 from tests.support.waiting import eventually
 from towline.documents import read_documents
-from towline.sandbox import find_binary
+from towline.sandbox import find_binary, free_port
+from towline.sandbox.binaries import CondaPackage, fetch
 
 EXAMPLES = ROOT / "examples"
 OPERATORS = {
@@ -26,16 +28,25 @@ TO = "replicator.example.com/to"
 
 
 @pytest.fixture(scope="module")
-def service():
-    path = EXAMPLES / "12_clustered_database/admin_service.py"
-    with runpy.run_path(str(path))["AdminService"]() as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield server
-        server.shutdown()
+def valkey(tmp_path_factory):
+    """No Pod runs here, so one server answers for every member. tests/deployed runs them all."""
+    program, port = fetch(CondaPackage("valkey-server", "9.1.0")) / "bin/valkey-server", free_port()
+    command = [program, "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with (
+        subprocess.Popen(command, cwd=tmp_path_factory.mktemp("valkey")) as server,
+        Valkey("127.0.0.1", port) as client,
+    ):
+        yield client
+        server.kill()
+
+
+def snapshots(valkey):
+    """Each has the three members save."""
+    return valkey.info("commandstats")["cmdstat_save"]["calls"] / 3
 
 
 @pytest.fixture(scope="module", autouse=True)
-def examples(install_for_module, tmp_path_factory, admin, service):
+def examples(install_for_module, tmp_path_factory, admin, valkey):
     target = tmp_path_factory.mktemp("examples") / "running_examples.py"
     lines = ["import sys"]
     for folder, module in OPERATORS.items():
@@ -45,7 +56,7 @@ def examples(install_for_module, tmp_path_factory, admin, service):
     return install_for_module(
         target,
         ("run",),
-        ADMIN_URL=f"http://127.0.0.1:{service.server_port}/{{namespace}}/{{name}}",
+        VALKEY_ADDRESS=f"127.0.0.1:{valkey.get_connection_kwargs()['port']}",
         HEALTH_SECONDS=0.5,
         PATH=f"{find_binary('helm').parent}{os.pathsep}{os.environ['PATH']}",
     )
@@ -87,23 +98,22 @@ def observing(kube):
         thread.join()
 
 
-def test_a_database_is_upgraded_rolled_back_and_grown(kube, service, audit, examples):
-    me = (kube.namespace, "orders")
+def test_a_database_is_upgraded_rolled_back_and_grown(kube, valkey, audit, examples):
     apply(kube, "12_clustered_database")
     kube.ready(DB, "orders", timeout=120)
-    assert service.snapshots[me] == ["1.0"] and kube.get("batch/v1/CronJob", "orders")
+    assert snapshots(valkey) == 1 and kube.get("batch/v1/CronJob", "orders")
 
     # It is not Ready while unhealthy, and then no Pod is upgraded.
-    service.colors[me] = "red"
+    valkey.replicaof("127.0.0.1", free_port())
     db = kube.ready(DB, "orders", status="False", says="Healthy is False: red")
     assert db["status"]["health"] == "red"
     with observing(kube) as seen:
         kube.edit(DB, "orders", version="2.0")
         kube.ready(DB, "orders", status="False", says="its turn comes once StatefulSet")
-        eventually(lambda: service.snapshots[me] == ["1.0", "2.0"])
+        eventually(lambda: snapshots(valkey) == 2)
         at_rest(examples)
-        assert versions(kube.list("Pod")) == ["1.0"] * 3
-        service.colors[me] = "green"
+        assert versions(kube.list("Pod")) == ["9.0.3"] * 3
+        valkey.replicaof("no", "one")
         generation = kube.ready(DB, "orders", timeout=120)["metadata"]["generation"]
     assert versions(kube.list("Pod")) == ["2.0"] * 3
     for before, pods, after in seen:
@@ -119,16 +129,14 @@ def test_a_database_is_upgraded_rolled_back_and_grown(kube, service, audit, exam
     spared = {uid(each) for each in kube.list("Pod")}
     kube.edit(DB, "orders", version="3.0-bad")
     eventually(lambda: versions(kube.list("Pod")) == ["2.0", "2.0", "3.0-bad"])
-    service.colors[me] = "yellow"
     kube.edit(DB, "orders", backups=False)
     kube.wait_gone("batch/v1/CronJob", "orders")
     kube.edit(DB, "orders", version="2.0")
     eventually(lambda: versions(filter(is_up, kube.list("Pod"))) == ["2.0"] * 3)
-    service.colors[me] = "green"
     kube.ready(DB, "orders")
     running = {uid(each) for each in kube.list("Pod")}
     assert len(spared & running) == 2
-    assert service.snapshots[me] == ["1.0", "2.0", "3.0-bad"]
+    assert snapshots(valkey) == 3
 
     kube.edit(DB, "orders", disk="2Gi")
     kube.ready(DB, "orders", timeout=120)

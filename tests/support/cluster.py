@@ -1,5 +1,6 @@
 """An administrator's hands on a real API server. It shares no code with Towline's own client."""
 
+import copy
 import http.client
 import json
 import threading
@@ -40,13 +41,12 @@ class Kube:
         self.control_plane = control_plane
         self.namespace = namespace
         self._token = token or control_plane.token
-        self._tls = control_plane.ssl_context()
         self._resources = {}
         self._connections = {}
 
     def within(self, namespace):
-        other = Kube.__new__(Kube)
-        vars(other).update(vars(self), namespace=namespace)
+        other = copy.copy(self)
+        other.namespace = namespace
         return other
 
     def close(self):
@@ -54,13 +54,12 @@ class Kube:
             connection.close()
 
     def request(self, method, path, body=None, content_type="application/json"):
-        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": content_type}
-        headers["User-Agent"] = "tests"
+        headers = {"User-Agent": "tests", "Content-Type": content_type}
+        if self._token:
+            headers["Authorization"] = f"Bearer {self._token}"
         thread = threading.get_ident()
         if thread not in self._connections:
-            self._connections[thread] = http.client.HTTPSConnection(
-                "127.0.0.1", self.control_plane.port, context=self._tls, timeout=60
-            )
+            self._connections[thread] = self._connect()
         connection = self._connections[thread]
         for last_try in (False, True):
             try:
@@ -195,6 +194,12 @@ class Kube:
     def ready(self, kind, name, **options):
         __tracebackhide__ = True
         return self.wait_condition(kind, name, "Ready", **options)
+
+    def _connect(self):
+        plane = self.control_plane
+        return http.client.HTTPSConnection(
+            "127.0.0.1", plane.port, context=plane.ssl_context(), timeout=60
+        )
 
     def _or_none(self, method, path, body=None):
         try:
