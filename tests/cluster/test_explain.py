@@ -169,6 +169,27 @@ def test_status_counts_parents_by_state_with_or_without_nats(kube, navy, explain
     assert "cannot reach NATS" in cut_off
 
 
+def test_a_child_that_has_gone_since_the_status_was_written_is_not_shown_as_ready(
+    kube, navy, explain
+):
+    kube.create(FLEET, "red", spec={"flags": 2})
+    kube.ready(FLEET, "red")
+
+    navy.one("run").freeze()
+    try:
+        kube.delete("Deployment", "red")
+        engine_gone = explain("fleet/red").stdout
+        kube.delete("ConfigMap", "flag-1")
+        flag_gone = explain("fleet/red").stdout
+    finally:
+        navy.one("run").thaw()
+
+    assert f"Fleet {kube.namespace}/red  Pending  a child has changed" in engine_gone
+    assert "engine: Deployment red  Waiting  it has been deleted" in engine_gone
+    assert "flag-0  Ready" in flag_gone and "flag-1  Waiting  it has been deleted" in flag_gone
+    kube.wait("ConfigMap", "flag-1")
+
+
 def test_both_say_so_when_the_controller_is_not_ready(kube, navy, explain):
     navy.install(TOWLINE_REVISION="unbuilt")
     kube.wait_condition("Controller", "navy-fleet", "Ready", "False", namespace=navy.namespace)

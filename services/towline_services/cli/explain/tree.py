@@ -18,12 +18,14 @@ from towline.protocol.objects import RawObject, owner_of
 from towline.protocol.readiness import condition, readiness
 from towline.status.conditions import by_type
 from towline_services.cli import finalizers, parents
+from towline_services.cli.explain.live import recheck
 from towline_services.cli.summary import controller_trouble, parent_state
 
 _EVENTS = 10
 _EXAMINED = 20
 """Children of one parent that are not ready, and whose Pods and Events are looked at."""
 _MAX_DEPTH = 10
+_OUTDATED = "a child has changed since its status was written"
 _WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job")
 
 
@@ -88,7 +90,8 @@ class Reader:
                 unknown = state == "Ready" and controller_trouble(controller)
                 node.state, node.message = "Pending" if unknown else state, message
         else:
-            entries = parents.entries_of(status)
+            served = controller is not None and not controller_trouble(controller)
+            entries = await recheck(self._client, parent, parents.entries_of(status), served=served)
         if controller is not None:
             if why := controller_trouble(controller):
                 node.warnings.append(
@@ -109,6 +112,8 @@ class Reader:
         examined = {id(e) for e in [e for e in entries if e.state != "Ready"][:_EXAMINED]}
         reads = (self._child(entry, path, id(entry) in examined) for entry in entries)
         node.children = list(await asyncio.gather(*reads))
+        if node.state == "Ready" and {each.state for each in node.children} - {"Ready", "Skipped"}:
+            node.state, node.message = "Pending", _OUTDATED
         return node
 
     async def _child(self, entry: Entry, above: tuple[str, ...], examine: bool) -> Node:
