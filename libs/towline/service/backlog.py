@@ -5,7 +5,6 @@ Both cost more than the work that they carry. With no backlog, nothing here dela
 """
 
 import asyncio
-import time
 
 CROWD = 8
 """More work in hand than this is a backlog."""
@@ -13,12 +12,6 @@ CROWD = 8
 _BATCH = 16
 """A quarter of a watcher's window. With half, the API server runs out of requests."""
 _BATCH_SECONDS = 0.25
-_PAUSE_SHARE = 1 / 20
-_MAX_PAUSE_SECONDS = 0.04
-_BACKLOG_SECONDS = 0.4
-_IDLE_TURN_SECONDS = 100e-6
-_MAX_IDLE_TURN_SECONDS = 900e-6
-_IDLE_TURNS = 3
 
 
 class Batch:
@@ -45,35 +38,3 @@ class Batch:
             self._timer.cancel()
             self._sent.set()
             self._sent, self._timer = asyncio.Event(), None
-
-
-class Coalescer:
-    """Lets events gather in the sockets: a loop that has run out of work pauses for a moment.
-
-    It pauses only when idle, so a process with no CPU to spare loses none.
-    """
-
-    def __init__(self) -> None:
-        self._until = 0.0
-        self._pause = 0.0
-        self._quickest = _MAX_IDLE_TURN_SECONDS / 3
-        self._running = False
-
-    def backlog(self, age: float) -> None:
-        """Say that a reconcile which wrote has taken `age` seconds, and that many more wait."""
-        self._pause = min(max(age, 0) * _PAUSE_SHARE, _MAX_PAUSE_SECONDS)
-        self._until = time.monotonic() + _BACKLOG_SECONDS
-        if not self._running:
-            self._running = True
-            asyncio.get_running_loop().call_soon(self._turn, 0, 0)
-
-    def _turn(self, last: float, idle_turns: int) -> None:
-        took = time.monotonic() - last
-        self._quickest = min(self._quickest, took)  # where system calls are slow, so is every turn
-        idle_turns = idle_turns + 1 if took < max(_IDLE_TURN_SECONDS, 3 * self._quickest) else 0
-        if idle_turns == _IDLE_TURNS:
-            time.sleep(self._pause)
-            idle_turns = 0
-        self._running = (now := time.monotonic()) < self._until
-        if self._running:
-            asyncio.get_running_loop().call_soon(self._turn, now, idle_turns)

@@ -9,7 +9,6 @@ from towline.bus.presence import BEAT_SECONDS, Presence
 from towline.protocol.beats import Beat
 from towline.protocol.messages import SCHEMA
 from towline.protocol.settings import Settings
-from towline.service.backlog import Coalescer
 from towline.telemetry.tracing import Tracing
 
 
@@ -19,7 +18,6 @@ class Dependencies(NamedTuple):
     settings: Settings
     connection: Connection
     presence: Presence
-    coalescer: Coalescer
 
 
 class Service(ABC):
@@ -27,7 +25,7 @@ class Service(ABC):
     beat_seconds: ClassVar[float] = BEAT_SECONDS
 
     def __init__(self, dependencies: Dependencies) -> None:
-        self.settings, self.connection, self.presence, self.coalescer = dependencies
+        self.settings, self.connection, self.presence = dependencies
         self.replica = secrets.token_hex(6)
         self.tracing = Tracing(self.name, authors=self.name == "renderer")
 

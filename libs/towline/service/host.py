@@ -27,7 +27,7 @@ class Host:
     """`services` are in the order of the data flow, which is the order in which they drain."""
 
     def __init__(self, dependencies: Dependencies, services: Sequence[Service]) -> None:
-        self._settings, self._connection, self._presence, _ = dependencies
+        self._settings, self._connection, self._presence = dependencies
         self._services = services
         self._version = importlib.metadata.version("towline")
         self._leaving: set[Service] = set()

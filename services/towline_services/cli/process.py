@@ -15,7 +15,6 @@ from towline.bus.presence import Presence
 from towline.protocol.errors import TowlineError
 from towline.protocol.settings import Settings
 from towline.protocol.webhooks import LOOPBACK_URL, Endpoint
-from towline.service.backlog import Coalescer
 from towline.service.base import Dependencies, Service
 from towline.service.host import Host
 from towline.telemetry import logs, scope
@@ -64,7 +63,7 @@ async def _serve(
         if webhooks and client:
             settings = await _with_webhook_address(stack, client, settings, webhooks, install)
         connection = Connection(settings, process)
-        dependencies = Dependencies(settings, connection, Presence(connection), Coalescer())
+        dependencies = Dependencies(settings, connection, Presence(connection))
         services: dict[str, Service] = {}
         hooks = None
         if webhooks:

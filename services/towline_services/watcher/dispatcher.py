@@ -136,8 +136,6 @@ class Dispatcher:
             if self.prober:
                 self.prober.schedule.reconciled(uid, answer.parent.generation, time.monotonic())
             self.releases.answered(answer)
-            if answer.writes and self.scheduler.queued > WINDOW // 2:
-                self._service.coalescer.backlog(time.time() - answer.ticket.issued)
         self._handle(uid, event)
         if event.summary is not None and self.releases.may_go_on(uid):  # since it was sent
             self._handle(uid, states.Wake(Priority.RESYNC))
