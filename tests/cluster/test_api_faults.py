@@ -382,3 +382,15 @@ def test_a_write_may_take_as_long_as_two_webhooks_that_do_not_answer(lab, kube):
 
     assert time.monotonic() - began > 19, "the webhooks were not called"
     assert condition(kit, "Synced")["status"] == "True" and kube.get("Secret", "kit")
+
+
+def test_a_watcher_that_is_cut_off_does_not_report_its_controllers_as_ready(lab, proxy):
+    def ready():
+        gauge = {"controller": "lab-kit", "condition": "Ready"}
+        return lab.towline.metric("watcher", "towline_controller_condition", **gauge)
+
+    eventually(ready)
+    with proxy.answer(502):
+        eventually(lambda: not ready(), timeout=30)
+        assert "towline_controller_condition{" in lab.towline.one("watcher").http("/metrics")[1]
+    eventually(ready)

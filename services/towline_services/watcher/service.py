@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import math
 import time
@@ -38,6 +39,7 @@ class Watcher(Service):
         self._locks = ShardLocks(self.connection, self.replica, self._is_silent)
         self._connected_at = 0.0
         self._shards: dict[Key, Shard] = {}
+        self._closing: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()
         self._turn = asyncio.Lock()
         self._error_log = ThrottledLog(_log)
@@ -137,7 +139,7 @@ class Watcher(Service):
             for key, kept in zip(list(held), renewed, strict=True):
                 if not kept:
                     _log.info("another watcher has taken %s, shard %d", *key)
-                    self._shards.pop(key).close()
+                    self._close(self._shards.pop(key))
                     held.remove(key)
             if surplus := next((k for k in reversed(held) if not quota.allows(k, held)), None):
                 await self._let_go(surplus)
@@ -168,7 +170,7 @@ class Watcher(Service):
                     with contextlib.suppress(*BUS_ERRORS):
                         await shard.queue_monitor.discard()
             elif not shard.serves(controller):
-                shard.close()
+                self._close(shard)
                 heir = self._shards[key] = Shard(self, self._cluster, controller, key[1])
                 heir.dispatcher.releases.inherit(shard.dispatcher.releases)
             else:
@@ -176,11 +178,25 @@ class Watcher(Service):
 
     async def _let_go(self, key: Key, seconds: float = _HANDOVER_SECONDS) -> None:
         await self._shards[key].drain(seconds)
-        self._shards.pop(key).close()
+        self._close(self._shards.pop(key))
         _log.info("no longer scheduling %s, shard %d", *key)
         if self.connection.connected:
             with contextlib.suppress(*BUS_ERRORS):
                 await self._locks.release(*key)
+
+    def _close(self, shard: Shard) -> None:
+        """Stop a shard, and free its cache before the next one has filled its own.
+
+        A shard is full of cycles, and a full collection hardly ever comes by itself here.
+        """
+
+        def ended(task: asyncio.Task[None]) -> None:
+            self._closing.remove(task)
+            if not self._closing:
+                task.get_loop().call_soon(gc.collect)
+
+        self._closing.add(task := shard.close())
+        task.add_done_callback(ended)
 
     def _heard(self, beat: Beat, new: bool) -> None:
         before, self._reads = self._reads, self.presence.reads

@@ -5,6 +5,8 @@ import contextlib
 import logging
 import time
 
+from msgspec.structs import replace
+
 from towline.kube.cluster import Cluster
 from towline.protocol.beats import ShardHealth
 from towline.protocol.controller import ControllerResource
@@ -94,11 +96,13 @@ class Shard:
         while self.dispatcher.requests and time.monotonic() < give_up:  # noqa: ASYNC110
             await asyncio.sleep(0.02)
 
-    def close(self) -> None:
+    def close(self) -> asyncio.Task[None]:
+        """Returns its task, which holds on to the cache until it has ended."""
         self._draining = True
         self._task.cancel()
         self.dispatcher.sources.close()
         self.dispatcher.gauges.withdraw()
+        return self._task
 
     def _open(self) -> bool:
         # Work that no renderer could take would only grow old in a queue.
@@ -131,7 +135,10 @@ class Shard:
             releases = dispatcher.releases
             running, build = find_builds(releases.controller, self._service.presence)
             survey = releases.last_survey
-            dispatcher.gauges.publish_release(releases.controller, survey, running, build)
+            controller = releases.controller
+            if self._registry.problem and controller.status:  # our copy of it may be out of date
+                controller = replace(controller, status=replace(controller.status, conditions=[]))
+            dispatcher.gauges.publish_release(controller, survey, running, build)
 
     async def _monitor_queues(self) -> None:
         dispatcher, monitor, checked = self.dispatcher, self.queue_monitor, 0.0
