@@ -10,10 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from towline import Selector
+from towline.authoring.resource import decode_resource
 from towline.bus import subjects
 from towline.kube.errors import ApiError, Cause
 from towline.kube.limiter import FairLimiter
 from towline.protocol import marks
+from towline.protocol.controller import ControllerResource
 from towline.protocol.fields import lost_path, project
 from towline.protocol.keys import ObjectKey
 from towline.protocol.names import DNS_LABEL, token
@@ -56,6 +58,29 @@ def test_ownership_is_a_controller_reference_or_else_an_annotation_made_for_that
     assert as_child(stored(annotations=bound, ownerReferences=[controller])).owner == "q"
     assert as_child(stored("copy", annotations=bound)).owner == ""
     assert as_child(stored(labels={marks.PARENT_UID: "p"})).owner == ""
+
+
+@pytest.mark.parametrize("own_kind", [True, False])
+@pytest.mark.parametrize(
+    ("operator", "name", "inherited"),
+    [
+        pytest.param("net", "net-old", True, id="renamed"),
+        pytest.param("net-policy", "net-policy-old", True, id="renamed, in a longer operator"),
+        pytest.param("net", "net-peer", False, id="still installed"),
+        pytest.param("net", "net-policy-app", False, id="an operator whose name begins alike"),
+        pytest.param("net-policy", "net-app", False, id="and the reverse"),
+        pytest.param("net", "backup-app", False, id="another operator"),
+    ],
+)
+def test_only_a_finalizer_of_the_same_operator_is_inherited(operator, name, inherited, own_kind):
+    spec = {"operator": operator, "parent": {"apiVersion": "a.io/v1", "kind": "App"}}
+    stored = {"metadata": {"name": f"{operator}-app"}, "spec": spec | {"status": own_kind}}
+    controller = decode_resource(json.dumps(stored).encode(), ControllerResource)
+    own, other = marks.finalizer(f"{operator}-app"), marks.finalizer(name)
+
+    found = controller.finalizers([own, other, "example.com/net-old"], ["net-peer"])
+
+    assert found == [own, other][: 1 + inherited]
 
 
 def test_a_body_never_holds_managed_fields():

@@ -227,13 +227,16 @@ class ControllerResource(Resource):
     def finalizers(self, present: Iterable[str], installed: Iterable[str]) -> list[str]:
         """Of the finalizers on a parent that it serves, those that are this controller's to remove.
 
-        It inherits one whose Controller is not among those `installed`, as after a rename. On a
-        kind that others define, which other installations may serve too, only its operator's.
+        It inherits one whose Controller is not among those `installed`, as after a rename, if the
+        name is its operator's and one more word. Any other may be another installation's:
+        `net-policy-app` is not taken for a controller of the operator `net`.
         """
         theirs = {marks.finalizer(name) for name in installed if name != self.metadata.name}
-        prefix = marks.FINALIZER_PREFIX + ("" if self.spec.status else f"{self.spec.operator}-")
+        stem = marks.FINALIZER_PREFIX + self.spec.operator
         own = marks.finalizer(self.metadata.name)
-        return [f for f in present if f == own or (f.startswith(prefix) and f not in theirs)]
+        return [
+            f for f in present if f == own or (f.rpartition("-")[0] == stem and f not in theirs)
+        ]
 
     def _scope(self, more: Iterable[str]) -> list[str]:
         namespaces = {*self.spec.namespaces, *self.former_namespaces, *more}
