@@ -10,6 +10,8 @@ from typing import Any
 
 import yaml
 
+from towline.telemetry.logs import CONTROL
+
 # Go drops underscores before it parses a number. Quoting too much is harmless.
 _NOT_A_STRING = re.compile(
     r"y|n|yes|no|on|off|true|false|null|[-+]?\.(inf|nan)"
@@ -17,7 +19,6 @@ _NOT_A_STRING = re.compile(
     r"|[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}([t ].*)?",
     re.IGNORECASE,
 )
-_OTHER_LINE_BREAKS = re.compile("[\x85\u2028\u2029]")
 
 
 class _Dumper(yaml.SafeDumper):
@@ -27,7 +28,7 @@ class _Dumper(yaml.SafeDumper):
 
 def _represent_string(dumper: _Dumper, text: str) -> yaml.ScalarNode:
     style = None
-    if _NOT_A_STRING.fullmatch(text.replace("_", "")) or _OTHER_LINE_BREAKS.search(text):
+    if _NOT_A_STRING.fullmatch(text.replace("_", "")) or CONTROL.search(text):
         style = '"'
     elif "\n" in text:
         # A block that keeps blank lines at its end would need a "..." line after the document.
@@ -40,6 +41,8 @@ _Dumper.add_representer(str, _represent_string)
 
 def dump_documents(docs: Iterable[Any]) -> str:
     """Return JSON-like documents as one YAML stream, each starting with `---`."""
-    return yaml.dump_all(
+    text: str = yaml.dump_all(
         docs, Dumper=_Dumper, explicit_start=True, sort_keys=False, allow_unicode=True, width=2**30
     )
+    # These are only ever within double quotes, and PyYAML leaves some of them as they are.
+    return CONTROL.sub(lambda found: f"\\u{ord(found[0]):04X}", text)

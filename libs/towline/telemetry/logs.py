@@ -17,12 +17,13 @@ from towline.telemetry import scope
 Style = Literal["json", "text"]
 
 _UNCAUGHT = logging.getLogger("towline.uncaught")
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
+"""What moves a terminal's cursor, breaks its line or changes the direction of its text."""
 
 
 def printable(text: str) -> str:
     """Text from a cluster can't drive the terminal that shows it."""
-    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+    return CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def configure(level: str = "info", style: Style | None = None) -> None:
@@ -125,7 +126,8 @@ class _Formatter(logging.Formatter):
         }
         line = {key: value.encode(errors="replace").decode() for key, value in line.items()}
         if self._json:
-            return msgspec.json.encode({k: v for k, v in line.items() if v}).decode()
+            encoded = msgspec.json.encode({k: v for k, v in line.items() if v}).decode()
+            return CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", encoded)
         where = " ".join(filter(None, (here.service, here.controller, here.parent)))
         text = f"{line['time'][11:19]} {line['level']:<7} {where}{': ' * bool(where)}"
         text += line["message"] + (f" trace={line['trace_id']}" if span.is_valid else "")

@@ -50,9 +50,9 @@ def install(
                 from towline_services.cli.takeover.command import take_over
 
                 xrds = await take_over(
-                    client, settings, target, operators, click.echo, allow_data_loss=allow_data_loss
+                    client, settings, target, operators, _say, allow_data_loss=allow_data_loss
                 )
-            installation = Installation(client, settings, click.echo)
+            installation = Installation(client, settings, _say)
             await installation.install(
                 operators, take_over_crds=take_over_crds, allow_data_loss=allow_data_loss
             )
@@ -89,13 +89,15 @@ def uninstall(settings: Settings, target: str | None, names: tuple[str, ...]) ->
         async with connect(settings, "towline-install") as client:
             click.echo(f"Using {printable(client.transport.destination)}")
             if operators:
-                await uninstall_webhooks(
-                    client, settings.namespace, Webhooks(operators), click.echo
-                )
+                await uninstall_webhooks(client, settings.namespace, Webhooks(operators), _say)
             known = {program.name: program.spec for program in programs}
-            await Installation(client, settings, click.echo).uninstall([*known, *names], known)
+            await Installation(client, settings, _say).uninstall([*known, *names], known)
 
     asyncio.run(run())
 
 
 COMMANDS = [install, uninstall]
+
+
+def _say(text: str) -> None:
+    click.echo(printable(text))
