@@ -52,7 +52,7 @@ def test_guarantee_5_a_takeover_creates_and_deletes_nothing(kube, old, towline, 
     assert "towline.dev/" in changed["adopt", "SharedBucket", "reports"]["metadata.finalizers"]
     assert "metadata.ownerReferences" in str(changed["adopt", CRD, old.crds[0]])
     removed = [path for path, after in changed["update", "Bucket", BUCKET].items() if not after]
-    assert removed == ["spec.forProvider.noLongerRendered"]
+    assert removed == []
 
     assert f"xrd {' '.join(old.xrds)}`" in take_over(towline).stdout
     for name in old.xrds:
@@ -111,6 +111,14 @@ def test_a_takeover_is_refused_while_crossplane_runs_or_if_it_would_do_harm(kube
         kube.edit("Lease", lease, renewTime="2020-01-01T00:00:00.000000Z")
 
     files = old.target.read_text()
+    kube.patch(old.policy, POLICY, {"spec": {"forProvider": {"document": None}}})
+    old.target.write_text(
+        files.replace("toFieldPath: spec.forProvider.r", "toFieldPath: metadata.labels.r")
+    )
+    said = refusal()
+    assert "would change spec.forProvider" in said and 'of the Bucket of slot "bucket"' in said
+    assert 'of the BucketPolicy of slot "policy"' in said
+
     named = f"kind: Bucket\n              metadata: {{annotations: {{{EXTERNAL_NAME}: other}}}}\n"
     old.target.write_text(
         files.replace("- name: policy", "- name: rules").replace("kind: Bucket\n", named)

@@ -265,13 +265,8 @@ PUBLISHED = ["namespace", "remote-cluster"]
 
 
 def publish(name, folder):
-    """With the annotation that lists its kinds."""
+    """As it is, with no list of kinds."""
     shutil.copytree(DATA / name / "apis", folder)
-    _, *children = yaml.safe_load_all((DATA / name / "golden/xr.yaml").read_text())
-    made = yaml.safe_load((folder / "composition.yaml").read_text())
-    kinds = ", ".join({f"{each['apiVersion']}/{each['kind']}" for each in children})
-    made["metadata"].setdefault("annotations", {})["towline.dev/kinds"] = kinds
-    (folder / "composition.yaml").write_text(yaml.safe_dump(made))
 
 
 @pytest.mark.skipif(not DATA.is_dir(), reason="../shared/data is absent")

@@ -57,6 +57,12 @@ def kcl(source, name="kcl", **spec):
     return step(name, "function-kcl", given)
 
 
+def python(script, name="python", **more):
+    given = {"apiVersion": "python.fn.crossplane.io/v1beta1", "kind": "Script"}
+    given["script"] = textwrap.dedent(script).lstrip("\n")
+    return step(name, "function-python", given, **more)
+
+
 def patches(*resources, name="patches", group="pt.fn.crossplane.io"):
     given = {"apiVersion": f"{group}/v1beta1", "kind": "Resources", "resources": list(resources)}
     return step(name, "function-patch-and-transform", given)
@@ -76,9 +82,10 @@ def credentials(name="login"):
     return [{"name": "cloud", "source": "Secret", "secretRef": where}]
 
 
-def load(*documents, functions=(), note=lambda _: None, **options):
+def load(*documents, functions=(), note=lambda _: None, rehearse=False, **options):
     runners = Runners(read_addresses(functions), **options)
-    return load_documents([Document(each, "file.yaml") for each in documents], note, runners)
+    given = [Document(each, "file.yaml") for each in documents]
+    return load_documents(given, note, runners, rehearse=rehearse)
 
 
 def run(*steps, spec=None, status=None, observed=(), xrd=None, **options):

@@ -132,7 +132,7 @@ class Crossplane:
             self.bucket,
             f"{name}-9fj4d",
             metadata("bucket", **{EXTERNAL_NAME: "the-real-one"}) | {"generateName": f"{name}-"},
-            spec={"forProvider": {"region": "us-east-2", "noLongerRendered": True}},
+            spec={"forProvider": {"region": "us-east-2"}},
         )
         document = f'{{"Effect": "Allow", "Principal": "analytics", "Resource": "{ARN}/*"}}'
         policy = {"forProvider": {"document": document}}

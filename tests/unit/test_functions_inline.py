@@ -75,7 +75,7 @@ def test_the_example_follows_its_observed_children(composition_name):
     assert conditions(render(target, inbox, [*queues, urls]))["Ready"]["status"] == "True"
 
 
-# What Go 1.19 printed for each, with Sprig 3.2.3 and yaml.v3 3.0.1.
+# What Go printed for each, with Sprig 3 and yaml.v3 3.0.1.
 GO = {
     'eq $_.absent "x"': "false",
     '$_.absent | ne "x"': "true",
@@ -88,6 +88,10 @@ GO = {
     '$_.absent | printf "%v"': "<nil>",
     "$_.absent.deeper": "<no value>",
     '(index $_ "absent").deeper | default "d"': "d",
+    'printf "%s" (list "a" (list "b") nil)': "[a [b] <nil>]",
+    'printf "%q %03d" (splitList "," "a,b") (list 1 2)': '["a" "b"] [001 002]',
+    'printf "%s" (dict "b" true "a" "x")': "map[a:x b:%!s(bool=true)]",
+    'printf "%s %3v" list (list 1 "a")': "[] [  1   a]",
     "$_.big": "10000000",
     'printf "%d" $_.big': "10000000",
     'kindIs "int64" $_.big': "true",
@@ -128,6 +132,77 @@ def test_the_helpers_read_what_is_observed_and_take_what_is_not():
         "d": "live-b",
         "e": "only",
     }
+
+
+@pytest.mark.parametrize(
+    ("expression", "text"),
+    [
+        ('getComposedResource . "none" | toJson', "null"),
+        ('dict "a" (getComposedResource . "none") | mustToRawJson', '{"a":null}'),
+        ('getComposedResource . "none" | toYaml', "{}\n"),
+        ('getExtraResources . "none" | toJson', "null"),
+        ('getComposedConnectionDetails . "none" | toJson', "null"),
+        ('(getComposedConnectionDetails . "b").password | b64dec', "hunter2"),
+    ],
+)
+def test_a_helper_gives_nil_for_what_is_missing(expression, text):
+    where = {"writeConnectionSecretToRef": {"name": "made", "namespace": "vault"}}
+    observed = [live("b", spec=where), secret("made", password="hunter2")]
+    done = run(go(thing("a", f"{{said: {{{{ {expression} | quote }}}}}}")), observed=observed)
+    assert done["a"]["spec"] == {"said": text}
+
+
+# What KCL 0.12.3 gives, which is in function-kcl v0.12.0 to v0.12.2.
+STRINGS = {
+    '"""rm -rf /data/""" + _n + """ --verbose"""': "rm -rf /data/x --verbose",
+    '"""\n  a ${_n + "y"}\n    b\n  """': "\n  a xy\n    b\n  ",
+    "'''\\\n\ta\n\tb'''": "\ta\n\tb",
+    'r"""  ${_n}\\n\n  #"""': "  ${_n}\\n\n  #",
+    '{""" k""" = \'"""\'}': {" k": '"""'},
+    "_Told {}": {"word": " a"},
+}
+
+
+def test_kcl_keeps_the_white_space_of_a_triple_quoted_string():
+    source = 'schema _Told:\n    """\n    Its doc.\n    """\n    word: str = """ a"""\n'
+    source += f'_n = "x"  # """\nitems = [{{status.all = [{", ".join(STRINGS)}]}}]'
+    written = kcl("", target="XR")
+    written["input"]["spec"]["source"] = source
+    assert run(written).status["all"] == list(STRINGS.values())
+
+
+@pytest.mark.parametrize(("version", "word"), [("v0.12.2", " a"), ("v0.12.3", "a")])
+def test_kcl_dedents_only_for_a_function_kcl_that_is_known_to(version, word):
+    package = {"apiVersion": "pkg.crossplane.io/v1", "kind": "Function"}
+    package["metadata"] = {"name": "function-kcl"}
+    package["spec"] = {"package": f"registry.example.com/contrib/function-kcl:{version}"}
+    made = composition(kcl('items = [{status.word = """ a"""}]', target="XR"))
+    (operator,) = load(definition(), made, package)
+    parent = {"apiVersion": "example.com/v1", "kind": "XApp", "metadata": {"name": "app"}}
+    assert render(operator, parent | {"spec": {}}).status["word"] == word
+
+
+def test_kcl_sees_each_map_sorted():
+    source = """
+        _p = option("params")
+        _maps = [_p.oxr.spec.tags, _p.own, _p.dcds, _p.ocds.z.Resource.spec]
+        items = [{status.seen = ["".join([k for k in each]) for each in _maps]}]
+    """
+    unsorted = {"z": 1, "B": 1, "a": 1}
+    done = run(
+        patches(*({"name": name, "base": THING} for name in unsorted)),
+        kcl(source, target="XR", params={"own": unsorted}),
+        spec={"tags": unsorted},
+        observed=[live("z", spec=unsorted)],
+    )
+    assert done.status["seen"] == ["Baz"] * 4
+
+
+def test_a_kcl_warning_refuses_nothing_and_hides_no_error():
+    warned = "import math\nimport math\n_a = 1\nimport regex\n"
+    assert run(kcl(warned + "items = [{status.a = _a}]", target="XR")).status["a"] == 1
+    with pytest.raises(Mistake, match="line 5 of the source: expected int"):
+        load(composition(kcl(warned + 'b: int = "x"')))
 
 
 def test_a_repeated_key_and_empty_documents_are_taken_as_the_real_function_takes_them():
@@ -223,7 +298,7 @@ def test_special_documents(language):
     assert decoded(done["connection details"]) == {"password": "hunter2"}
     assert conditions(done)["Peered"]["reason"] == "Found"
     assert done.status["claimConditionTypes"] == ["Peered"]
-    assert "towline.dev/kinds: example.com/v1/Peer" in done.warnings[0]
+    assert not done.warnings
 
 
 def test_readiness_is_a_functions_word_else_auto_readys_else_none():
@@ -436,11 +511,11 @@ def test_a_program_does_not_see_the_renderers_environment():
         (go("a\n{{ if }}"), 'step "go": line 2 of the template'),
         (go('{{ env "HOME" }}'), "env"),
         (go("a", given={"options": ["missingkey=loud"]}), "missingkey=loud"),
-        (go("a", given={"source": "FileSystem"}), "its templates are in files; run it and give"),
+        (go("a", given={"source": "FileSystem"}), "nor a fileSystem.dirPath that is here; or run"),
         (kcl("a = 1\nb = a +\n"), 'step "kcl": line 2 of the source: expected'),
         (kcl("oci://example.com/module"), "its source is not inline"),
         (kcl("./main.k"), "its source is not inline"),
-        (kcl("a = 1", dependencies='k8s = "1.31"'), "it has dependencies"),
+        (kcl("a = 1", config={"settings": ["kcl.yaml"]}), "it has settings files"),
         (kcl("a = 1", ttl="soon"), "is not a duration"),
     ],
 )

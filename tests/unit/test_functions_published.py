@@ -5,6 +5,7 @@ import yaml
 
 from tests.support.functions import Pythonic
 from tests.support.installation import ROOT, towline
+from towline import targets
 from towline.testing import render
 
 DATA = ROOT.parent / "shared/data/crossplane"
@@ -63,13 +64,23 @@ def test_a_render_is_what_crossplane_render_printed(golden):
     assert states(done.status).items() <= states(composite["status"]).items()
 
 
-def test_the_command_prints_the_same_and_the_line_to_add():
+def test_the_command_prints_the_same_and_needs_no_list_of_kinds():
     folder = DATA / "functions/volume-claim"
     done = towline("render", folder / "apis", folder / "examples/xr.yaml")
 
     golden = list(yaml.safe_load_all((folder / "golden/xr.yaml").read_text()))
     assert_same_children(list(yaml.safe_load_all(done.stdout))[1:], golden[1:])
-    assert "towline.dev/kinds: kubernetes.m.crossplane.io/v1alpha1/Object" in done.stderr
+    assert "towline.dev/kinds" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "folder", sorted({path.parents[1] for path in GOLDEN}), ids=lambda f: f.name
+)
+def test_the_kinds_that_are_worked_out_cover_each_render(folder):
+    spec = targets.programs(targets.load(str(folder / "apis")))[0].spec
+    files = (yaml.safe_load_all(path.read_text()) for path in folder.glob("golden/*"))
+    made = {(each["apiVersion"], each["kind"]) for file in files for each in list(file)[1:]}
+    assert made <= {(each.api_version, each.kind) for each in spec.children}
 
 
 @pytest.fixture(scope="module")

@@ -77,7 +77,7 @@ def test_what_a_function_is_given():
         spec={"size": 2},
         observed=[*observed, THING | {"metadata": {"name": "other"}}],
     )
-    request = requests[-1]
+    request = requests[0]
     assert set(request.meta.capabilities) == set(proto.Capability.values()) - {0}
     assert dict(request.input) == given
     assert request.observed.composite.resource["spec"]["size"] == 2
@@ -303,7 +303,7 @@ def test_manifests_runs_only_the_packages_that_are_needed_beside_the_renderer(tm
 
 
 def test_manifests_mounts_certificates_for_a_function_elsewhere(tmp_path):
-    made = composition(CALL, step("far", "far"))
+    made = composition(CALL, step("far", "far"), kinds="v1/ConfigMap")
     pod = shipped(tmp_path, made, package(), flags=["--function=far=far.example:9443"])
     found = variables(pod["containers"][0])
     assert found["TOWLINE_FUNCTIONS"] == "far=far.example:9443,fn=http://127.0.0.1:9443"
@@ -321,4 +321,4 @@ def test_manifests_mounts_certificates_for_a_function_elsewhere(tmp_path):
     ],
 )
 def test_manifests_refuses_a_function_that_would_not_run(tmp_path, documents, says):
-    assert says in shipped(tmp_path, composition(CALL), *documents, check=False)
+    assert says in shipped(tmp_path, composition(CALL, kinds="none"), *documents, check=False)

@@ -99,7 +99,7 @@ for _name in (
     "run",
     "renderer",
 ):
-    FLAGS[_name] += " --function --function-tls"
+    FLAGS[_name] += " --function --function-tls --source"
 for _name in ("manifests", "diff", "install", "run"):
     FLAGS[_name] += " --rollout --rollout-timeout"
 

@@ -2,8 +2,6 @@ apiVersion: apiextensions.crossplane.io/v1
 kind: Composition
 metadata:
   name: inbox-go
-  annotations:
-    towline.dev/kinds: cloud.example.com/v1/Queue, v1/ConfigMap
 spec:
   compositeTypeRef: {apiVersion: platform.example.com/v1, kind: Inbox}
   mode: Pipeline

@@ -44,6 +44,7 @@ from towline.crossplane.functions.runners import Runners, input_kind
 from towline.crossplane.kinds import KindList, read_kinds
 from towline.crossplane.marks import KINDS
 from towline.crossplane.pipeline import Step
+from towline.crossplane.sources.code import StepName
 from towline.engine.fieldpath import get, show
 from towline.operators.controller import kind_ref
 from towline.protocol.controller import KindRef
@@ -198,10 +199,15 @@ def read_composition(
             with within(_place("step", get(step, "step"), number)):
                 fetcher = Fetcher(kinds, crds)
                 composition.steps.append(_step(composition, read(step, _Step), runners, fetcher))
-        if composition.calls and not kinds.listed:
-            composition.notes.append(
-                f"to be served it needs the annotation {KINDS}, which `towline render` prints"
-            )
+        for call in composition.calls:
+            found = call.function.mentions
+            made = [kind for kind in found.made if kind.key != composite.key]
+            kinds.add(made, found.read)
+            listed = {kind.key for kind in kinds.listed}
+            if unlisted := [kind.key for kind in made if kind.key not in listed]:
+                composition.notes.append(
+                    f'step "{call.name}" may make {", ".join(unlisted)}, which {KINDS} leaves out'
+                )
     return composition
 
 
@@ -215,7 +221,8 @@ def _step(composition: Composition, step: _Step, runners: Runners, fetcher: Fetc
         if given is None and "auto-ready" in function:
             return AutoReady(step.step)
     declared = Declared(step.credentials, step.requirements or StepRequirements())
-    return Call(step.step, runners.choose(function, given), given, declared, fetcher)
+    name = StepName(composition.source, composition.name, step.step)
+    return Call(step.step, runners.choose(name, function, given), given, declared, fetcher)
 
 
 def _patch_and_transform(composition: Composition, name: str, given: _ResourcesInput) -> Step:

@@ -3,50 +3,76 @@
 So a kind keeps its Controllers whatever its files are called, and whichever kinds ship with it.
 """
 
+import functools
 import graphlib
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from towline.crossplane.catalog import Catalog
 from towline.crossplane.composition import Composition, read_composition
 from towline.crossplane.controllers.claim import ClaimProgram
 from towline.crossplane.controllers.composite import CompositeProgram
 from towline.crossplane.crds import crds
-from towline.crossplane.decode import Mistake, warning, within
+from towline.crossplane.decode import Json, Mistake, warning, within
 from towline.crossplane.definition import Definition, read_definition
+from towline.crossplane.discovery.examples import Examples
+from towline.crossplane.discovery.rehearsal import learn
 from towline.crossplane.functions.runners import Runners
+from towline.crossplane.sources.repository import Repository
 from towline.documents import Document
 from towline.engine.fieldpath import get
 from towline.engine.program import Program
 from towline.operators.operator import Operator, contents
+from towline.protocol.controller import KindRef
 from towline.protocol.keys import group_of
 
 _GROUP = "apiextensions.crossplane.io"
 _DEFINITION, _COMPOSITION = "CompositeResourceDefinition", "Composition"
+_DEFINITION_KIND, _COMPOSITION_KIND = (_GROUP, _DEFINITION), (_GROUP, _COMPOSITION)
+_FUNCTION_KIND = ("pkg.crossplane.io", "Function")
 
 Note = Callable[[str], None]
 
 
+def is_read(data: Json) -> bool:
+    return _kind(data) in (_DEFINITION_KIND, _COMPOSITION_KIND, _FUNCTION_KIND)
+
+
+def _kind(data: Json) -> tuple[str, object]:
+    return group_of(str(get(data, "apiVersion", ""))), get(data, "kind")
+
+
 def load_documents(
-    documents: Iterable[Document], note: Note, runners: Runners | None = None
+    documents: Iterable[Document],
+    note: Note,
+    runners: Runners | None = None,
+    repository: Repository | None = None,
+    kinds: Mapping[str, tuple[list[KindRef], list[KindRef]]] | None = None,
+    *,
+    rehearse: bool = True,
 ) -> list[Operator]:
-    """Raises TowlineError for a mistake. `note` is told of whatever is passed over."""
+    """Raises TowlineError for a mistake. `note` is told of whatever is passed over.
+
+    `kinds` are those that each Composition makes and reads, if they have been worked out before.
+    """
     runners = runners or Runners()
     definitions: list[Definition] = []
     written: list[Document] = []
+    others: list[Document] = []
     for document in documents:
         data, source = document.data, document.source
-        kind, group = get(data, "kind"), group_of(str(get(data, "apiVersion", "")))
+        group, kind = _kind(data)
         with warning(note), within(source):
-            if (group, kind) == (_GROUP, _DEFINITION):
+            if (group, kind) == _DEFINITION_KIND:
                 definitions.append(read_definition(data, source))
-            elif (group, kind) == (_GROUP, _COMPOSITION):
+            elif (group, kind) == _COMPOSITION_KIND:
                 written.append(document)
-            elif (group, kind) == ("pkg.crossplane.io", "Function"):
+            elif (group, kind) == _FUNCTION_KIND:
                 runners.add(data)
             elif kind in (_DEFINITION, _COMPOSITION) and ("crossplane" in group or not group):
                 raise Mistake(f"a {kind} needs an apiVersion in {_GROUP}")
             else:
+                others.append(document)
                 what = f'{kind} "{get(data, "metadata.name", "")}"' if kind else "a document"
                 note(f"{source}: passing over {what}, which is no XRD or Composition")
     made = (crd for definition in definitions for crd in crds(definition))
@@ -58,7 +84,16 @@ def load_documents(
     _refuse_twins(definitions, compositions)
     catalogs = _catalogs(definitions, compositions, note)
     _refuse_endless_nesting(catalogs)
-    return [_operator(catalog) for catalog in catalogs]
+    for composition in compositions:
+        composition.kinds.add(*(kinds or {}).get(composition.name, ((), ())))
+    examples, operators = Examples(others, repository), []
+    for program in map(CompositeProgram, catalogs):
+        if kinds is None:
+            program.examples = functools.partial(examples.of, program.catalog)
+        if rehearse:
+            learn(program, note)
+        operators.append(_operator(program))
+    return operators
 
 
 def _refuse_twins(definitions: list[Definition], compositions: list[Composition]) -> None:
@@ -131,9 +166,10 @@ def _always_made(composition: Composition) -> set[str]:
     return {t.kind.key for t in templates if t.kind and not any(p.required for p in t.patches)}
 
 
-def _operator(catalog: Catalog) -> Operator:
+def _operator(composite: CompositeProgram) -> Operator:
+    catalog = composite.catalog
     operator = Operator(catalog.name)
-    programs: list[Program] = [CompositeProgram(catalog)]
+    programs: list[Program] = [composite]
     if (definition := catalog.definition) is not None:
         contents(operator).definitions += crds(definition)
         if definition.spec.claim_names is not None:

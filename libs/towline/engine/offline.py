@@ -20,6 +20,7 @@ from towline.protocol.messages import (
     RelatedQuery,
     RelatedResult,
 )
+from towline.protocol.names import canonical
 from towline.protocol.objects import ObservedChild, RawObject, as_child, metadata_of, read_object
 from towline.protocol.readiness import READY
 from towline.protocol.snapshot import KindFacts, build_snapshot, local_ticket, observe_parent
@@ -135,7 +136,8 @@ def _belongs_to_another(child: RawObject, parent: RawObject) -> bool:
 
 
 def _stored(document: Mapping[str, Any]) -> RawObject:
-    return read_object(msgspec.json.encode(document), document["apiVersion"], document["kind"])
+    """With its keys sorted, as the API server gives them, since a loop over a map can tell."""
+    return read_object(canonical(document), document["apiVersion"], document["kind"])
 
 
 def _find(need: RelatedQuery, objects: Sequence[RawObject]) -> RelatedResult:

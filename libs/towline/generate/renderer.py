@@ -7,7 +7,7 @@ image to run.
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,13 +34,18 @@ class Source(NamedTuple):
     files: dict[str, str]
 
 
-def source(target: str, data_files: Sequence[Path] = ()) -> Source:
-    """A Python file is expected in the image's working directory, and a module on its path."""
+def source(
+    target: str, data_files: Sequence[Path] = (), beside: Mapping[str, str] | None = None
+) -> Source:
+    """A Python file is expected in the image's working directory, and a module on its path.
+
+    `beside` has the text of more files, by their path in the target's folder.
+    """
     given = Path(os.path.abspath(target))  # noqa: PTH100 - a link keeps its own name
     if not data_files:
         return Source(given.name if target.endswith(".py") or "/" in target else target, {})
     root = given if given.is_dir() else given.parent
-    files = {}
+    files = dict(beside or {})
     for path in data_files:
         try:
             relative = Path(os.path.abspath(path)).relative_to(root)  # noqa: PTH100

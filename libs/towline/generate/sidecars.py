@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from towline.generate.install import Json
@@ -9,6 +10,7 @@ from towline.protocol.errors import TowlineError
 from towline.protocol.names import token
 
 FUNCTIONS, FUNCTION_TLS = "TOWLINE_FUNCTIONS", "TOWLINE_FUNCTION_TLS"
+SOURCES = "TOWLINE_SOURCES"
 TLS_SECRET = "towline-functions-tls"
 TLS_DIRECTORY = "/etc/towline/functions-tls"
 
@@ -35,6 +37,12 @@ class Functions:
     """Whether the renderer runs templates or programs itself."""
     problems: list[str] = field(default_factory=list)
     """Why a step could not be served in a cluster."""
+    fallbacks: list[str] = field(default_factory=list)
+    """Why a package is run for a step of a kind that Towline could have run itself."""
+    files: list[Path] = field(default_factory=list)
+    """Those of the target that the renderer reads."""
+    beside: dict[str, str] = field(default_factory=dict)
+    """The sources and the kinds that were found around the target, as files to put beside it."""
 
     @property
     def packages(self) -> dict[str, Sidecar]:
@@ -54,7 +62,7 @@ class Functions:
 
     @property
     def notes(self) -> list[str]:
-        return [
+        return self.fallbacks + [
             f'"{name}" is called with mutual TLS; put tls.crt, tls.key and ca.crt in the Secret '
             f"{TLS_SECRET}"
             for name in self.addresses

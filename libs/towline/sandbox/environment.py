@@ -10,7 +10,13 @@ TOWLINE = (sys.executable, "-P", "-m", "towline_services")
 """The `towline` command. With -P, a user's operator.py can't hide the standard library's."""
 
 _THEIRS = ("KUBE", "NATS_", "OTEL_", "TOWLINE_")
-_KEPT = ("TOWLINE_CACHE", "TOWLINE_LOG_LEVEL", "TOWLINE_FUNCTIONS", "TOWLINE_FUNCTION_TLS")
+_KEPT = (
+    "TOWLINE_CACHE",
+    "TOWLINE_LOG_LEVEL",
+    "TOWLINE_FUNCTIONS",
+    "TOWLINE_FUNCTION_TLS",
+    "TOWLINE_SOURCES",
+)
 
 
 def confined(variables: Mapping[str, str]) -> dict[str, str]:

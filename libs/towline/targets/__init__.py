@@ -7,7 +7,7 @@ from pathlib import Path
 from towline.authoring.model import DefinitionError
 from towline.authoring.rollout import Rollout
 from towline.engine.program import Program
-from towline.generate.sidecars import FUNCTION_TLS, FUNCTIONS, Functions
+from towline.generate.sidecars import FUNCTION_TLS, FUNCTIONS, SOURCES, Functions
 from towline.operators.operator import Operator, contents
 from towline.operators.webhooks import Webhooks
 from towline.protocol.errors import TowlineError
@@ -20,24 +20,25 @@ _DATA = (".yaml", ".yml", ".json")
 _log = logging.getLogger("towline.targets")
 
 
-def load(target: str, *, to_run: bool = True) -> list[Operator]:
+def load(target: str, *, to_run: bool = True, offline: bool = False) -> list[Operator]:
     """Raises TowlineError, with the cause and where it is, for a target that can't be used.
 
     Unless it is `to_run`, it need not be possible to call its Crossplane functions from here.
+    If it is only rendered `offline`, its Compositions' examples are not run to find their kinds.
     """
-    return _load(target, to_run, Functions())
+    return _load(target, to_run, offline, Functions())
 
 
 def load_to_ship(target: str) -> tuple[list[Operator], Functions]:
     """With what its renderer needs for its Crossplane functions."""
     functions = Functions()
-    return _load(target, False, functions), functions
+    return _load(target, False, False, functions), functions
 
 
-def _load(target: str, to_run: bool, functions: Functions) -> list[Operator]:
+def _load(target: str, to_run: bool, offline: bool, functions: Functions) -> list[Operator]:
     try:
         if _is_data(target):
-            operators = _load_crossplane(target, to_run, functions)
+            operators = _load_crossplane(target, to_run, offline, functions)
         else:
             operators = load_python(target)
         for program in programs(operators):
@@ -90,24 +91,32 @@ def _is_data(target: str) -> bool:
     return not is_module
 
 
-def _load_crossplane(target: str, to_run: bool, functions: Functions) -> list[Operator]:
+def _load_crossplane(
+    target: str, to_run: bool, offline: bool, functions: Functions
+) -> list[Operator]:
+    from towline.crossplane.files import load_files
     from towline.crossplane.functions.runners import Runners, read_addresses
-    from towline.crossplane.loader import load_documents
-    from towline.documents import read_documents
+    from towline.crossplane.sources import shipping
+    from towline.crossplane.sources.repository import Repository, read_mappings
 
-    if not Path(target).exists():
+    if not (path := Path(target)).exists():
         raise TowlineError(f"there is no file at {target}")
-    documents = [document for path in data_files(target) for document in read_documents(path)]
     notes: list[str] = []
     addresses = read_addresses(os.environ.get(FUNCTIONS, "").split(","))
     certificates = Path(folder) if (folder := os.environ.get(FUNCTION_TLS)) else None
     runners = Runners(addresses, certificates, to_run, functions)
-    if not (operators := load_documents(documents, notes.append, runners)):
+    repository = Repository(path, read_mappings(os.environ.get(SOURCES, "").split(",")))
+    loaded = load_files(
+        path, data_files(target), repository, runners, notes.append, rehearse=not offline
+    )
+    if not (operators := loaded.operators):
         raise TowlineError(
             f"{target} holds no CompositeResourceDefinition or Composition; "
             "for an operator in Python, name its file"
         )
-    digest = build.of_files(data_files(target))
+    functions.files, functions.beside = loaded.files, shipping.pack(loaded.found)
+    sources = [text for code in loaded.found.code.values() for text in code.files.values()]
+    digest = build.of_files(loaded.files, sources)
     for program in programs(operators):
         program.build = digest
     for note in notes:

@@ -24,8 +24,9 @@ _MAX_FILES = 2000
 _TOWLINE = ("towline", "towline_services")
 
 
-def of_files(paths: Iterable[Path]) -> str:
-    return digest(sorted(map(_content, paths)))[:12]
+def of_files(paths: Iterable[Path], texts: Iterable[str] = ()) -> str:
+    """`texts` are of more files, which have been read already."""
+    return digest(sorted([*map(_content, paths), *map(digest, texts)]))[:12]
 
 
 def of_module(target: ModuleType, imported: Iterable[ModuleType]) -> str:

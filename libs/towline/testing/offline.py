@@ -100,7 +100,10 @@ def render(
     is not observed exists as rendered and is ready. Raises InvalidObject for a parent that the API
     server would refuse.
     """
-    operators = [operator] if isinstance(operator, Operator) else targets.load(os.fspath(operator))
+    if isinstance(operator, Operator):
+        operators = [operator]
+    else:
+        operators = targets.load(os.fspath(operator), offline=True)
     first, *others = render_all(
         operators, documents(parent), documents(observed), steps=steps, assume_ready=assume_ready
     )
@@ -224,7 +227,11 @@ def _render(
         for slot, where in unstable.items()
     ]
     if program.has_open_kinds:  # a function's results, and the kinds to list
+        from towline.crossplane.discovery.rehearsal import advice
+
         warnings += [event.message for event in plan.events if event.warning]
+        if not any(slot.verdict in _FAILED and not slot.kind for slot in plan.slots):
+            warnings += filter(None, [advice(program, parent, live)])
     if plan.mode is Mode.PAUSED:
         warnings.append("the parent is paused, so nothing is rendered")
     parent = merged(parent, msgspec.json.decode(plan.parent_patch or b"{}"))

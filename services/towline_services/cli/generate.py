@@ -98,12 +98,13 @@ def manifests(
     from towline.generate.renderer import Source, source
     from towline.generate.yaml_stream import dump_documents
 
-    operators, options["functions"] = targets.load_to_ship(target)
+    operators, functions = targets.load_to_ship(target)
+    options["functions"] = functions
     targets.pace(operators, rollout)
     if target_in_image:
         code = Source(target_in_image, {})
     else:
-        code = source(target, targets.data_files(target))
+        code = source(target, functions.files, functions.beside)
     documents, notes = manifests(
         operators, code, image, namespace=settings.namespace, revision=chosen_revision, **options
     )

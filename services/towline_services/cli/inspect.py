@@ -61,7 +61,7 @@ def render(
             return parse_documents(sys.stdin.buffer.read(MAX_BYTES + 1), "standard input")
         return read_documents(Path(name))
 
-    operators = targets.load(target)
+    operators = targets.load(target, offline=True)
     if not (given := read(parent)):
         raise DocumentError("standard input" if parent == "-" else parent, None, "it is empty")
     live = [document for name in observed for document in read(name)]

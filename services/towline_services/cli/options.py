@@ -184,6 +184,15 @@ def with_functions(command: click.Command) -> click.Command:
     """These reach `targets.load` by the environment, so also in the processes that `dev` starts."""
     shared: dict[str, Any] = {"callback": _export, "expose_value": False, "show_envvar": True}
     command = click.option(
+        "--source",
+        envvar="TOWLINE_SOURCES",
+        metavar="REFERENCE=FOLDER",
+        type=_Pairs(),
+        multiple=True,
+        help="Where a Crossplane step's source is, if not in the repository. May be repeated.",
+        **shared,
+    )(command)
+    command = click.option(
         "--function-tls",
         envvar="TOWLINE_FUNCTION_TLS",
         metavar="FOLDER",

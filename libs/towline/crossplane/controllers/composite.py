@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from towline.authoring.signals import Fail, Wait
 from towline.crossplane import connection, crds, pipeline
@@ -47,7 +47,13 @@ class CompositeProgram(Program):
         compositions = catalog.compositions.values()
         self._templates = [template for each in compositions for template in each.templates]
         self._calls = [call for each in compositions for call in each.calls]
-        self._spec = _controller_spec(catalog)
+        self.examples: Callable[[], tuple[list[Json], list[Json]]] | None = None
+        """Finds the examples, and the objects beside them, until they have been run."""
+        self.update_spec()
+
+    def update_spec(self) -> None:
+        """Take in the kinds that have been worked out since."""
+        self._spec = _controller_spec(self.catalog)
 
     @property
     def blocks(self) -> bool:
@@ -111,8 +117,6 @@ class CompositeProgram(Program):
             self._reporter.stopped(observed, desired, stopped)
         else:
             self._compose(composition, stored, observed, desired)
-        if render.offline:
-            composition.kinds.advise(render, self._spec.children, self._spec.related)
 
     def finalize(self, render: Render) -> None:
         """Only a composite that has had a Usage or a pause has the finalizer that leads here."""

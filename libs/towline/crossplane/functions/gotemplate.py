@@ -1,4 +1,4 @@
-"""function-go-templating, for templates that are inline or in the environment."""
+"""function-go-templating, for templates that are inline, in files or in the environment."""
 
 import re
 from typing import Any, Literal
@@ -13,11 +13,13 @@ from towline.crossplane.functions.messages import Request, Response
 from towline.crossplane.functions.output import Condition, Output, field
 from towline.crossplane.functions.worker import Job
 from towline.crossplane.pipeline import ENVIRONMENT
+from towline.crossplane.sources.code import Code, Unrunnable
 from towline.engine.fieldpath import get
 
 _PREFIX = "gotemplating.fn.crossplane.io"
 _SPECIAL = f"meta.{_PREFIX}/v1alpha1"
 _REQUIRED = "apiextensions.crossplane.io/extra-resources"
+_LINE = re.compile(r"line ([0-9]+) of the template")
 _OPTION = re.compile(r"missingkey=(default|invalid|zero|error)")
 
 
@@ -36,7 +38,7 @@ class _Environment(Part):
 
 
 class _Input(Input):
-    source: Literal["Inline", "Environment", "FileSystem"]
+    source: Literal["Inline", "Environment", "FileSystem"] = "FileSystem"
     inline: _Inline | None = None
     environment: _Environment | None = None
     file_system: Json = {}
@@ -49,14 +51,15 @@ class GoTemplate(Inline):
     language = "go"
     extra, module = "gotemplate", "gotpl"
 
-    @staticmethod
-    def obstacle(given: Json) -> str:
-        return "its templates are in files" if given.get("source") == "FileSystem" else ""
-
-    def __init__(self, given: Json) -> None:
-        written = read(given, _Input)
+    def __init__(self, given: Json | None, code: Code | None) -> None:
+        written = read(given, _Input) if given else _Input(api_version="", kind="")
         self._ttl, self._key = duration(written.ttl), ""
-        if written.source == "Environment":
+        self._files = {name: f"{code.files[name]}\n---\n" for name in code.entries} if code else {}
+        if self._files:
+            self.source = "".join(self._files.values())
+        elif written.source == "FileSystem":
+            raise Unrunnable("it has neither source: Inline nor a fileSystem.dirPath that is here")
+        elif written.source == "Environment":
             self._key = need(written.environment, "environment.key").key
         else:
             inline = need(written.inline, "inline.template")
@@ -70,7 +73,29 @@ class GoTemplate(Inline):
                 raise Mistake(f'the option "{option}" is not missingkey=default, zero or error')
             self.options["missing_key"] = found[1].replace("invalid", "default")
 
+    def check(self) -> None:
+        try:
+            super().check()
+        except Mistake as mistake:
+            raise Mistake(self._placed(str(mistake))) from None
+
     def run(self, request: Request, seconds: float) -> Response:
+        try:
+            return self._run(request, seconds)
+        except Fail as failure:
+            raise Fail(self._placed(str(failure))) from None
+
+    def _placed(self, message: str) -> str:
+        """With the file's own line, where the template is several files joined."""
+        if found := _LINE.match(message):
+            line = int(found[1])
+            for name, text in self._files.items():
+                if line <= text.count("\n"):
+                    return f"line {line} of {name}{message[found.end() :]}"
+                line -= text.count("\n")
+        return message
+
+    def _run(self, request: Request, seconds: float) -> Response:
         source = get(request.context, (ENVIRONMENT, self._key)) if self._key else self.source
         if not isinstance(source, str):
             raise Fail(f'the environment has no template under "{self._key}"')

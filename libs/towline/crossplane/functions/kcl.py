@@ -1,7 +1,6 @@
-"""function-kcl, for programs that are inline and have no dependencies."""
+"""function-kcl, for programs that are inline or in the repository."""
 
 import copy
-import re
 from typing import Any, Literal
 
 import msgspec
@@ -10,14 +9,17 @@ from towline.authoring.signals import Fail
 from towline.crossplane.decode import Json, Mistake, Part, need, read
 from towline.crossplane.functions import messages, workers
 from towline.crossplane.functions.inline import Inline, Input, duration
+from towline.crossplane.functions.kcl_strings import undedented
 from towline.crossplane.functions.messages import Message, Request, Resource, Response
 from towline.crossplane.functions.output import TARGETS, Condition, Output, Target, field
 from towline.crossplane.functions.worker import Job
+from towline.crossplane.sources.code import Code, Unrunnable
+from towline.crossplane.sources.kcl import is_location
 from towline.engine.fieldpath import get
 
 _PREFIX = "krm.kcl.dev"
 _SPECIAL = f"meta.{_PREFIX}/v1alpha1"
-_LOCATION = re.compile(r"(?:[a-z][a-z+]*://|git[@:]|[./]|[-\w]+(?:\.[-\w]+)+/)\S*")
+_NO_INPUT: Json = {"apiVersion": f"{_PREFIX}/v1alpha1", "kind": "KCLInput"}
 _READY = {messages.READY[True]: "True", messages.READY[False]: "False"}
 
 
@@ -40,7 +42,7 @@ class _Base(Part):
 
 
 class _Spec(Part):
-    source: str
+    source: str = ""
     target: Literal["", "Default", "Resources", "PatchDesired", "PatchResources", "XR"] = ""
     params: Json = {}
     config: _Config | None = None
@@ -75,19 +77,26 @@ class Kcl(Inline):
     language = "kcl"
     extra, module = "kcl", "kcl_lib"
 
-    @staticmethod
-    def obstacle(given: Json) -> str:
-        source = str(get(given, "spec.source", "")).strip()
-        if not source or _LOCATION.fullmatch(source):
-            return "its source is not inline"
-        if str(get(given, "spec.dependencies", "")).strip():
-            return "it has dependencies"
-        return "it has settings files" if get(given, "spec.config.settings") else ""
-
-    def __init__(self, given: Json) -> None:
-        self._given, self._spec = given, read(given, _Input).spec
-        self.source, self._ttl = self._spec.source, duration(self._spec.ttl)
+    def __init__(self, given: Json | None, code: Code | None, *, dedents: bool = False) -> None:
+        """`dedents` is for a function-kcl that is known to dedent triple-quoted strings."""
+        if get(given, "spec.config.settings"):
+            raise Unrunnable("it has settings files")
+        self._given = (given or _NO_INPUT) | {"spec": get(given, "spec", {})}
+        self._spec = read(self._given, _Input).spec
+        self._ttl = duration(self._spec.ttl)
         self.options: dict[str, Any] = msgspec.structs.asdict(self._spec.config or _Config())
+        code, prepared = code or Code("kcl", {}), str if dedents else undedented
+        if not code.entries:
+            if is_location(self._spec.source):
+                raise Unrunnable("its source is not inline")
+            self.source = prepared(need(self._spec.source or None, "spec.source"))
+        files = {k: prepared(text) if k.endswith(".k") else text for k, text in code.files.items()}
+        self.options |= {
+            "folder": self._write(files) if files else "",
+            "entries": code.entries,
+            "packages": code.packages,
+            "resource_list": any("resource_list" in t for t in (self.source, *files.values())),
+        }
         if bad := [each for each in self.options["arguments"] if "=" not in each]:
             raise Mistake(f'the argument "{bad[0]}" is not NAME=VALUE')
         if self._spec.target == "PatchResources":

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 import msgspec
 
 from towline.crossplane.decode import Json
+from towline.crossplane.discovery.literals import Mentions
 
 READY = {True: "READY_TRUE", False: "READY_FALSE", None: "READY_UNSPECIFIED"}
 FATAL, WARNING, NORMAL = "SEVERITY_FATAL", "SEVERITY_WARNING", "SEVERITY_NORMAL"
@@ -133,6 +134,8 @@ class Response(Message):
 class Function(ABC):
     blocks = False
     """Whether a call waits on something other than this machine."""
+    mentions = Mentions()
+    """What its source spells out, if Towline has that."""
     problem = ""
     """Why it can't be called just now. It is known only between `start` and `stop`."""
 

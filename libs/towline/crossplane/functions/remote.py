@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import grpc  # type: ignore[import-untyped]
-import msgspec
 from crossplane.function.proto.v1 import run_function_pb2 as proto
 from google.protobuf import json_format, message  # type: ignore[import-untyped]
 
+from towline.crossplane.functions import wire
 from towline.crossplane.functions.messages import Function, Request, Response
-from towline.documents.scalars import number
 from towline.engine.errors import Explained
 from towline.protocol.names import digest
 
@@ -33,8 +32,6 @@ _OPTIONS = [
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.lb_policy_name", "round_robin"),
 ]
-# Every number travels as a double.
-_decode = msgspec.json.Decoder(Response, float_hook=lambda text: number(float(text))).decode
 
 
 class Remote(Function):
@@ -52,20 +49,13 @@ class Remote(Function):
     def run(self, request: Request, seconds: float) -> Response:
         request.meta.tag = ""
         tag = request.meta.tag = digest(request)
+        answer = self._call(wire.to_proto(request).SerializeToString(), seconds)
         try:
-            sent = json_format.ParseDict(msgspec.to_builtins(request), proto.RunFunctionRequest())
-        except json_format.ParseError:  # its text may quote a Secret
-            raise Explained("the request can't be put in a RunFunctionRequest") from None
-        answer = self._call(sent.SerializeToString(), seconds)
-        try:
-            fields = json_format.MessageToDict(proto.RunFunctionResponse.FromString(answer))
-            response = _decode(msgspec.json.encode(fields))
+            response = wire.from_proto(proto.RunFunctionResponse.FromString(answer))
         except (message.DecodeError, json_format.Error, ValueError) as error:
             raise Explained(f"{self._who} gave no valid RunFunctionResponse: {error}") from None
         if response.meta.tag not in (tag, ""):
             raise Explained(f"{self._who} answered another request")
-        if response.desired is not None:  # a protobuf map has no order
-            response.desired.resources = dict(sorted(response.desired.resources.items()))
         return response
 
     def start(self) -> None:

@@ -9,10 +9,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from towline.crossplane.decode import Json, Mistake, name_of, within
+from towline.crossplane.discovery.literals import mentions
 from towline.crossplane.functions.gotemplate import GoTemplate
 from towline.crossplane.functions.inline import Inline
 from towline.crossplane.functions.kcl import Kcl
 from towline.crossplane.functions.messages import Function, Request, Response
+from towline.crossplane.functions.python import Python
+from towline.crossplane.sources.code import Code, StepName, Unrunnable
+from towline.crossplane.sources.finder import Finder
+from towline.crossplane.sources.repository import flag
 from towline.engine.errors import Explained
 from towline.engine.fieldpath import get
 from towline.generate.sidecars import Functions, Sidecar
@@ -28,7 +33,11 @@ _INLINE: dict[tuple[str, str], type[Inline]] = {
     ("krm.kcl.dev", "KCLInput"): Kcl,
     ("krm.kcl.dev", "KCLRun"): Kcl,
     ("template.fn.crossplane.io", "KCLInput"): Kcl,
+    ("python.fn.crossplane.io", "Script"): Python,
 }
+_BY_LANGUAGE = {each.language: each for each in _INLINE.values()}
+_FUNCTION_KCL = re.compile(r"/function-kcl:v([0-9]+)\.([0-9]+)\.([0-9]+)")
+_FIRST_TO_DEDENT = (0, 12, 3)
 
 
 class Address(NamedTuple):
@@ -88,6 +97,7 @@ class Runners:
     """Whether this process will run the steps. If so, one that it can't run is a mistake."""
     shipped: Functions = field(default_factory=Functions)
     """What a renderer in a cluster needs, for the steps chosen so far."""
+    finder: Finder = field(default_factory=Finder)
     _packages: dict[str, set[Sidecar]] = field(default_factory=dict)
     _remotes: dict[str, Function] = field(default_factory=dict)
 
@@ -105,19 +115,28 @@ class Runners:
                 package = Sidecar(image, tuple(str(get(each, "name", "")) for each in listed))
                 self._packages.setdefault(name, set()).add(package)
 
-    def choose(self, name: str, given: Json | None) -> Function:
-        if name in self.addresses:
+    def choose(self, step: StepName, name: str, given: Json | None) -> Function:
+        # A step whose files were shipped runs here, even if another needs the function's package.
+        if name in self.addresses and step.key not in self.finder.found:
             return self._remote(name)
-        why = "Towline has no runner of its own for " + (
-            f"the input {'/'.join(input_kind(given))}" if given else "it"
-        )
-        if (
-            given
-            and (inline := _INLINE.get(input_kind(given)))
-            and not (why := inline.obstacle(given))
-        ):
-            return self._inline(inline, given)
-        remedy = f"run it and give its address with --function {name}=HOST:PORT"
+        try:
+            inline = _INLINE.get(input_kind(given))
+            code = self.finder.find(step, name, inline.language if inline else None, given)
+            if code is not None:
+                inline = _BY_LANGUAGE[code.language]
+            if inline is not None:
+                return self._inline(inline, name, given, code)
+            what = f"the input {'/'.join(input_kind(given))}" if given else "it"
+            why = (
+                f"Towline has no runner of its own for {what}; if it is a project's function, "
+                f"say where with {flag(name)}"
+            )
+        except Unrunnable as obstacle:
+            self.finder.found.pop(step.key, None)
+            why = str(obstacle)
+            if name in self._packages:
+                self.shipped.fallbacks.append(f'the package of "{name}" is run, since {why}')
+        remedy = f"or run it and give its address with --function {name}=HOST:PORT"
         if name in self._packages:
             self.shipped.sidecars[name] = self._packages[name]
             return self._unserved(
@@ -131,13 +150,27 @@ class Runners:
         self.shipped.problems.append(problem)
         return self._unserved(problem)
 
-    def _inline(self, inline: type[Inline], given: Json) -> Function:
-        function = inline(given)
+    def _inline(
+        self, inline: type[Inline], name: str, given: Json | None, code: Code | None
+    ) -> Function:
+        is_own_input = _INLINE.get(input_kind(given)) is inline
+        given = given if is_own_input else None  # a project's function may have any input
+        options = {"dedents": self._dedents(name)} if inline is Kcl else {}
+        made = inline(given, code, **options)
         self.shipped.inline = True
+        function: Function = made
         if importlib.util.find_spec(inline.module) is None:
-            return self._unserved(f"it needs `pip install towline[{inline.extra}]`")
-        function.check()
+            function = self._unserved(f"it needs `pip install towline[{inline.extra}]`")
+        else:
+            made.check()
+        function.mentions = mentions(inline.language, made.source, code)
         return function
+
+    def _dedents(self, name: str) -> bool:
+        """Whether the TARGET says that its function-kcl is one that dedents strings."""
+        found = [_FUNCTION_KCL.search(each.image) for each in self._packages.get(name, ())]
+        versions = [tuple(map(int, each.groups())) if each else () for each in found]
+        return min(versions, default=()) >= _FIRST_TO_DEDENT
 
     def _remote(self, name: str) -> Function:
         if name not in self._remotes:

@@ -22,7 +22,7 @@ _SPENT_BYTES = 128 * 2**20
 
 
 class Job(msgspec.Struct):
-    language: Literal["go", "kcl"]
+    language: Literal["go", "kcl", "python"]
     action: Literal["check", "run", "locate"]
     source: str
     options: dict[str, Any]

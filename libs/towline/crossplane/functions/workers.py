@@ -55,7 +55,8 @@ class _Worker:
     def run(self, job: Job, deadline: float) -> Answer | None:
         """None if it is late."""
         try:
-            self._connection.send_bytes(msgspec.json.encode(job))
+            # Under Crossplane a function sees each map with its keys sorted.
+            self._connection.send_bytes(msgspec.json.encode(job, order="deterministic"))
             if not self._connection.poll(max(0, deadline - time.monotonic())):
                 return None
             return msgspec.json.decode(self._connection.recv_bytes(), type=Answer)

@@ -6,7 +6,9 @@ from typing import Any
 
 import msgspec
 
+from towline.crossplane import connection
 from towline.crossplane import marks as crossplane
+from towline.crossplane.controllers import claim
 from towline.documents.compare import merged
 from towline.engine.fieldpath import get
 from towline.kube.client import Client
@@ -119,8 +121,14 @@ def _harm(change: ObjectDiff) -> Iterator[str]:
         yield f"a takeover would {verb} {what}; {_REMEDY}"
     elif any(each.path == _EXTERNAL_NAME and each.before for each in change.fields):
         yield f"a takeover would change the external name of {what}; {_REMEDY}"
-    elif change.slot and (altered := [f.path for f in change.fields if f.before and f.after]):
+    elif change.slot and (altered := [f.path for f in change.fields if _alters(change.slot, f)]):
         yield f"a takeover would change {altered[0]} of {what}; {_REMEDY}"
+
+
+def _alters(slot: str, field: Field) -> bool:
+    """A field that comes or goes reaches the cloud too, unless it is only among the marks."""
+    is_plumbing = field.path.startswith("metadata") or slot in (claim.SLOT, connection.SLOT)
+    return bool(field.before and field.after) or not is_plumbing
 
 
 def _adoption(handover: Handover, parent: str, slot: str = "") -> ObjectDiff:

@@ -4,6 +4,8 @@ Go hands a function nil for a missing value, or an empty map if it takes a map, 
 with anything. gotpl has a marker for one, which it drops from a pipe, and on which its functions
 fail or quietly give "". So here every missing value is None.
 
+Go also formats a list or a map element by element, and writes a nil map as null in JSON.
+
 This rests on gotpl's internals, which is why its version is pinned. It runs only in a worker.
 """
 
@@ -14,13 +16,15 @@ from datetime import UTC, datetime
 from typing import Any
 
 import gotpl
-from gotpl.funcs.sprig import dates
+from gotpl._compat.gofmt import _core as gofmt
+from gotpl.funcs.sprig import dates, defaults
 from gotpl.runtime import sync_vm
 from gotpl.runtime.values import INVALID, UNTYPED_NIL, ValueAdapter
 
 Function = Callable[..., object]
 
 _BUILTIN = sync_vm._builtin_functions("go")
+_FORMAT, _TYPE_NAME, _JSON = gofmt._format_directive, gofmt._type_name, defaults._json_encode
 _TIME: dict[str, Callable[[datetime], object]] = {
     "Unix": lambda time: int(time.timestamp()),
     "UTC": lambda time: time.astimezone(UTC),
@@ -54,6 +58,8 @@ class _Adapter(ValueAdapter):
 def mended(functions: dict[str, Function]) -> dict[str, Function]:
     """Those functions, and Go's own that need it. From now on, every template's fields are too."""
     sync_vm._VALUE_ADAPTERS.update({mode: _Adapter(mode) for mode in sync_vm._VALUE_ADAPTERS})
+    vars(gofmt).update(_format_directive=_format, _type_name=_type_name)
+    vars(defaults).update(_json_encode=_json)
     prints = {name: functools.partial(_print, name) for name in ("print", "printf", "println")}
     lists = {name: functools.partial(_has, functions[name]) for name in ("has", "mustHas")}
     own: dict[str, Function] = {
@@ -62,6 +68,27 @@ def mended(functions: dict[str, Function]) -> dict[str, Function]:
         "ne": lambda first, second: not _equal(first, second),
     }
     return {name: _taking_nil(each) for name, each in (functions | lists | prints | own).items()}
+
+
+def _format(directive: Any, value: object, mode: Any) -> str:
+    def element(item: object) -> str:
+        return "<nil>" if _or_none(item) is None else _format(directive, item, mode)
+
+    if directive.verb in "Tp" or (directive.verb == "v" and "#" in directive.flags):
+        return _FORMAT(directive, value, mode)
+    if isinstance(value, list | tuple):
+        return f"[{' '.join(map(element, value))}]"
+    if isinstance(value, dict):
+        return f"map[{' '.join(f'{element(key)}:{element(value[key])}' for key in sorted(value))}]"
+    return _FORMAT(directive, value, mode)
+
+
+def _type_name(value: object, mode: Any) -> str:
+    return "int64" if type(value) is int else _TYPE_NAME(value, mode)
+
+
+def _json(value: object, **style: Any) -> str:
+    return _JSON(None if isinstance(value, NilMap) and not value else value, **style)
 
 
 def _or_none(value: object) -> object:

@@ -7,6 +7,7 @@ from typing import Any
 
 import gotpl
 from gotpl.funcs import sprig
+from gotpl.funcs.sprig._values import NilSlice
 
 from towline.crossplane.functions.languages import goyaml
 from towline.crossplane.functions.languages.conformance import NilMap, mended
@@ -14,6 +15,7 @@ from towline.engine.fieldpath import get
 from towline.protocol.readiness import condition
 
 _SPRIG = sprig.text_func_map()
+_IN_CONTEXT = "apiextensions.crossplane.io/extra-resources"
 _WITHHELD = ("env", "expandenv", "getHostByName")
 """The real function lacks the first two. The third would make a render wait on the network."""
 
@@ -33,7 +35,7 @@ def _condition(type_: str, resource: object) -> _Condition:
 
 def _credential_data(request: object, name: str) -> dict[str, bytes]:
     data = get(request, ("credentials", name, "credentialData", "data"), {})
-    return {key: base64.b64decode(value) for key, value in data.items()}
+    return {key: base64.b64decode(value) for key, value in data.items()} or NilMap()
 
 
 def _include(context: gotpl.RenderContext, name: str, data: object) -> str:
@@ -66,11 +68,16 @@ _FUNCTIONS: dict[str, Callable[..., object]] = {
     "getComposedResource": lambda request, name: get(
         request, ("observed", "resources", name, "resource"), NilMap()
     ),
+    "getComposedConnectionDetails": lambda request, name: get(
+        request, ("observed", "resources", name, "connectionDetails"), NilMap()
+    ),
     "getExtraResources": lambda request, name: get(
-        request, ("requiredResources", name, "items"), []
+        request, ("requiredResources", name, "items"), NilSlice()
     ),
     "getExtraResourcesFromContext": lambda request, name: get(
-        request, ("context", "apiextensions.crossplane.io/extra-resources", name, "items"), []
+        request,
+        ("context", _IN_CONTEXT, name, "items"),
+        NilSlice(),
     ),
 }
 FUNCTIONS = mended(_FUNCTIONS)
