@@ -466,6 +466,18 @@ class TestTheBase:
         site.pods.refresh_secrets()
         site.pods.wait_ready()
 
+    def test_a_renderer_may_ask_the_watcher_for_a_parent_of_its_own(self, site, kube):
+        kube.create(WEB_APP, "asked", spec={"image": "nginx"})
+        uid = kube.synced(WEB_APP, "asked")["metadata"]["uid"]
+
+        async def ask():
+            inbox = subjects.inbox_prefix("renderer_shop")
+            async with await site.connect("renderer_shop", inbox_prefix=inbox) as client:
+                subject = subjects.parent(site.namespace, "shop-webapp")
+                return json.loads((await client.request(subject, uid.encode(), 30)).data)
+
+        assert asyncio.run(ask())["metadata"]["name"] == "asked"
+
     def test_one_operators_login_can_neither_read_nor_publish_anothers_work(self, site):
         home, revision = (
             site.namespace,
@@ -480,6 +492,7 @@ class TestTheBase:
             *(f"towline.{hop}.{home}.shop-webapp" for hop in ("apply", "status")),
         ]
         writes += [
+            subjects.parent(home, "shop-webapp"),
             f"towline.done.{home}.shop-webapp.a",
             f"towline.lookup.{home}.shop-webapp.a",
             f"towline.lookup.{home}.shop-webapp.a.probed",

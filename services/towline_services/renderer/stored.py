@@ -21,7 +21,7 @@ async def stored_parent(bus: Connection, controllers: list[str], metadata: Json)
     """
 
     async def ask(controller: str) -> Json:
-        subject = f"{subjects.lookup(bus.namespace, controller, 'any')}.parent"
+        subject = subjects.parent(bus.namespace, controller)
         while True:
             with contextlib.suppress(*BUS_ERRORS):
                 body = await bus.request(subject, metadata["uid"].encode(), {})

@@ -74,8 +74,7 @@ class Watcher(Service):
             answers = subjects.answers(kind, namespace, self.replica)
             await self.connection.subscribe(answers, self._answered)
         await self.connection.subscribe(subjects.probed(namespace, "", self.replica), self._probed)
-        parents = f"{subjects.answers('lookup', namespace, 'any')}.parent"
-        await self.connection.subscribe(parents, self._parent_asked)
+        await self.connection.subscribe(subjects.parent(namespace, ""), self._parent_asked)
         await self.presence.listen(self._heard)
         self._cluster.registry.on_change(self._changed.set)
         self.connection.on_connect(self._reconnected)
