@@ -145,6 +145,7 @@ def test_the_repositorys_examples_are_run_until_all_is_ready(tmp_path):
     files = {
         "apis/all.yaml": [CLAIMS, composition(STAGES, AUTO_READY)],
         "apis/xr.yaml": [example("XApp", "queue"), example("XApp", 7) | {"spec": 7}],
+        "examples/odd.yaml": [example("Odd", 7) | {"metadata": {"name": "o", "finalizers": 7}}],
         "examples/app/claim.yaml": [example("App", "topic")],
     }
     for name, documents in files.items():

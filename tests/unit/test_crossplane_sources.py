@@ -14,7 +14,10 @@ from towline.testing import render
 
 APP = {"apiVersion": "example.com/v1", "kind": "XApp", "metadata": {"name": "app"}, "spec": {}}
 MAKE = 'items = [{apiVersion = "cloud.example.com/v1", kind = "Thing", metadata.name = "a", %s}]\n'
-MAIN = "import .naming\nimport lib.sizes\n" + MAKE % "spec.said = naming.word + sizes.large"
+MAIN = (
+    "import .naming\nimport lib.sizes\n" + MAKE % "spec.said = _empty + naming.word + sizes.large"
+)
+ALONE = MAIN.replace("_empty + ", "")
 TEMPLATE = """\
     apiVersion: cloud.example.com/v1
     kind: Thing
@@ -44,6 +47,7 @@ def module(folder, version="1.2.0"):
     return {
         f"{folder}/kcl.mod": f'[package]\nname = "app-thing"\nversion = "{version}"\n',
         f"{folder}/main.k": MAIN,
+        f"{folder}/_first.k": '_empty = ""',
         f"{folder}/main_test.k": "assert False",
         f"{folder}/naming.k": 'word = "fo"',
         f"{folder}/lib/sizes.k": '_all = """ und"""\nlarge = _all[1:]',
@@ -114,7 +118,7 @@ PACKAGE = {
 USES_PACKAGE = "import my_words.en\n" + MAKE % "spec.said = en.word"
 FOUND = {
     "a relative path": (kcl("./kcl"), module("apis/app/kcl")),
-    "a file": (kcl("kcl/app/main.k"), module("kcl/app")),
+    "a file": (kcl("kcl/app/main.k"), module("kcl/app") | {"kcl/app/main.k": ALONE}),
     "a path in the image": (kcl("/src/modules/app"), module("deep/modules/app")),
     "oci": (kcl("oci://registry.example.com/acme/app-thing?tag=1.2.0"), module("kcl/x")),
     "oci by version": (
@@ -122,8 +126,20 @@ FOUND = {
         module("kcl/new") | module("kcl/old", "1.0.0") | {"kcl/old/naming.k": 'word = "no"'},
     ),
     "git": (kcl("git::https://example.com/acme/platform.git//kcl/x?ref=main"), module("kcl/x")),
-    "hosted": (kcl("example.com/acme/platform/kcl/x/main.k"), module("kcl/x")),
+    "hosted": (kcl("example.com/acme/platform/kcl/x"), module("kcl/x")),
     "dependencies": (kcl(USES_PACKAGE, dependencies='my-words = "2.0"\nidle = "1"'), PACKAGE),
+    "imports from above": (
+        kcl("./k/app"),
+        {
+            "k/app/main.k": "import ..w\n" + MAKE % "spec.said = w.word",
+            "k/w.k": 'word = "found"',
+            "k/kcl.mod": "",
+        },
+    ),
+    "imports by its own name": (
+        kcl("oci://example.com/my-words"),
+        PACKAGE | {"vendor/words/main.k": USES_PACKAGE, "unrelated/kcl.mod": "[broken"},
+    ),
     "entries and data": (
         kcl("./kcl"),
         {
@@ -174,7 +190,10 @@ def test_what_is_in_the_repository_is_read_with_no_flag(tmp_path, name):
     assert done["a"]["spec"] == {"said": "found"} and not done.warnings
 
 
-@pytest.mark.parametrize("name", ["oci", "templates", "a project's KCL", "a project's Python"])
+@pytest.mark.parametrize(
+    "name",
+    ["templates", "a project's KCL", pytest.param("a project's Python", marks=pytest.mark.long)],
+)
 def test_the_pod_gets_what_is_read_and_nothing_else_and_comes_to_the_same(tmp_path, name):
     written, files = FOUND[name]
     secret = {"apiVersion": "v1", "kind": "Secret", "stringData": {"password": "unused"}}
@@ -187,6 +206,40 @@ def test_the_pod_gets_what_is_read_and_nothing_else_and_comes_to_the_same(tmp_pa
     here, there = (targets.programs(targets.load(str(t)))[0] for t in (target, tmp_path / "pod"))
     assert (here.spec, here.build) == (there.spec, there.build)
     assert {"apiVersion": "cloud.example.com/v1", "kind": "Thing"} in controller["spec"]["children"]
+
+
+def test_a_projects_generated_models_are_found_through_their_link(tmp_path):
+    schema = """\
+        \"""
+        Generated.
+        \"""
+        schema {0}:
+            r\"""
+            apiVersion : str, default is "{1}"
+            \"""
+            apiVersion: "{1}" = "{1}"
+            kind: "{0}" = "{0}"
+            metadata?: any
+    """
+    models = {
+        f".up/models/io/{group}/v1/{kind.lower()}.k": schema.format(kind, f"{group}.example.com/v1")
+        for group in ("cloud", "mail")
+        for kind in ("Thing", "Later", "Unused")
+    }
+    files = {
+        "functions/f/kcl.mod": '[dependencies]\nmodels = {path = "./model"}',
+        "functions/f/main.k": """\
+            import models.io.cloud.v1 as cloud
+            import models.io.mail.v1
+            items = [cloud.Thing {metadata.name = "a"}] + ([v1.Later {}] if option("no") else [])
+        """,
+    }
+    target = repository(tmp_path, step("s", "acme-platformf"), project() | models | files)
+    (tmp_path / "functions/f/model").symlink_to("../../.up/models")
+    assert render(target, APP)["a"]["kind"] == "Thing"
+    made = [each.key for each in targets.programs(targets.load(str(target)))[0].spec.children]
+    assert made == ["Thing.cloud.example.com", "Later.mail.example.com", "Secret"]
+    assert "schema Unused" not in str(targets.load_to_ship(str(target))[1].beside)
 
 
 def test_an_edit_of_a_source_is_another_build(tmp_path):

@@ -164,7 +164,8 @@ STRINGS = {
 
 
 def test_kcl_keeps_the_white_space_of_a_triple_quoted_string():
-    source = 'schema _Told:\n    """\n    Its doc.\n    """\n    word: str = """ a"""\n'
+    source = '"""\nThe module\'s doc.\n"""\n'
+    source += 'schema _Told:\n    """\n    Its doc.\n    """\n    word: str = """ a"""\n'
     source += f'_n = "x"  # """\nitems = [{{status.all = [{", ".join(STRINGS)}]}}]'
     written = kcl("", target="XR")
     written["input"]["spec"]["source"] = source

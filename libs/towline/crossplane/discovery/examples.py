@@ -9,7 +9,7 @@ from typing import Any
 from towline.crossplane import crds
 from towline.crossplane.catalog import Catalog
 from towline.crossplane.decode import Json
-from towline.crossplane.marks import CLAIM_NAME, CLAIM_NAMESPACE
+from towline.crossplane.marks import CLAIM_NAME, CLAIM_NAMESPACE, RESOURCE_NAME
 from towline.crossplane.sources.repository import Repository, walk
 from towline.documents import Document, DocumentError, read_documents
 from towline.documents.schema import defaulted
@@ -22,6 +22,8 @@ PLACEHOLDER = "placeholder"
 _FOLDERS = ("examples", "example", "samples", "tests", "test")
 _MOST = 30
 """Of one composite kind."""
+_MAX_FILE_BYTES = 2**18
+"""A larger file is a bundle of CRDs, or the like."""
 _MAX_DEPTH = 12
 
 
@@ -51,13 +53,16 @@ class Examples:
             sample |= {"metadata": {"name": "sample"}, "spec": spec}
             if _is_object(sample):
                 composites += filter(None, [_as_composite(catalog, sample)])
-        return composites, [each for each in objects if _key(each) != catalog.kind.key]
+        # What was once rendered from an example must not pass for a child of each of them.
+        loose = (e for e in objects if RESOURCE_NAME not in get(e, "metadata.annotations", {}))
+        return composites, [each | {"metadata": _metadata(each)} for each in loose]
 
 
 def _in_folder(folder: Path) -> list[Json]:
     found = []
     for file in walk(folder):
-        if file.suffix.lower() in (".yaml", ".yml", ".json") and file.is_file():
+        is_data = file.suffix.lower() in (".yaml", ".yml", ".json") and file.is_file()
+        if is_data and file.stat().st_size <= _MAX_FILE_BYTES:
             with contextlib.suppress(DocumentError):
                 found += [each.data for each in read_documents(file)]
     return found
@@ -67,6 +72,15 @@ def _is_object(data: Json) -> bool:
     names = (get(data, path) for path in ("apiVersion", "kind", "metadata.name"))
     maps = (get(data, path, {}) for path in ("spec", "metadata.labels", "metadata.annotations"))
     return all(isinstance(each, str) for each in names) and all(isinstance(m, dict) for m in maps)
+
+
+def _metadata(data: Json) -> Json:
+    """The part that a render may look at, in the types that the API server would insist on."""
+    given = data["metadata"]
+    kept: Json = {key: str(given[key]) for key in ("name", "namespace") if given.get(key)}
+    for section in ("labels", "annotations"):
+        kept[section] = {key: str(value) for key, value in get(given, section, {}).items()}
+    return kept
 
 
 def _key(data: Json) -> str:
@@ -80,9 +94,11 @@ def _as_composite(catalog: Catalog, data: Json) -> Json | None:
     is_claim = bool(definition and claims and _key(data) == definition.kind(claims).key)
     if not (is_claim or _key(data) == kind.key):
         return None
-    name, namespace = data["metadata"]["name"], get(data, "metadata.namespace")
-    metadata = {key: get(data, ("metadata", key), {}) for key in ("labels", "annotations")}
-    metadata |= {"name": name, "uid": "00000000-0000-0000-0000-000000000000", "generation": 1}
+    metadata: Json = _metadata(data) | {
+        "uid": "00000000-0000-0000-0000-000000000000",
+        "generation": 1,
+    }
+    name, namespace = metadata["name"], metadata.pop("namespace", None)
     spec = dict(get(data, "spec", {}))
     if is_claim:
         namespace = namespace or "default"

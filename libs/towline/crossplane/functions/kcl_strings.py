@@ -8,11 +8,10 @@ in its first column, which leaves no common indentation, and loses the mark agai
 import re
 
 _TOKEN = re.compile(
-    r"""^[ \t]*(?:schema|mixin|protocol|rule)\b[^\n]*:[ \t]*(?:\#[^\n]*)?\n(?:\s|\#[^\n]*\n)*+
-            [rR]?(?P<doc>\"\"\"|''')(?:\\.|[^\\])*?(?P=doc)
-      | \#[^\n]*
-      | (?P<raw>\b[rR])?(?P<quotes>\"\"\"|''')(?P<body>(?:\\.|[^\\])*?)(?P=quotes)
-      | "(?:\\.|[^\\"\n])*" | '(?:\\.|[^\\'\n])*'
+    r"""(?P<continued>\\\n[ \t]*)?(?P<first>^[ \t]*)?
+        (?P<opening>(?:\b[rR])?(?P<quotes>\"\"\"|'''))(?P<body>(?:\\.|[^\\])*?)(?P=quotes)
+      | \#[^\n]* | "(?:\\.|[^\\"\n])*" | '(?:\\.|[^\\'\n])*'
+      | (?P<open>[\[({]) | (?P<close>[\])}])
     """,
     re.DOTALL | re.MULTILINE | re.VERBOSE,
 )
@@ -20,11 +19,15 @@ _MAY_BE_INDENTED = re.compile(r"[\s\\]")
 
 
 def undedented(source: str) -> str:
-    return _TOKEN.sub(_rewrite, source)
+    depth = 0
 
+    def rewrite(token: re.Match[str]) -> str:
+        nonlocal depth
+        depth += bool(token["open"]) - bool(token["close"])
+        is_docstring = not depth and token["first"] is not None and not token["continued"]
+        if not token["quotes"] or is_docstring or not _MAY_BE_INDENTED.match(token["body"]):
+            return token[0]
+        before = source[token.start() : token.end("opening")]
+        return f'{before}|{token["body"]}{token["quotes"]}.removeprefix("|")'
 
-def _rewrite(token: re.Match[str]) -> str:
-    quotes, body = token["quotes"], token["body"]
-    if quotes is None or not _MAY_BE_INDENTED.match(body):
-        return token[0]
-    return f'{token["raw"] or ""}{quotes}|{body}{quotes}.removeprefix("|")'
+    return _TOKEN.sub(rewrite, source)

@@ -1,8 +1,9 @@
 """A KCL program's files: its module, found by a path, OCI or Git reference, and what it imports.
 
-Only what is imported is taken, since a provider's generated schemas run to many megabytes.
+Only what is imported and named is taken, since a provider's generated schemas run to megabytes.
 """
 
+import contextlib
 import os
 import re
 import tomllib
@@ -20,6 +21,9 @@ _LOCATION = re.compile(
     r"(?:[a-z][a-z+]*://|git[@:]|[./]|\$\{|[-\w]+(?:\.[-\w]+)+/)\S*|[-\w./]+\.k|[-\w]+/[-\w./]*"
 )
 _IMPORT = re.compile(r"(?m)^[ \t]*import[ \t]+(\.*)([\w$.]+)")
+_DOCSTRING = re.compile(r'(?ms)^[ \t]*r?""".*?"""')
+_SCHEMA = re.compile(r"(?m)^schema +\$?(\w+)")
+_OTHER_STATEMENT = re.compile(r"(?m)^(?!schema |import |#)\S")
 _FILE_NAME = re.compile(r"""["']/?([-\w./]+\.\w+)["']""")
 _HOSTED = re.compile(
     r"(?:git::)?(?:[a-z+]+://)?(?:git@)?[-\w]+(?:\.[-\w]+)+(?::\d+)?[:/][^/]+/"
@@ -39,6 +43,8 @@ class _Module:
     root: Path
     name: str
     files: dict[Path, str] = field(default_factory=dict)
+    imports_itself: bool = False
+    """By its own name, as another module would."""
 
 
 class Program:
@@ -50,12 +56,17 @@ class Program:
         self._declared: dict[str, tuple[object, Path]] = {}
         self._imports: list[list[str]] = []
         """Those that are not in the importing module itself."""
+        self._words: set[str] = set()
+        """All that the files taken so far say."""
+        self._unnamed: dict[Path, tuple[_Module, set[str]]] = {}
+        """Imported files that hold only schemas, with their names, until one of those is used."""
         try:
             self._declare(tomllib.loads(dependencies), file)
         except tomllib.TOMLDecodeError as error:
             raise Mistake(f"spec.dependencies: {error}") from None
 
     def inline(self, source: str) -> Code | None:
+        self._words.update(re.findall(r"\w+", source))
         self._imports += [_parts(name) for _, name in _IMPORT.findall(source)]
         self._follow_packages()
         return self._code([]) if self._modules else None
@@ -67,7 +78,8 @@ class Program:
         main = self._open("", next(above, folder))
         entries = [path]
         if path.is_dir():
-            listed = get(self._manifest(path), "profile.entries", [])
+            if not isinstance(listed := get(self._manifest(path), "profile.entries", []), list):
+                raise Unrunnable(f"{self._repository.show(path / _MANIFEST)}: entries is no list")
             named = [absolute(path / re.sub(r"^\$\{KCL_MOD\}/", "", str(each))) for each in listed]
             entries = [file for each in named or [path] for file in _package_files(each)]
         if not entries:
@@ -105,7 +117,10 @@ class Program:
     def _published(self, what: str, reference: str, name: str, version: str) -> Path:
         """A module of the repository that was pushed to a registry under that name."""
         folders = [each.parent for each in self._repository.by_ending(_MANIFEST)]
-        packages = {each: get(self._manifest(each), "package", {}) for each in folders}
+        packages = dict.fromkeys(folders, None)
+        for each in folders:
+            with contextlib.suppress(Unrunnable):  # if it is the one, opening it says why
+                packages[each] = get(self._manifest(each), "package")
         named = [f for f in folders if _name(get(packages[f], "name", "")) == _name(name)]
         named = named or [each for each in folders if _name(each.name) == _name(name)]
         wanted = version.removeprefix("v")
@@ -163,17 +178,32 @@ class Program:
             if (file := pending.pop()) in module.files:
                 continue
             text = module.files[file] = self._repository.read(file)
+            said = text if "${" in text else _DOCSTRING.sub("", text)
+            self._words.update(re.findall(r"\w+", said))
             for dots, name in _IMPORT.findall(text):
                 start = absolute(file / ("../" * len(dots))) if dots else module.root
                 parts = _parts(name)
                 inside = _package_files(start.joinpath(*parts))
                 if not inside and parts[0] == module.name:
                     inside = _package_files(start.joinpath(*parts[1:]))
-                pending += inside
+                    module.imports_itself |= bool(inside)
+                pending += self._needed(module, inside)
                 if not (inside or dots):
                     self._imports.append(parts)
                 if parts == ["file"]:
                     self._take_data(module, file.parent, text)
+
+    def _needed(self, module: _Module, package: list[Path]) -> list[Path]:
+        """The files of an imported package to take at once. It can't be left with none."""
+        texts = {
+            file: _DOCSTRING.sub("", self._repository.read(file))
+            for file in package
+            if file not in module.files and file not in self._unnamed
+        }
+        for file, text in texts.items():
+            self._unnamed[file] = (module, set(_SCHEMA.findall(text)))
+        needed = [file for file, text in texts.items() if _OTHER_STATEMENT.search(text)]
+        return needed or sorted(texts, key=lambda file: len(texts[file]))[:1]
 
     def _take_data(self, module: _Module, folder: Path, text: str) -> None:
         """The files that a program may read, as far as it names them."""
@@ -184,11 +214,18 @@ class Program:
 
     def _follow_packages(self) -> None:
         """An import that nothing declares is one of KCL's own, or an error that KCL reports."""
-        while known := [each for each in self._imports if each[0] in self._declared]:
+        while True:
+            known = {tuple(each) for each in self._imports if each[0] in self._declared}
             self._imports = [each for each in self._imports if each[0] not in self._declared]
-            for name, *inside in sorted(set(map(tuple, known))):
+            for name, *inside in sorted(known):
                 package = self._modules.get(name) or self._open(name, self._dependency(name))
-                self._take(package, _package_files(package.root.joinpath(*inside)))
+                files = _package_files(package.root.joinpath(*inside))
+                self._take(package, self._needed(package, files))
+            named = [file for file, (_, names) in self._unnamed.items() if names & self._words]
+            for file in named:
+                self._take(self._unnamed.pop(file)[0], [file])
+            if not (known or named):
+                return
 
     def _dependency(self, name: str) -> Path:
         written, file = self._declared[name]
@@ -208,14 +245,16 @@ class Program:
     def _code(self, entries: list[Path]) -> Code:
         files, packages, run = dict[str, str](), {}, []
         for name, module in self._modules.items():
-            # A relative import may reach above the module's root.
+            # An entry may be above the module's root.
             base = os.path.commonpath([module.root, *(each.parent for each in module.files)])
             place = Path(f"packages/{name}" if name else MAIN)
-            texts = module.files | {module.root / _MANIFEST: f'[package]\nname = "{module.name}"\n'}
+            texts = dict(module.files)
+            if self._has_manifest(module.root):  # it marks the root, and must ask for no download
+                texts[module.root / _MANIFEST] = f'[package]\nname = "{module.name}"\n'
             files |= {str(place / path.relative_to(base)): text for path, text in texts.items()}
-            if name:
-                packages[name] = str(place / module.root.relative_to(base))
-            else:
+            if name or module.imports_itself:
+                packages[name or module.name] = str(place / module.root.relative_to(base))
+            if not name:
                 run = [str(place / each.relative_to(base)) for each in entries]
         return Code("kcl", dict(sorted(files.items())), run, packages)
 
@@ -231,6 +270,6 @@ def _parts(imported: str) -> list[str]:
 def _package_files(path: Path) -> list[Path]:
     if path.is_dir():
         found = sorted(path.glob("*.k"))
-        return [f for f in found if f.name[0] not in "._" and not f.name.endswith("_test.k")]
+        return [f for f in found if f.name[0] != "." and not f.name.endswith("_test.k")]
     file = path if path.suffix == ".k" else Path(f"{path}.k")
     return [file] if file.is_file() else []

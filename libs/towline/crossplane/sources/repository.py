@@ -80,8 +80,10 @@ class Repository:
         return None
 
     def holds(self, path: Path) -> bool:
-        real = Path(os.path.realpath(path))
-        return any(map(real.is_relative_to, self._bounds)) and os.path.exists(real)  # noqa: PTH110
+        try:
+            return any(map(path.resolve(strict=True).is_relative_to, self._bounds))
+        except (OSError, ValueError, RuntimeError):  # absent, no valid path, or a loop of links
+            return False
 
     def read(self, path: Path) -> str:
         if not (self.holds(path) and path.is_file()):

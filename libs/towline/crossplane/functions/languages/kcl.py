@@ -14,7 +14,7 @@ from towline.documents.scalars import number
 
 _FILE = "source.k"
 _PLACE = re.compile(r"---> File (.+?\.k):(\d+)(?::\d+)?:? ?(.*?)(?=\n\n|\n--->|\Z)", re.S)
-_QUOTING = re.compile(r" *--> (.*)\n *\|\n *\d+ \|.*\n *\| *\^* *(.*)(?:\n *\|(?=\n))?")
+_QUOTING = re.compile(r" *--> (.*)\n *\|\n *\d+ \|.*\n *\| *\^* *(.*)(?:\n *\|(?=\n|\Z))?")
 """A place in a file on disk, which KCL reports with the line itself, and in colour."""
 _WARNING = re.compile(r"^warning\[.*?(?=^error\[|\Z)", re.S | re.M)
 _FLAGS = ("sort_keys", "show_hidden", "disable_none", "strict_range_check", "overrides")
