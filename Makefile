@@ -17,12 +17,14 @@ test-long: $(READY)  ## The slow ones that `make test` leaves out
 
 # The pure decisions, and the unit tests that must cover them with no cluster.
 DECISIONS := libs/towline/engine/finished.py libs/towline/protocol/once.py \
-	$(patsubst %,services/towline_services/applier/%.py, \
-		adoption autoscaler collisions derived drift expiry managed ownership preconditions prune \
-		recreate refusals streaks takeover throttle) \
+	$(patsubst %,libs/towline/features/holds/%.py,decide history stand_ins updates) \
+	$(patsubst %,services/towline_services/applier/%.py,results \
+		$(addprefix child/,adoption autoscaler collisions derived drift expiry managed recreate takeover) \
+		$(addprefix gates/,limiter ownership preconditions prune refusals)) \
 	$(patsubst %,services/towline_services/watcher/%.py,expectations scheduler state_machine states)
 DECISION_TESTS := $(patsubst %,tests/unit/test_%.py, \
-	applier_decisions finished protocol prune_gate scheduler state_machine synced_decisions)
+	applier_decisions finished hold_decisions limiter protocol prune_gate results scheduler \
+	state_machine synced_decisions)
 
 coverage: $(READY)  ## Branch coverage of the pure decisions, from unit tests alone
 	$(BIN)/coverage run --branch --source=libs,services -m pytest -q $(DECISION_TESTS)

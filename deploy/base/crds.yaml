@@ -127,6 +127,10 @@ spec:
                 default: false
                 description: Whether every parent needs a finalizer.
                 type: boolean
+              history:
+                default: false
+                description: Whether its parents' CRD has room for status.towlineHistory.
+                type: boolean
               namespaces:
                 default: []
                 description: Where its parents are. Empty means everywhere.
@@ -330,13 +334,15 @@ spec:
               release:
                 description: The code that renders now, and how far it has got.
                 properties:
-                  approval:
-                    default: ''
-                    description: The approval that was last acted on.
-                    type: string
-                  awaited:
+                  approved:
                     default: []
-                    description: Those of them that were Ready.
+                    description: The ids of the losses that are approved, and have yet to happen.
+                    items:
+                      type: string
+                    type: array
+                  approvedSlots:
+                    default: []
+                    description: The slots whose losses are approved in the parents that it has yet to reach.
                     items:
                       type: string
                     type: array
@@ -345,14 +351,8 @@ spec:
                     description: Counts the batches.
                     type: integer
                   build:
-                    description: A digest of the operator's code. Empty if the renderer is too old to have one.
+                    description: A digest of the operator's code.
                     type: string
-                  doubts:
-                    default: []
-                    description: Digests of the precious objects that this release has not been seen to want.
-                    items:
-                      type: string
-                    type: array
                   erasable:
                     default: 0
                     description: How many parents are left alone, since a write would erase `erasableFields`.
@@ -362,15 +362,51 @@ spec:
                     items:
                       type: string
                     type: array
+                  examined:
+                    default: false
+                    description: Whether it has rendered every parent.
+                    type: boolean
+                  excused:
+                    default: []
+                    description: Digests of the parents that an approval has told it not to wait for.
+                    items:
+                      type: string
+                    type: array
                   held:
                     default: 0
-                    description: How many deletes wait for approval.
+                    description: How many losses wait for approval.
                     type: integer
                   heldObjects:
                     default: []
-                    description: The first few of them.
+                    description: The objects of the first few.
                     items:
                       type: string
+                    type: array
+                  holds:
+                    default: []
+                    description: The first 2,000.
+                    items:
+                      description: A loss that waits for approval.
+                      properties:
+                        id:
+                          description: A digest of its parent, a dot, and a digest of the loss.
+                          type: string
+                        loss:
+                          description: What Towline would do.
+                          type: string
+                        object:
+                          type: string
+                        parent:
+                          type: string
+                        slot:
+                          type: string
+                      required:
+                      - id
+                      - loss
+                      - object
+                      - parent
+                      - slot
+                      type: object
                     type: array
                   members:
                     default: []
@@ -402,17 +438,26 @@ spec:
                     type: string
                   reachedAt:
                     default: 0
-                    description: When the last of the batch was changed, in seconds since 1970.
+                    description: Since when it has waited for those that are not Ready, in seconds since 1970.
                     type: integer
                   revision:
                     type: string
-                  surveyed:
-                    default: false
-                    description: Whether `doubts` has been worked out.
-                    type: boolean
+                  scope:
+                    default: ''
+                    description: A digest of the last selectors that were seen to leave out no parent that was served.
+                    type: string
+                  spent:
+                    description: Digests of the approvals that have been acted on, by this release or an earlier one.
+                    items:
+                      type: string
+                    type: array
+                  startedAt:
+                    default: 0
+                    description: When it took effect, in seconds since 1970.
+                    type: integer
                   unready:
                     default: []
-                    description: The first few of those that are not Ready again, by name.
+                    description: The first few parents that were Ready before it, and are not now.
                     items:
                       type: string
                     type: array

@@ -31,7 +31,7 @@ from towline.bus import codec, subjects
 from towline.bus.subjects import Hop
 from towline.protocol import logins
 from towline.protocol.beats import Beat
-from towline.protocol.messages import SCHEMA, Work
+from towline.protocol.messages import Work
 from towline.sandbox import Sandbox, find_binary
 from towline.webhooks.certificates import advance
 
@@ -535,7 +535,7 @@ class TestTheBase:
     def test_what_a_renderer_says_of_anothers_controller_on_its_own_subjects_is_dropped(self, site):
         home, spec = site.namespace, site.kube.get("Controller", "shop-webapp")["spec"]
         renders = {"shop-webapp": spec["revision"]}
-        beat = Beat(schema=SCHEMA, service="renderer", replica="a", renders=renders)
+        beat = Beat(service="renderer", replica="a", renders=renders)
 
         async def forge():
             async with (

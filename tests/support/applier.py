@@ -7,7 +7,8 @@ from towline.protocol.controller import KindRef
 from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import DesiredChild, SlotResult, Verdict
 from towline.protocol.objects import Meta, as_child, as_parent, read_object
-from towline_services.applier.ownership import Owner
+from towline.protocol.slots import SlotOptions
+from towline_services.applier.gates.ownership import Owner
 
 KEY = ObjectKey("apps", "Deployment", "home", "web")
 OURS = {"uid": "parent", "kind": "App", "name": "shop", "controller": True}
@@ -19,7 +20,9 @@ def owner(namespace="home"):
 
 
 def slot(*wanted, **options):
-    return SlotResult("web", Verdict.RENDERED, "apps/v1", "Deployment", "", [*wanted], **options)
+    return SlotResult(
+        "web", Verdict.RENDERED, "apps/v1", "Deployment", "", [*wanted], SlotOptions(**options)
+    )
 
 
 def desired(identity=KEY, hash_="h", **content):

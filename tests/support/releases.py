@@ -6,7 +6,6 @@ import secrets
 from tests.support.cluster import condition, uid, version
 from tests.support.installation import ROOT, SERVICES
 from tests.support.waiting import eventually
-from towline.protocol.release import short
 
 CLAIM, CONTROLLER = "PersistentVolumeClaim", "stores-store"
 FAULTS = (*SERVICES, "nats")
@@ -82,14 +81,7 @@ class Stores:
         return eventually(look, self.patience)
 
     def settled(self):
-        """The claims that another test's operator of this name has left stay in doubt."""
-        ours = tuple(short(uid(each)) for each in self.kube.list(self.kind))
-        self.wait(
-            lambda record: (
-                (record["phase"], record["surveyed"]) == ("Complete", True)
-                and not any(doubt.startswith(ours) for doubt in record["doubts"])
-            )
-        )
+        self.wait(lambda record: (record["phase"], record["examined"]) == ("Complete", True))
 
     def rollout(self, *flags):
         done = self.towline.cli("rollout", CONTROLLER, "-o", "json", *flags, check=False)

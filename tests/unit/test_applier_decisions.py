@@ -6,19 +6,11 @@ import pytest
 
 from tests.support.applier import KEY, OURS, desired, entry, found, observed, owner, slot, whole
 from towline.protocol import marks
+from towline.protocol.holds import Evidence
 from towline.protocol.keys import ObjectKey
-from towline.protocol.messages import Streak
-from towline_services.applier import (
-    adoption,
-    autoscaler,
-    drift,
-    preconditions,
-    prune,
-    recreate,
-    takeover,
-    throttle,
-)
-from towline_services.applier.managed import Managed
+from towline_services.applier.child import adoption, autoscaler, drift, recreate, takeover
+from towline_services.applier.child.managed import Managed
+from towline_services.applier.gates import preconditions, prune
 
 ELSEWHERE, UNSCOPED = KEY._replace(namespace="other"), KEY._replace(namespace="")
 OFFER = {marks.ADOPT: "App/shop"}
@@ -250,33 +242,33 @@ def test_guarantee_9_a_child_is_written_only_for_a_reason(notes, fields, reason)
     ],
 )
 def test_guarantee_6_whatever_the_cause_only_our_own_child_is_deleted(cause, metadata, deleted):
-    assert bool(prune.gate("parent", [observed(metadata=metadata)], cause=cause).delete) is deleted
+    gate = prune.gate("parent", [observed(metadata=metadata)], Evidence(), cause=cause)
+
+    assert bool(gate.delete) is deleted
 
 
 @pytest.mark.parametrize("strategy", ["apply", "replace", "recreate"])
 def test_only_the_recreate_strategy_deletes_a_child_that_can_not_be_updated(strategy):
-    deletion = recreate.deletion("parent", slot(strategy=strategy), observed())
+    gate = recreate.gate("parent", slot(strategy=strategy), observed(), Evidence())
 
-    assert (deletion is not None) == (strategy == "recreate")
+    assert bool(gate.deletions) == (strategy == "recreate")
 
 
 def test_a_finalizer_deletes_in_the_foreground_what_others_wait_for():
     app, db = (observed(metadata={"name": n, "annotations": {marks.SLOT: n}}) for n in ("a", "d"))
 
-    gate = prune.gate("parent", [app, db], after={"a": ["d"]}, cause=prune.Cause.FINALIZE)
+    gate = prune.gate(
+        "parent", [app, db], Evidence(), after={"a": ["d"]}, cause=prune.Cause.FINALIZE
+    )
 
     assert gate.deletions == [(app, prune.Cause.FINALIZE, "Foreground", True)]
     assert gate.deferred == [(db, "it goes once a has gone")]
 
 
-def test_guarantee_9_a_slot_that_keeps_writing_waits_twice_as_long_each_time():
-    streak, waits = None, []
-    for _ in range(6):
-        streak = throttle.extend(streak, "same", 100, "why")
-        waits.append(throttle.pause(streak, "same", 100))
+def test_adoption_leaves_a_secrets_keys_with_those_who_set_them():
+    fields = {"f:data": {"f:theirs": {}}, "f:type": {}}
+    live = Managed.decode(whole("v1/Secret", {"managedFields": [entry("kubectl", fields)]}))
 
-    assert waits == [0, 0, 0, 2, 4, 8]
-    assert throttle.pause(streak, "edited", 100) == 0
-    assert throttle.extend(streak, "edited", 101).writes == 1
-    assert [throttle.interval(Streak("", n, 0)) for n in (1, 2, 99)] == [float("inf"), 1.1, 300]
-    assert throttle.is_open(streak, "same", 100.5) and not throttle.is_open(streak, "same", 101)
+    taken = takeover.take_over(live, "parent", adopt=True, replace=False)
+
+    assert (taken.ours, taken.others) == ({"f:type": {}}, {"f:data": {"f:theirs": {}}})

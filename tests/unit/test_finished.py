@@ -1,18 +1,16 @@
 """Guarantee 15: children that are made only once, and those that are made again and again."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 
-from tests.support.applier import KEY, desired, observed, slot
+from tests.support.applier import desired, observed, slot
 from towline.engine.finished import judge
 from towline.protocol import marks, once
 from towline.protocol.keys import ObjectKey
-from towline.protocol.messages import Memo, Once, Readiness, SlotResult, Verdict
+from towline.protocol.messages import Once, Readiness, SlotResult, Verdict
 from towline.protocol.readiness import of_child
-from towline_services.applier import expiry
-from towline_services.applier.streaks import Streaks
+from towline_services.applier.child import expiry
 
 JOB = ObjectKey("batch", "Job", "home", "web")
 DELETED = {"deletionTimestamp": "2030-01-01T00:00:00Z"}
@@ -96,69 +94,6 @@ def test_a_job_gets_its_ttl_once_its_end_is_on_record(state, sent):
 def test_a_job_in_the_way_of_the_next_gets_its_ttl_once_it_has_ended():
     child = wanted(Once("r"), **{once.TTL: 5})
 
-    assert expiry.release(child, job("Complete"))["spec"] == {once.TTL: 5}
-    assert expiry.release(child, job()) is None
-    assert expiry.release(wanted(Once("r")), job("Complete")) is None
-
-
-class Reconciles:
-    """One slot with one child, over time."""
-
-    def __init__(self):
-        self.slot, self.streaks, self.intent = slot(desired(), inputs="same"), {}, "first"
-
-    def at(self, now, act=""):
-        plan = SimpleNamespace(
-            memo=Memo(streaks=self.streaks),
-            slots=[self.slot],
-            ticket=SimpleNamespace(issued=now, revision="r"),
-            parent=SimpleNamespace(intent=self.intent),
-        )
-        streaks = Streaks(plan)
-        self.was_unstable = streaks.is_unstable(self.slot, KEY)
-        wrote = bool(act) and streaks.admit(self.slot, KEY, "why", now, again=act != "update")
-        made = [KEY] if wrote and act == "create" else []
-        remade = [KEY] if wrote and act == "recreate" else []
-        summary = streaks.summary(["web"] if wrote else [], made, remade, now)
-        self.streaks, self.unstable, self.recheck_after = summary
-        return wrote
-
-    def vanish(self, times, act="create"):
-        """The slot rests after each creation."""
-        for now in times:
-            self.at(now - 2)
-            assert self.at(now, act)
-
-
-def test_a_child_that_keeps_vanishing_is_named_and_slowed_until_it_lasts():
-    run = Reconciles()
-    run.vanish([10, 20, 30])
-    assert run.unstable == []
-
-    run.vanish([40])
-    assert "again and again" in run.unstable[0]
-    assert (run.at(41, "create"), run.recheck_after, run.was_unstable) == (False, 1, True)
-    assert run.at(42, "create")
-
-    run.at(50)
-    assert run.unstable
-    run.at(50 + run.recheck_after)
-    assert run.unstable == []
-
-
-def test_neither_an_edit_nor_a_recreate_counts_as_vanishing():
-    edited, recreated = Reconciles(), Reconciles()
-    edited.vanish([10, 20, 30])
-    edited.intent = "second"
-
-    edited.vanish([40])
-    recreated.vanish([10, 20, 30, 40], "recreate")
-
-    assert edited.unstable == recreated.unstable == []
-
-
-def test_a_slot_that_is_held_back_keeps_its_streak():
-    run = Reconciles()
-
-    assert [run.at(now, "update") for now in (1, 2, 3, 4, 5, 6)] == [True] * 4 + [False, True]
-    assert run.unstable == ['slot "web" writes on every reconcile: why']
+    assert expiry.ttl_patch(child, job("Complete"))["spec"] == {once.TTL: 5}
+    assert expiry.ttl_patch(child, job()) is None
+    assert expiry.ttl_patch(wanted(Once("r")), job("Complete")) is None

@@ -6,9 +6,9 @@ import pytest
 
 from towline.authoring.resource import decode_resource
 from towline.bus.clocks import Clocks
-from towline.protocol.beats import Beat, ShardHealth, Tick
+from towline.protocol.beats import Beat, ShardHealth, Stranger, Tick
 from towline.protocol.controller import ControllerResource
-from towline.protocol.messages import SCHEMA, Ticket
+from towline.protocol.messages import Ticket
 from towline.status.conditions import by_type, timestamp
 from towline.status.controller import Replicas, assess
 from towline_services.watcher.progress import Progress
@@ -21,7 +21,7 @@ CONTROLLER = decode_resource(
 
 
 def beat(**fields):
-    return Beat(schema=SCHEMA, service="", replica="", **fields)
+    return Beat(service="", replica="", **fields)
 
 
 def watcher(**fields):
@@ -29,7 +29,7 @@ def watcher(**fields):
 
 
 def renderer(**fields):
-    return beat(renders={"c": "dev"}, **fields)
+    return beat(renders={"c": "dev"}, builds={"c": "b"}, **fields)
 
 
 @pytest.mark.parametrize(
@@ -44,6 +44,8 @@ def renderer(**fields):
         ({"renderers": [renderer(problems={"c": "a hook fails"})]}, "CannotRender"),
         ({"renderers": [renderer(problems={"c": "a hook fails"}), renderer()]}, "Ready"),
         ({"appliers": []}, "NoApplier"),
+        ({"strangers": [Stranger("applier", "old", 1)]}, "UpgradeNeeded"),
+        ({"strangers": [Stranger("renderer", "old", 1, {"other": "dev"})]}, "Ready"),
         ({"appliers": [beat(problems={"": "no cluster"})]}, "CannotApply"),
     ],
 )
@@ -71,7 +73,7 @@ def test_guarantee_13_reconciles_that_get_nowhere_are_a_stall_until_one_ends_wel
 def test_a_tickets_age_is_by_its_watchers_clock_and_a_late_tick_does_not_move_it(skew):
     clocks, now, theirs = Clocks(), time.monotonic(), time.time() + skew
     for sent, heard in ((-20, -20), (-10, -1)):
-        tick = Tick(schema=SCHEMA, watcher="w", time=theirs + sent, status_patchers=1)
+        tick = Tick(watcher="w", time=theirs + sent, status_patchers=1)
         clocks.hear(tick, now + heard)
 
     assert not clocks.expired(Ticket("c", 1, "dev", "w", 1, theirs - 5, theirs + 55))

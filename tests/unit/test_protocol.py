@@ -24,7 +24,7 @@ from towline.protocol.readiness import readiness
 from towline.protocol.secrets import Scrubber, secret_values
 from towline.telemetry.logs import printable
 from towline.telemetry.tracing import exporter_names
-from towline_services.applier.refusals import is_immutable
+from towline_services.applier.gates.refusals import is_immutable
 
 
 @given(st.text(max_size=300), st.text(max_size=300))

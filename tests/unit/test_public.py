@@ -72,7 +72,7 @@ FLAGS = {
     "diff": f"-n --namespace --all -o --output {CLUSTER}",
     "install": f"--take-over-crds --allow-data-loss --revision {CLUSTER} {ISSUING}",
     "rollout": f"--wait --timeout -o --output {CLUSTER}",
-    "approve": f"--allow-data-loss {CLUSTER}",
+    "approve": f"-n --namespace --allow-data-loss {CLUSTER}",
     "migrate": "--kubeconfig --context",
     "adopt": "-n --namespace -A --all-namespaces --unmarked --yes "
     "--towline-namespace --kubeconfig --context",

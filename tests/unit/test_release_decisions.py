@@ -1,6 +1,5 @@
 """Builds, the rollout's record, and what a CRD would lose: all with no cluster."""
 
-import asyncio
 import json
 import random
 import subprocess
@@ -10,7 +9,9 @@ import pytest
 
 from tests.support.installation import towline
 from towline import DefinitionError, ObjectMeta, Operator, Rollout
-from towline.kube.errors import ApiError
+from towline.features.rollout import approvals
+from towline.features.rollout import record as release
+from towline.features.rollout.tracker import Tracker
 from towline.protocol import absent, marks
 from towline.protocol.controller import (
     ControllerResource,
@@ -18,18 +19,12 @@ from towline.protocol.controller import (
     ControllerStatus,
     KindRef,
 )
-from towline.protocol.messages import SCHEMA, Done, Memo, Mode, Outcome, Plan, StatusInput
-from towline.protocol.objects import as_child, read_object
-from towline.protocol.release import Candidate, Ruling, Standing, Survey
-from towline.protocol.rollout import RolloutSpec, release_of
+from towline.protocol.messages import Done, Memo, Outcome
+from towline.protocol.objects import read_object
+from towline.protocol.rollout import Candidate, HeldLoss, ReleaseStatus, RolloutSpec, RolloutSummary
 from towline.protocol.snapshot import local_ticket, observe_parent
-from towline.status import release
-from towline.telemetry.tracing import Tracing
-from towline_services.applier.attempt import Attempt
-from towline_services.applier.service import carry_out
 from towline_services.cli import data_loss
 from towline_services.watcher.cache import CacheEntry
-from towline_services.watcher.releases import Releases
 
 
 def controller(record=None, approval="", batch="10%", revision="1"):
@@ -43,24 +38,28 @@ def controller(record=None, approval="", batch="10%", revision="1"):
     return ControllerResource(metadata=metadata, spec=spec, status=ControllerStatus(release=record))
 
 
+def release_of(before, revision, build, approval=""):
+    return release.record_of(controller(before, approval, revision=revision), build)
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_a_rollout_never_runs_ahead_of_a_parent_that_is_not_ready_again(seed):
     rng, parents = random.Random(seed), [f"p{index}" for index in range(47)]
     bad = set(rng.sample(parents, seed % 3))
-    record, reached, ready, approvals = release_of(None, "1", "b"), set(), set(parents), 0
+    record, reached, ready, approved = release_of(None, "1", "b"), set(), set(parents), 0
 
-    def survey(share):
+    def summary(share, current):
         members = [each for each in share if each in record.members]
         waiting = [each for each in share if each not in reached]
-        return Survey(
+        return RolloutSummary(
             record.stamp,
             known=rng.random() < 0.9,
+            acts_on=release.acts_on(current, record),
             parents=len(share),
             pending=len(waiting),
-            candidates=[Candidate(2, each, True) for each in waiting if each not in members],
-            batch=record.batch,
+            candidates=[Candidate(2, each) for each in waiting],
             unreached=sum(each not in reached for each in members),
-            unready=[each for each in members if each not in ready],
+            unready={e: e for e in share if e not in ready and e not in record.excused},
         )
 
     for now in range(1, 2000):
@@ -70,17 +69,15 @@ def test_a_rollout_never_runs_ahead_of_a_parent_that_is_not_ready_again(seed):
                 ready.remove(each)
             elif each in reached - bad:
                 ready.add(each)
-        approvals += record.phase == "Halted" and rng.random() < 0.2
-        approval = f"1/b@{approvals}" if approvals else ""
-        surveys = [survey(parents[:20]), survey(parents[20:])]
-        before, record = (
-            record,
-            release.next_record(controller(record, approval), "b", surveys, now),
-        )
+        approved += record.phase == "Halted" and rng.random() < 0.2
+        current = controller(record, f"1/b@{approved}" if approved else "")
+        summaries = [summary(parents[:20], current), summary(parents[20:], current)]
+        before, record = record, release.next_record(current, "b", summaries, now)
         assert len(record.members) <= 5
         if record.members != before.members:
             assert set(before.members) <= reached
-            assert set(before.members) <= ready or approval != before.approval
+            resumed = record.spent != before.spent
+            assert set(before.members) <= ready | set(before.excused) or resumed
         if record.phase == "Halted":
             assert bad.intersection(record.members)
     assert (record.phase, reached, record.batch) == ("Complete", set(parents), 10)
@@ -93,10 +90,48 @@ def test_an_approval_names_one_release():
     assert not release_of(None, "dev", "abc").is_named_by("dev")
 
 
+def advance(record, approval, *held, pending=0):
+    current = controller(record, approval)
+    holds = [HeldLoss(id=each, parent="a", slot="data", object=each, loss="") for each in held]
+    record = release.record_of(current, record.build)
+    summary = RolloutSummary(record.stamp, True, release.acts_on(current, record), len(held), holds)
+    summary.pending = pending
+    return release.next_record(current, record.build, [summary], 0)
+
+
+def test_an_approval_covers_what_is_held_when_it_is_given_and_is_then_spent():
+    record = advance(release_of(None, "1", "b"), "1", "p.first", pending=3)
+    assert (record.approved, record.approved_slots) == (["p.first"], ["data"])
+
+    record = advance(record, "1", "p.later")
+    assert (record.approved, record.approved_slots) == ([], [])
+
+    back = release_of(release_of(record, "2", "c", "1"), "1", "b", "1")
+    assert advance(back, "1", "p.again").approved == back.approved_slots == []
+    assert advance(back, "1@2", "p.again").approved == ["p.again"]
+
+
+def test_an_approval_that_names_a_release_beforehand_covers_its_first_pass():
+    record = release_of(release_of(None, "1", "a"), "2", "b", "2")
+
+    assert record.approved_slots == ["*"]
+    assert not approvals.by_name(controller(record, "2", revision="2"), record)
+
+
+@pytest.mark.parametrize(("held", "carried"), [(3, ["*"]), (0, [])])
+def test_an_approval_stored_in_format_2_covers_only_what_it_had_yet_to_let_go(held, carried):
+    stored = ReleaseStatus(revision="1", build="b", number=2, held=held, phase="Complete")
+
+    record = release_of(stored, "1", "b", "1/b@7")
+
+    assert record.approved_slots == carried
+    assert not approvals.by_name(controller(record, "1/b@7"), record)
+
+
 def test_a_rollback_is_a_release_of_its_own():
     first = release_of(None, "dev", "a")
     back = release_of(release_of(first, "dev", "b"), "dev", "a")
-    assert back.stamp != first.stamp and back.follows(first.stamp) and not back.surveyed
+    assert back.stamp != first.stamp and back.follows(first.stamp) and not back.examined
 
 
 def test_guarantee_10_the_build_on_record_renders_while_it_runs():
@@ -104,7 +139,6 @@ def test_guarantee_10_the_build_on_record_renders_while_it_runs():
     assert release.choose(on_record, {"a", "m"}, wait=False) == "m"
     assert release.choose(on_record, {"a"}, wait=True) == "m"
     assert release.choose(on_record, {"a"}, wait=False) == "a"
-    assert release.choose(on_record, {"", "m"}, wait=False) == ""
     assert release.choose(controller(on_record.release, revision="2"), {"a"}, wait=True) == "a"
 
 
@@ -126,17 +160,6 @@ def test_a_misused_option_is_refused_with_the_remedy():
 def raw(kind="Thing", api_version="example.com/v1", metadata=None, **content):
     body = json.dumps({"metadata": {"name": "a", **(metadata or {})}, **content})
     return read_object(body.encode(), api_version, kind)
-
-
-def test_what_is_precious():
-    def precious(*arguments, said=None, **content):
-        metadata = {"annotations": {marks.PRECIOUS: said}} if said else {}
-        return as_child(raw(*arguments, metadata=metadata, **content)).precious
-
-    assert precious("Secret", "v1") and precious("StatefulSet", "apps/v1")
-    assert precious(spec={"forProvider": {}}) and precious("ConfigMap", "v1", said="true")
-    assert not precious("Secret", "v1", said="false") and not precious("Secret", "example.com/v1")
-    assert not precious(spec={"template": {"forProvider": {}}})
 
 
 def schema(**fields):
@@ -185,6 +208,16 @@ def test_a_field_is_absent_only_by_an_entry_of_the_same_version():
     assert absent.absent(found) == (("spec", "a", "gone"),)
 
 
+def test_a_field_inside_a_list_is_missed_by_its_history_and_looked_up_in_the_items():
+    before = {"hosts": [{"name": "a", "tls": {"key": "k"}}, {"name": "b"}], "size": 1}
+    gone = absent.missing(before, {"hosts": [{"name": "a"}], "size": 2})
+    hosts = schema(spec=schema(hosts={"type": "array", "items": schema(name=TEXT)}))
+
+    assert list(map(absent.spell, gone)) == ["spec.hosts[].tls"]
+    assert not absent.declares(hosts, gone[0])
+    assert absent.declares(hosts, (*gone[0][:-1], "name"))
+
+
 def test_a_build_follows_the_code_and_its_templates_wherever_they_are(tmp_path):
     source = (
         "import helper\nfrom towline import Operator\nCHART = 'chart'\n"
@@ -217,20 +250,18 @@ def test_the_rollout_flag_paces_a_target_that_is_data():
 def test_a_parent_whose_request_failed_is_still_pending_and_still_counts_as_ready():
     observed, entry = observe_parent(raw()), CacheEntry()
     entry.observed, uid = observed, observed.parent.uid
-    releases = Releases(controller(), {uid: entry})
-    releases.follow(controller(release_of(release_of(None, "1", "a"), "1", "b")), "b")
-    stamp = releases.record.stamp
-    work = {"schema": SCHEMA, "ticket": local_ticket("shop", "1"), "parent": observed.parent}
-    work["memo"] = Memo(release=Standing(stamp, pending=True))
-    plan = Plan(**work, mode=Mode.BROKEN, status=StatusInput(b'{"a":1}'))
-    plan.release = Ruling(stamp, pending=True)
+    tracker = Tracker(controller(), {uid: entry})
+    tracker.parent_changed(uid, is_first_list=True)
+    tracker.follow(controller(release_of(release_of(None, "1", "a"), "1", "b")), "b")
+    work = {"ticket": local_ticket("shop", "1"), "parent": observed.parent, "memo": Memo()}
+    assert tracker.release_for(uid).paced
 
-    class Refused(Attempt):
-        async def confirm(self):
-            raise ApiError(500, "etcd is down")
+    tracker.answered(
+        Done(**work, outcome=Outcome.BLOCKED, stamp=tracker.record.stamp, pending=True)
+    )
+    assert tracker.summary(0, synced=True).pending == 1
 
-    report = asyncio.run(carry_out(Refused(plan, controller(), None, Tracing("applier")))).build()
-    releases.answered(Done(**work | {"memo": report.memo}, outcome=report.outcome, ready=True))
-
-    assert report.outcome is Outcome.BLOCKED
-    assert [each.ready for each in releases.survey(0, synced=True).candidates] == [True]
+    tracker.answered(
+        Done(**work, outcome=Outcome.FAILED, stamp=tracker.record.stamp, is_final=True)
+    )
+    assert list(tracker.summary(10, synced=True).unready.values()) == ["a"]

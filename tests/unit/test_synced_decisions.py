@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from tests.support.applier import desired, entry, observed, slot, whole
 from towline.kube.errors import ApiError, Cause
 from towline.protocol import marks
-from towline_services.applier import collisions, derived, drift, recreate, refusals, takeover
-from towline_services.applier.managed import Managed, describe, field_path, may_empty
+from towline_services.applier.child import collisions, derived, drift, recreate, takeover
+from towline_services.applier.child.managed import Managed, describe, field_path, may_empty
+from towline_services.applier.gates import refusals
 
 PORT_80, PORT_81 = (f'k:{{"port":{number},"protocol":"TCP"}}' for number in (80, 81))
 ROLE = "rbac.authorization.k8s.io/v1/ClusterRole"

@@ -7,8 +7,9 @@ from typing import TypeVar
 
 import msgspec
 
+from towline.protocol.beats import Stranger
 from towline.protocol.limits import MAX_UNPACKED_BYTES
-from towline.protocol.messages import NEWEST_SCHEMA, SCHEMA, Message, Work
+from towline.protocol.messages import PROTOCOL, Message, Work
 from towline.protocol.names import token
 from towline.telemetry import metrics
 
@@ -18,9 +19,12 @@ encode = msgspec.msgpack.Encoder().encode
 
 _log = logging.getLogger("towline.bus")
 _decoder = functools.cache(msgspec.msgpack.Decoder)
-_SCHEMAS = range(SCHEMA, NEWEST_SCHEMA + 1)
 _COMPRESSED = b"\x78"
 """How zlib begins. A message begins as a map does."""
+
+
+class _Numbered(msgspec.Struct):
+    v: int
 
 
 def compress(data: bytes) -> bytes:
@@ -40,19 +44,28 @@ def decode(data: bytes, cls: type[M], controller: str, hop: str) -> M | None:
             metrics.DROPPED.labels(controller, hop, "forged").inc()
             _log.warning("dropped work for another controller at the %s hop", hop)
             return None
-        if message.schema in _SCHEMAS:
-            return message
+        return message
     except (msgspec.DecodeError, zlib.error, UnicodeDecodeError, RecursionError):
         pass
-    reason = "malformed" if _schema(data) in (None, *_SCHEMAS) else "version"
+    reason = "malformed" if _protocol(data) in (None, PROTOCOL) else "version"
     metrics.DROPPED.labels(controller, hop, reason).inc()
-    what = "malformed message" if reason == "malformed" else "message of an unknown version"
+    what = "malformed message" if reason == "malformed" else "message of another protocol"
     _log.warning("dropped a %s at the %s hop", what, hop)
     return None
 
 
-def _schema(data: bytes) -> int | None:
+def _protocol(data: bytes) -> int | None:
     try:
-        return msgspec.msgpack.decode(data, type=Message).schema
+        return msgspec.msgpack.decode(data, type=_Numbered).v
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+
+
+def stranger(data: bytes) -> Stranger | None:
+    """None unless it is the beat of a replica of another protocol."""
+    if _protocol(data) in (None, PROTOCOL):
+        return None
+    try:
+        return msgspec.msgpack.decode(data, type=Stranger)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None

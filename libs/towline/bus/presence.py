@@ -4,15 +4,15 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 
+import msgspec
 from nats.aio.msg import Msg
 
 from towline.bus import codec, subjects
 from towline.bus.clocks import Clocks
 from towline.bus.connection import Connection
 from towline.protocol import logins
-from towline.protocol.beats import Beat, Tick
+from towline.protocol.beats import Beat, Stranger, Tick
 from towline.protocol.controller import ControllerResource
-from towline.protocol.messages import NEWEST_SCHEMA
 
 BEAT_SECONDS = 1.0
 _GONE_SECONDS = 3.5
@@ -24,8 +24,7 @@ class Presence:
         self._beats: dict[tuple[str, str], tuple[Beat, float]] = {}
         self._callbacks: list[Callable[[Beat, bool], None]] = []
         self._listening = False
-        self.reads = NEWEST_SCHEMA
-        """The newest schema that every applier and status-patcher can read."""
+        self._strangers: dict[tuple[str, str], tuple[Stranger, float]] = {}
         self.controllers: Callable[[], Mapping[str, ControllerResource]] = dict
         """Gives the Controllers, which say whose renderer may speak for each."""
         self.clocks = Clocks()
@@ -61,9 +60,25 @@ class Presence:
     def renderers(self, controller: str, revision: str) -> int:
         return sum(beat.renders.get(controller) == revision for beat in self.alive("renderer"))
 
+    def strangers(self) -> list[Stranger]:
+        """The replicas of other protocols that are alive."""
+        oldest = time.monotonic() - _GONE_SECONDS
+        self._strangers = {key: each for key, each in self._strangers.items() if each[1] > oldest}
+        return [each for each, _ in self._strangers.values() if not each.leaving]
+
+    def _note(self, stranger: Stranger, sender: str) -> None:
+        if sender != stranger.service:  # one operator's renderer
+            own = self._controllers_of(sender)
+            renders = {name: each for name, each in stranger.renders.items() if name in own}
+            stranger = msgspec.structs.replace(stranger, service="renderer", renders=renders)
+        self._strangers[sender, stranger.replica] = (stranger, time.monotonic())
+
+    def _controllers_of(self, user: str) -> set[str]:
+        return {n for n, each in self.controllers().items() if logins.renderer_of(each) == user}
+
     def _confine(self, beat: Beat, user: str) -> None:
         """Drop what one operator's renderer says of another's replicas and controllers."""
-        own = {n for n, each in self.controllers().items() if logins.renderer_of(each) == user}
+        own = self._controllers_of(user)
         beat.replica = f"{user}/{beat.replica}"
         beat.renders = {name: each for name, each in beat.renders.items() if name in own}
         beat.builds = {name: each for name, each in beat.builds.items() if name in own}
@@ -74,8 +89,11 @@ class Presence:
             self.clocks.hear(tick, time.monotonic())
 
     async def _receive(self, message: Msg) -> None:
-        beat = codec.decode(message.data, Beat, "", "beat")
         sender = message.subject.rpartition(".")[2]
+        if (stranger := codec.stranger(message.data)) is not None:
+            self._note(stranger, sender)
+            return
+        beat = codec.decode(message.data, Beat, "", "beat")
         if beat is None or beat.service != sender.partition("_")[0]:
             return
         if sender != beat.service:
@@ -85,7 +103,5 @@ class Presence:
         if new:  # A replica that was only cut off for a while is remembered, so it is not new.
             self._beats = {k: v for k, v in self._beats.items() if now - v[1] < 600}
         self._beats[key] = (beat, now - _GONE_SECONDS if beat.leaving else now)
-        writers = (*self.alive("applier"), *self.alive("status-patcher"))
-        self.reads = min([NEWEST_SCHEMA, *(each.reads for each in writers)])
         for callback in self._callbacks:
             callback(beat, new)

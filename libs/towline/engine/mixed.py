@@ -8,9 +8,6 @@ from towline.engine.errors import Explained
 from towline.engine.manifest import plain
 from towline.protocol.controller import KindRef
 
-LIST = ("v1", "List")
-"""The apiVersion and kind of such a slot."""
-
 _HELM_POLICY = "helm.sh/resource-policy"
 
 

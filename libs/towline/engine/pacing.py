@@ -25,6 +25,7 @@ def limit_unavailable(render: Render, result: SlotResult, most: int) -> None:
             down.append(each)
         else:
             each.deferred = f"its turn comes once {down[0].identity} is Ready"
+    result.lacking = max(0, len(down) - most)
 
 
 def defer_creation(render: Render, result: SlotResult, why: str) -> int:

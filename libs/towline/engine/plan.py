@@ -7,8 +7,8 @@ import msgspec
 from towline.engine.conflicts import fail_conflicts
 from towline.engine.snapshot import Snapshot
 from towline.protocol import limits, readiness
+from towline.protocol.holds import Evidence
 from towline.protocol.messages import (
-    SCHEMA,
     Deletes,
     Event,
     Lookup,
@@ -17,7 +17,6 @@ from towline.protocol.messages import (
     Patch,
     Plan,
     Probed,
-    ProbeInput,
     Problem,
     SlotResult,
     StatusInput,
@@ -34,7 +33,12 @@ class Output:
 
     mode: Mode
     status: StatusInput
+    memo: Memo
     finalized: list[str]
+    pending: bool
+    """The parent waits for its turn in a paced rollout, so no step runs."""
+    withheld_steps: bool = False
+    evidence: Evidence = field(default_factory=Evidence)
     rejected: dict[str, tuple[str, str]] = field(default_factory=dict)
     results: dict[str, SlotResult] = field(default_factory=dict)
     after: dict[str, list[str]] = field(default_factory=dict)
@@ -47,16 +51,14 @@ class Output:
     """Some of them differ from what their objects say was last set."""
     deletes: list[Deletes] = field(default_factory=list)
     unstored: list[StepRecord] = field(default_factory=list)
-    probe_inputs: dict[str, ProbeInput] = field(default_factory=dict)
     probed: Probed | None = None
     """The answer, if the snapshot names a probe."""
-    schema: int = SCHEMA
 
 
 def build_plan(snapshot: Snapshot, output: Output) -> Plan | Lookup:
     change, memo = snapshot.change, _next_memo(snapshot, output)
     if snapshot.missing and memo.lookups <= _MAX_LOOKUP_ROUNDS:
-        return Lookup(schema=SCHEMA, ticket=change.ticket, parent=change.parent, memo=memo)
+        return Lookup(ticket=change.ticket, parent=change.parent, memo=memo)
 
     clean = snapshot.clean
     slots = fail_conflicts(list(output.results.values()), snapshot.children)
@@ -73,19 +75,21 @@ def build_plan(snapshot: Snapshot, output: Output) -> Plan | Lookup:
     output.status.unmet = list(map(clean, output.status.unmet))
     if snapshot.spec.status:
         output.status.current = status_of(change.body)
+        output.status.history = snapshot.history
         # The status that this reconcile writes is an input that it has not seen yet.
         output.status.reread |= snapshot.read_parent_status
     if mode is Mode.APPLY and problem is None:
         memo = msgspec.structs.replace(memo, unread=_unread(snapshot, slots))
     return Plan(
-        schema=output.schema,
         ticket=change.ticket,
         parent=change.parent,
         memo=memo,
         mode=mode,
         status=output.status,
         slots=slots if acts else [],
-        live=[_slim(child) for child in snapshot.children.values()] if acts else [],
+        live=[_slim(child) for child in snapshot.children.values()]
+        if acts or output.pending
+        else [],
         read=sorted(snapshot.read),
         after=output.after,
         unavailable=snapshot.unavailable,
@@ -96,6 +100,9 @@ def build_plan(snapshot: Snapshot, output: Output) -> Plan | Lookup:
         events=[Event(clean(e.reason), clean(e.message), e.warning) for e in output.events],
         requeue_after=output.requeue_after,
         finished=snapshot.finished,
+        stamp=change.release.stamp,
+        evidence=output.evidence,
+        pending=output.pending,
         patches=output.patches if acts else [],
         deletes=output.deletes if acts else [],
         secrets=[v for v in snapshot.scrub.values if _is_text(v)] if acts else [],
@@ -103,7 +110,7 @@ def build_plan(snapshot: Snapshot, output: Output) -> Plan | Lookup:
 
 
 def _next_memo(snapshot: Snapshot, output: Output) -> Memo:
-    memo = snapshot.change.memo
+    memo = output.memo
     return msgspec.structs.replace(
         memo,
         needs=list(snapshot.needs),
@@ -111,7 +118,6 @@ def _next_memo(snapshot: Snapshot, output: Output) -> Memo:
         rejected=memo.rejected if snapshot.missing else output.rejected,
         finalized=output.finalized,
         unstored=output.unstored,
-        probe_inputs=output.probe_inputs,
         lacked=list(snapshot.lacked),
         unread=(),
     )

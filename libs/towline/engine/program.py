@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 
 from towline.authoring.resource import Resource
-from towline.engine import release
+from towline.engine import safeguards
 from towline.engine.errors import describe
 from towline.engine.render import Render
+from towline.features.holds.evidence import Policy
 from towline.protocol.controller import ControllerSpec
-from towline.protocol.messages import SCHEMA, Lookup, Mode, Plan, Probed
+from towline.protocol.messages import Lookup, Plan, Probed
 from towline.protocol.nesting import is_too_deep, why_too_deep
 from towline.protocol.rollout import RolloutSpec
 
@@ -27,12 +28,12 @@ class Program(ABC):
 
     @property
     def precious(self) -> Mapping[str, bool]:
-        """The slots that say for themselves whether a release may delete their children."""
+        """The slots that say for themselves whether their children are precious."""
         return {}
 
     @property
     def retired(self) -> Collection[str]:
-        """The keys of the kinds whose children a release may delete unasked."""
+        """The keys of the kinds that no slot renders any more, and whose children may go."""
         return ()
 
     @property
@@ -41,9 +42,9 @@ class Program(ABC):
         return False
 
     @property
-    def schema(self) -> int:
-        """The oldest schema whose services can carry out all that it asks for."""
-        return SCHEMA
+    def has_finalizers(self) -> bool:
+        """Whether `finalize` has effects outside the cluster."""
+        return False
 
     @property
     def stores_steps(self) -> bool:
@@ -96,22 +97,18 @@ class Program(ABC):
 
 def evaluate(program: Program, render: Render) -> Plan | Lookup:
     """Run a program over a snapshot. Nothing that the program raises escapes."""
-    if program.schema > render.change.reads:
-        _refuse_older_services(render)
-        return render.finish()
-    render.output.schema, render.precious = program.schema, program.precious
-    _run(program, render)
-    return release.conclude(render, program.retired, lambda other: _run(program, other))
+    policy = Policy(program.precious, program.retired, program.has_finalizers)
+    safeguards.run(render, policy, lambda each: _run(program, each))
+    return render.finish()
 
 
 def _run(program: Program, render: Render) -> None:
     change = render.change
     try:
-        if change.parent_trimmed:
-            change.parent.paused = False
-            render.give_up("TooLarge", change.too_large)
-        elif change.parent.paused:
+        if change.parent.paused:
             pass
+        elif change.parent_trimmed:
+            render.give_up("TooLarge", change.too_large)
         elif change.parent.deleting:
             program.finalize(render)
         elif is_too_deep(change.body):
@@ -122,15 +119,3 @@ def _run(program: Program, render: Render) -> None:
             program.render(render)
     except (Exception, SystemExit) as error:
         render.give_up("RenderFailed", describe(error), error)
-
-
-def _refuse_older_services(render: Render) -> None:
-    """They would do a part of what is asked, and report it as the whole."""
-    parent = render.change.parent
-    metadata = render.parent()["metadata"]
-    marks = (metadata.get("labels", {}), metadata.get("annotations", {}))
-    if render.spec.status or render.spec.serves(parent.namespace, parent.name, *marks):
-        why = "the operator needs a newer watcher, applier and status-patcher; upgrade all of them"
-        render.give_up("ServicesTooOld", why)
-    else:  # such a watcher ignores `annotations`, and this object is not ours to comment on
-        render.output.mode = Mode.PAUSED

@@ -154,8 +154,7 @@ def delete(
         target = _target(live, function)
         _permit(render, "delete", target.identity)
         targets[target.identity] = target
-    if targets:
-        render.output.deletes.append(Deletes(function, list(targets.values()), slots))
+    render.output.deletes.append(Deletes(function, list(targets.values()), slots))
 
 
 def _permit(render: Render, verb: Literal["patch", "delete"], target: ObjectKey) -> None:

@@ -12,13 +12,13 @@ from towline.engine import finished
 from towline.engine import manifest as manifests
 from towline.engine.deadline import Deadline
 from towline.engine.errors import Explained, KindUnavailable, describe
-from towline.engine.mixed import LIST
 from towline.engine.plan import Output, build_plan
 from towline.engine.snapshot import Snapshot, Unreadable
 from towline.protocol import limits, marks, readiness
 from towline.protocol.controller import ControllerSpec
 from towline.protocol.keys import ObjectKey, group_of, kind_key
 from towline.protocol.messages import (
+    MIXED,
     Change,
     DesiredChild,
     Event,
@@ -30,17 +30,17 @@ from towline.protocol.messages import (
     Readiness,
     SlotResult,
     StatusInput,
-    Strategy,
     Verdict,
 )
 from towline.protocol.names import canonical, digest
 from towline.protocol.objects import ObservedChild
 from towline.protocol.once import has_ttl
 from towline.protocol.secrets import secret_values
+from towline.protocol.slots import DEFAULTS, SlotOptions
 
 ReadyCheck = Callable[[dict[str, Any]], bool | Readiness]
 
-_TOWLINES_FIELDS = ("observedGeneration", "resources")
+_TOWLINES_FIELDS = ("observedGeneration", "resources", marks.HISTORY)
 _TOWLINES_CONDITIONS = ("Ready", "Synced", "Stable", "Paused", "FieldsDropped")
 
 
@@ -69,7 +69,6 @@ class Render(Snapshot):
         """What each step returned. A step that a test has put here is not run."""
         self.errors: list[tuple[str, BaseException]] = []
         self.deadline = deadline or Deadline()
-        self.precious: Mapping[str, bool] = {}
         self._judged_here: set[str] = set()
         """The slots of whose children the built-in rules alone would not tell the truth."""
         deleting = change.parent.deleting
@@ -79,7 +78,8 @@ class Render(Snapshot):
             # A restore can bring a deleted parent back, and then its finalizers are owed again.
             finalized=list(change.memo.finalized) if deleting else [],
             unstored=[] if deleting else change.memo.unstored,
-            probe_inputs=change.memo.probe_inputs,
+            memo=change.memo,
+            pending=change.release.paced and not (deleting or change.parent.paused),
         )
 
     @property
@@ -100,7 +100,7 @@ class Render(Snapshot):
 
     def complete(self, returned: Any, api_version: str, kind: str) -> Manifest:
         """A plain copy of a manifest, with its kind, name and namespace filled in."""
-        if (api_version, kind) == LIST:
+        if (api_version, kind) == MIXED:
             api_version, kind = returned["apiVersion"], returned["kind"]
         if kind == "Secret" and isinstance(returned, dict):
             self.scrub.values.update(secret_values(returned))
@@ -115,18 +115,15 @@ class Render(Snapshot):
         api_version: str,
         kind: str,
         returned: Sequence[Any],
+        options: SlotOptions = DEFAULTS,
         *,
-        strategy: Strategy = "apply",
-        keep: bool = False,
-        once: bool | None = None,
         ready: ReadyCheck | None = None,
         inputs: str = "",
     ) -> SlotResult:
         """Say that a slot wants exactly these children. Raises if they can't be children.
 
         `ready` replaces the built-in rules. `inputs` is a digest of what the slot read: one that
-        keeps writing while its inputs stay the same is slowed. `once` is by default true of a Job
-        with a TTL.
+        keeps writing while its inputs stay the same is slowed.
         """
         if len(returned) > limits.MAX_CHILDREN:
             raise Explained(
@@ -136,7 +133,8 @@ class Render(Snapshot):
             raise KindUnavailable(why)
         if ready is not None:
             self.read.add(slot)
-        wanted = []
+        # The uid keeps the hash of a Secret from being looked up in a table of guesses.
+        salt, wanted = (self.change.parent.uid, slot, options.strategy, options.keep), []
         for each in returned:
             manifest = self.complete(each, api_version, kind)
             metadata = manifest["metadata"]
@@ -145,14 +143,13 @@ class Render(Snapshot):
             identity = ObjectKey(group_of(version), manifest["kind"], namespace, name)
             if refusal := self.spec.refusal(identity, self.change.parent.namespace):
                 raise Explained(refusal)
-            if slot in self.precious:  # on the child, since a later release may have no such slot
+            if options.precious is not None:  # on the child, since its slot may go
                 notes = metadata.setdefault("annotations", {})
-                notes[marks.PRECIOUS] = "true" if self.precious[slot] else "false"
+                notes[marks.PRECIOUS] = "true" if options.precious else "false"
             encoded = canonical(manifest)
             if len(encoded) > limits.MAX_MANIFEST_BYTES:
                 raise Explained(f"{identity} is {len(encoded):,} bytes; the limit is 3 MiB")
-            # The uid keeps the hash of a Secret from being looked up in a table of guesses.
-            hash_ = digest(self.change.parent.uid, slot, strategy, keep, msgspec.Raw(encoded))
+            hash_ = digest(*salt, msgspec.Raw(encoded))
             live = self.children.get(identity)
             state = None if live is None else self._readiness(live, ready)
             child = DesiredChild(version, identity, encoded, hash_, state)
@@ -161,7 +158,7 @@ class Render(Snapshot):
                 if identity.kind_key not in self.defined_kinds:
                     raise KindUnavailable(why)
                 child.deferred = "its CRD is not in use yet"
-            if has_ttl(identity.kind_key, manifest) if once is None else once:
+            if has_ttl(identity.kind_key, manifest) if options.once is None else options.once:
                 child.once, child.readiness = self._judge_once(child, live)
             wanted.append(child)
         self.results[slot] = result = SlotResult(
@@ -170,8 +167,7 @@ class Render(Snapshot):
             api_version,
             kind,
             wanted=wanted,
-            strategy=strategy,
-            keep=keep,
+            options=options,
             own_readiness=ready is not None or slot in self._judged_here,
             inputs=inputs or self.inputs(),
         )
@@ -182,7 +178,7 @@ class Render(Snapshot):
 
     def members(self, result: SlotResult) -> list[DesiredChild]:
         """What a slot wants, less the names that it passes over."""
-        if not result.skip:
+        if result.options.on_conflict != "skip":
             return result.wanted
         passed = {*self.change.memo.blocked}
         passed.update(each.child.identity for each in self.entries if each.state == "Skipped")

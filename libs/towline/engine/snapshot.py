@@ -8,6 +8,7 @@ import msgspec
 from towline.authoring.selector import Selector
 from towline.authoring.signals import Wait
 from towline.engine.errors import Explained
+from towline.features.holds import history, stand_ins
 from towline.protocol import once
 from towline.protocol.controller import ANYWHERE, ControllerSpec
 from towline.protocol.keys import ObjectKey, kind_key
@@ -34,6 +35,7 @@ class Snapshot:
 
     def __init__(self, change: Change, spec: ControllerSpec) -> None:
         body, self.finished = once.split(change.body)
+        body, self.history = history.split(body)
         self.change = change if body is change.body else msgspec.structs.replace(change, body=body)
         self.spec = spec
         self.read: set[str] = set()
@@ -46,8 +48,8 @@ class Snapshot:
         self.lacked: dict[str, None] = {}
         """The slots and lookups that were read, though the snapshot had no room for them."""
         self.scrub = Scrubber()
-        self.children = {child.identity: child for child in (*change.children, *change.trimmed)}
-        self.unavailable = {k: v for k, v in change.unavailable.items() if v != change.too_large}
+        self.children = {child.identity: child for child in change.children}
+        self.unavailable = change.unavailable
         self._found = {found.need: found for found in change.related}
         secrets = [c.body for c in change.children if c.identity[:2] == ("", "Secret")]
         secrets += [b for f in change.related if _holds_secrets(f.need) for b in f.bodies]
@@ -102,7 +104,7 @@ class Snapshot:
 
     def body_of(self, child: ObservedChild) -> dict[str, Any]:
         """Raises Unreadable for one that the snapshot does not hold whole."""
-        if child.body == TRIMMED and self.change.trimmed:
+        if child.body == TRIMMED and self.change.too_large:
             self.lacked[child.slot] = None
             raise Unreadable(self.change.too_large)
         return self._whole(child.body)
@@ -173,7 +175,8 @@ class Snapshot:
     @functools.cached_property
     def _by_slot(self) -> dict[str, list[ObservedChild]]:
         by_slot: dict[str, list[ObservedChild]] = {}
-        for _, child in sorted(self.children.items()):
+        seen = (stand_ins.as_seen(child, self.children) for child in self.children.values())
+        for child in sorted(filter(None, seen), key=lambda each: each.identity):
             by_slot.setdefault(child.slot, []).append(child)
         return by_slot
 

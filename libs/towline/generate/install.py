@@ -68,7 +68,8 @@ def _convert_at(definition: Json, endpoint: Endpoint) -> None:
 
 def controller_spec(program: Program, revision: str) -> ControllerSpec:
     rollout = program.rollout or program.spec.rollout
-    return msgspec.structs.replace(program.spec, revision=revision, rollout=rollout)
+    spec = program.spec
+    return msgspec.structs.replace(spec, revision=revision, rollout=rollout, history=spec.status)
 
 
 def controllers(operators: Sequence[Operator], namespace: str, revision: str) -> list[Json]:

@@ -20,6 +20,7 @@ EVERYWHERE = ""
 _RBAC = "rbac.authorization.k8s.io"
 _ANCHORS = Facts("towline.dev", "anchors", True)
 _AUTOSCALERS = Facts("autoscaling", "horizontalpodautoscalers", True)
+_DEFINITIONS = Facts("apiextensions.k8s.io", "customresourcedefinitions", False)
 _EVENTS = Facts("", "events", True)
 _STORAGE_CLASSES = Facts("storage.k8s.io", "storageclasses", False)
 _ESCALATIONS = {
@@ -65,6 +66,8 @@ def grants(
         yield from _allow("watcher", "get list watch", kinds[related.key], readable)
     if any(kind.key == CLAIM for kind in spec.children):  # to tell when one is ready
         yield from _allow("watcher", "list watch", _STORAGE_CLASSES, home)
+    if spec.status:  # to notice when the parents' CRD hides a field
+        yield from _allow("watcher", "list watch", _DEFINITIONS, home)
 
     yield from _allow("applier", "get", parent, home)
     # Any Job may turn out to have a TTL, and then its end is recorded on the parent.

@@ -12,6 +12,7 @@ from towline.generate.node import (
     Schema,
 )
 from towline.generate.rules import has, is_removal_rule, reads_old_self
+from towline.protocol import marks
 
 _RESOURCE_FIELDS = ("slot", "apiVersion", "kind", "namespace", "name", "state", "message")
 
@@ -31,7 +32,7 @@ def check_status(root: Node, *, towline_status: bool) -> None:
     if status.marker(Immutable):
         raise status.error("Towline has to write the status", "put Immutable on its fields")
     for field in status.children:
-        if field.name in ("observedGeneration", "resources"):
+        if field.name in ("observedGeneration", "resources", marks.HISTORY):
             raise field.error(f"Towline writes status.{field.name}", "rename the field")
         if field.name == "conditions":
             _check_conditions(field)
@@ -119,7 +120,7 @@ def _properties(conditions_description: str | None) -> Schema:
         },
         "conditions": {
             "description": conditions_description
-            or "Synced: no slot failed. Ready: every child is ready.",
+            or "Synced: every child is as rendered. Ready: every child is ready.",
             "type": "array",
             LIST_TYPE: "map",
             LIST_MAP_KEYS: ["type"],
@@ -135,6 +136,10 @@ def _properties(conditions_description: str | None) -> Schema:
                     "observedGeneration": {"type": "integer", "format": "int64"},
                 },
             },
+        },
+        marks.HISTORY: {
+            "description": "What Towline last reconciled, to tell what an edit asks for.",
+            "type": "string",
         },
         "resources": {
             "description": "The children and their states, in slot order.",

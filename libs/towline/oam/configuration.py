@@ -23,8 +23,8 @@ from towline.oam.types import (
 )
 from towline.protocol.controller import ControllerSpec
 from towline.protocol.keys import kind_key
-from towline.protocol.messages import Strategy
 from towline.protocol.names import digest
+from towline.protocol.slots import SlotOptions, Strategy
 
 
 class ConfigurationProgram(Program):
@@ -99,7 +99,12 @@ def _put(render: Render, dataflow: Dataflow, piece: Piece, strategy: Strategy) -
             # The manifest is a pure function of objects that others edit, so it stands for them.
             inputs = digest(render.inputs(), piece.manifest)
             render.put(
-                piece.slot, api_version, kind, [piece.manifest], strategy=strategy, inputs=inputs
+                piece.slot,
+                api_version,
+                kind,
+                [piece.manifest],
+                SlotOptions(strategy),
+                inputs=inputs,
             )
     if piece.held is not None:
         render.hold(piece.slot, piece.held, api_version, kind)

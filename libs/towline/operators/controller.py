@@ -6,12 +6,12 @@ from typing import Any, Literal, TypeVar, overload
 
 from towline.authoring.model import DefinitionError
 from towline.authoring.observed import Observed
-from towline.engine.mixed import LIST
 from towline.operators import options
 from towline.operators.nodes import Function, Node, Role
 from towline.operators.options import kind_ref as kind_ref
 from towline.operators.program import FunctionProgram
-from towline.protocol.messages import Strategy
+from towline.protocol.messages import MIXED
+from towline.protocol.slots import SlotOptions, Strategy
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -49,27 +49,13 @@ class Controller:
         """Declare a slot: a function that returns a child's manifest, a list of them, or None.
 
         The kind is two strings, or a class. `after` waits until those slots are Ready at what was
-        just rendered, and deletes in reverse; `after_created` holds only the first creation.
-        `ready` replaces the built-in readiness rules. With `strategy="replace"` other managers'
-        fields go; with `"recreate"` a change to an immutable field deletes and creates the child,
-        and `orphan` leaves its dependents. With `keep` it is never pruned, and outlives the parent.
-        With `once`, the default for a Job with a TTL, a child that has finished is not made again
-        for the same render. `max_unavailable` updates a list's members in turn. With
-        `on_conflict="skip"` a name that is someone else's is passed over. `precious` says whether a
-        delete that a release causes waits for approval; by default its kind does.
+        just rendered, and deletes in reverse; `after_created` delays only the first creation.
+        `ready` replaces the built-in readiness rules. `SlotOptions` describes the rest.
         """
-        named = _kind(api_version, kind)
-        checked = options.slot(
-            after=after,
-            after_created=after_created,
-            strategy=strategy,
-            keep=keep,
-            orphan=orphan,
-            on_conflict=on_conflict,
-            max_unavailable=max_unavailable,
-            precious=precious,
+        given = SlotOptions(strategy, keep, once, max_unavailable, orphan, on_conflict, precious)
+        return self._slot(
+            slot, after, after_created, given, ready=ready, **_kind(api_version, kind)
         )
-        return self._declare(Role.SLOT, slot, ready=ready, once=once, **named, **checked)
 
     def children(
         self,
@@ -89,18 +75,9 @@ class Controller:
         precious: bool | None = None,
     ) -> Callable[[F], F]:
         """Declare a slot of several kinds, whose manifests each name their own. See `child`."""
-        checked = options.slot(
-            after=after,
-            after_created=after_created,
-            strategy=strategy,
-            keep=keep,
-            orphan=orphan,
-            on_conflict=on_conflict,
-            max_unavailable=max_unavailable,
-            precious=precious,
-        )
-        named = {"api_version": LIST[0], "kind": LIST[1], "kinds": options.kinds(kinds)}
-        return self._declare(Role.SLOT, slot, ready=ready, once=once, **named, **checked)
+        named = {"api_version": MIXED[0], "kind": MIXED[1], "kinds": options.kinds(kinds)}
+        given = SlotOptions(strategy, keep, once, max_unavailable, orphan, on_conflict, precious)
+        return self._slot(slot, after, after_created, given, ready=ready, **named)
 
     def related(
         self, api_version: str | type, kind: str | None = None, /, *, metadata_only: bool = False
@@ -193,6 +170,18 @@ class Controller:
         if callable(given) and not self._program.declares(given):
             name = getattr(given, "__name__", given)
             raise DefinitionError(f'"{name}" is no {what} of this controller; {remedy}')
+
+    def _slot(
+        self,
+        name: str | None,
+        after: Sequence[Function | str],
+        after_created: Sequence[Function | str],
+        given: SlotOptions,
+        **fields: Any,
+    ) -> Callable[[F], F]:
+        fields["after"] = options.listed("after", after)
+        fields["after_created"] = options.listed("after_created", after_created)
+        return self._declare(Role.SLOT, name, options=given.checked(), **fields)
 
     def _declare(self, role: Role, name: str | None = None, **fields: Any) -> Callable[[F], F]:
         def decorate(function: F) -> F:

@@ -17,7 +17,7 @@ from towline.operators.inputs import Inputs, Undecided, Upstream, typed
 from towline.operators.nodes import Node, Role, Source
 from towline.operators.once_per import Records
 from towline.operators.status_reads import reads
-from towline.protocol.messages import Verdict
+from towline.protocol.messages import Deletes, Verdict
 from towline.protocol.names import digest
 
 _tracer = trace.get_tracer("towline")
@@ -94,8 +94,11 @@ class Evaluation:
         render, held = self._render, self.inputs.held
         if node.role is Role.SLOT:
             result = render.hold(node.name, error, node.api_version, node.kind)
+            result.several = node.many
         else:
             result = render.hold(str(node), error)
+        if node.role is Role.DELETE:
+            render.output.deletes.append(Deletes(node.name, None, []))
         if isinstance(error, Undecided):
             self.inputs.undecided.add(node.name)
             render.output.status.undecided = [*(render.output.status.undecided or ()), result.name]
@@ -165,6 +168,7 @@ class Evaluation:
         inputs.require(node.target)
         found = inputs.related[node.target]
         if not found.objects:
+            render.output.deletes.append(Deletes(node.name, [], []))
             return
         returned = node.function(inputs.parent(node), **inputs.arguments(node))
         if returned is None and not node.optional:
@@ -195,6 +199,9 @@ class Evaluation:
         arguments = self.inputs.arguments(node)
         if node.name in results:
             return
+        if render.output.pending:
+            render.output.withheld_steps = True
+            raise Undecided(f"{node} waits for the rollout to reach this parent")
         if render.missing or not render.steps:
             raise StepNotRun("it has not been run")
         taken = [repr(results.get(each.name)) for each in node.parameters]

@@ -124,7 +124,7 @@ def _model_for(node: Node, annotation: Any, giver: Node) -> type | None:
 
 
 def _check_result(node: Node) -> None:
-    if node.max_unavailable and not node.many:
+    if node.options.max_unavailable and not node.many:
         raise DefinitionError(
             f"{node} has max_unavailable=, which is for a list; annotate it -> list[Manifest]"
         )

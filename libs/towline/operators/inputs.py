@@ -55,6 +55,14 @@ class Inputs:
         if name in self.held:
             raise (Undecided if name in self.undecided else Upstream)(self.held[name])
 
+    def is_reproducible(self, node: Node) -> bool:
+        """Whether it takes nothing but the parent and related objects."""
+        return all(
+            each.source is Source.CONTEXT
+            or (each.source is Source.NODE and self._nodes[each.name].role is Role.RELATED)
+            for each in node.parameters
+        )
+
     def arguments(self, node: Node) -> dict[str, Any]:
         arguments: dict[str, Any] = {}
         for parameter in node.parameters:

@@ -7,7 +7,7 @@ from typing import Any
 
 from towline.authoring.observed import Observed
 from towline.protocol.controller import KindRef
-from towline.protocol.messages import Strategy
+from towline.protocol.slots import DEFAULTS, SlotOptions
 
 Function = Callable[..., Any]
 
@@ -54,19 +54,13 @@ class Node:
     after: tuple[Function | str, ...] = ()
     """For a trait, the slots that it reshapes."""
     ready: Callable[[Observed], bool] | None = None
-    strategy: Strategy = "apply"
-    keep: bool = False
-    once: bool | None = None
+    options: SlotOptions = DEFAULTS
     timeout: float = 0
     declared: type | None = None
     """The class that named its kind, if one did."""
     kinds: tuple[KindRef, ...] = ()
     """For a slot of several."""
     after_created: tuple[Function | str, ...] = ()
-    max_unavailable: int = 0
-    orphan: bool = False
-    skip: bool = False
-    precious: bool | None = None
     metadata_only: bool = False
     once_per: Function | None = None
     every: float = 0

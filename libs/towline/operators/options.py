@@ -3,9 +3,8 @@
 import inspect
 import math
 import re
-import typing
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from towline.authoring.foreign import lightkube_kind
 from towline.authoring.model import DefinitionError
@@ -13,7 +12,6 @@ from towline.authoring.resource import Resource, resource_info
 from towline.operators.annotations import signature
 from towline.operators.nodes import Function
 from towline.protocol.controller import KindRef
-from towline.protocol.messages import Strategy
 
 Kind: TypeAlias = type | tuple[str, str]
 
@@ -56,44 +54,6 @@ def kinds(given: Sequence[Kind]) -> tuple[KindRef, ...]:
         if versions.setdefault(each.key, each.api_version) != each.api_version:
             raise DefinitionError(f"kinds= has {each.key} in two versions; keep one")
     return tuple(found)
-
-
-def slot(
-    *,
-    after: Sequence[Function | str],
-    after_created: Sequence[Function | str],
-    strategy: Strategy,
-    keep: bool,
-    orphan: bool,
-    on_conflict: str,
-    max_unavailable: int | None,
-    precious: bool | None,
-) -> dict[str, Any]:
-    """As a Node's fields."""
-    if strategy not in typing.get_args(Strategy):
-        raise DefinitionError(f'strategy is "apply", "replace" or "recreate", not {strategy!r}')
-    if keep and strategy == "recreate":
-        raise DefinitionError('keep=True never deletes, and strategy="recreate" does; drop one')
-    if orphan and strategy != "recreate":
-        raise DefinitionError(
-            'orphan=True says how a recreate deletes; add strategy="recreate", or drop it'
-        )
-    if on_conflict not in ("fail", "skip"):
-        raise DefinitionError(f'on_conflict is "fail" or "skip", not {on_conflict!r}')
-    if max_unavailable is not None and not (type(max_unavailable) is int and max_unavailable > 0):
-        raise DefinitionError(f"max_unavailable is a count of 1 or more, not {max_unavailable!r}")
-    if not isinstance(precious, bool | None):
-        raise DefinitionError(f"precious is True or False, not {precious!r}")
-    return {
-        "precious": precious,
-        "after": listed("after", after),
-        "after_created": listed("after_created", after_created),
-        "strategy": strategy,
-        "keep": keep,
-        "orphan": orphan,
-        "skip": on_conflict == "skip",
-        "max_unavailable": max_unavailable or 0,
-    }
 
 
 def listed(option: str, given: Sequence[Function | str]) -> tuple[Function | str, ...]:

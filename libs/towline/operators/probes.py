@@ -8,11 +8,12 @@ from towline.authoring.signals import Fail, Wait
 from towline.engine.errors import Explained, StepNotRun, describe
 from towline.engine.render import Render
 from towline.engine.snapshot import NotLookedUp
+from towline.features.probes import NOTE, Noted, epoch
 from towline.operators import lookups, values
 from towline.operators.inputs import Inputs, Undecided, is_whole
 from towline.operators.nodes import Node, Role, Source
 from towline.protocol import limits
-from towline.protocol.messages import SCHEMA, Event, Memo, Probed, ProbeInput, ProbeResult, Verdict
+from towline.protocol.messages import Event, Memo, Probed, ProbeInput, ProbeResult, Verdict
 from towline.protocol.names import digest
 
 
@@ -36,8 +37,18 @@ def load(render: Render, inputs: Inputs, node: Node) -> None:
         render.event(event.reason, event.message, event.warning)
 
 
-def note_inputs(render: Render, inputs: Inputs, givers: Iterable[Node]) -> None:
-    render.output.probe_inputs = {each.name: _note(render, inputs, each) for each in givers}
+def note(render: Render, inputs: Inputs, givers: Iterable[Node], *, gates_ready: bool) -> None:
+    """With `gates_ready`, a result counts only if the probe saw the children as they are now."""
+    children = render.children if gates_ready else {}
+    wanted = (child for slot in render.results.values() for child in slot.wanted)
+    ready = {each.identity for each in wanted if each.readiness and each.readiness.state == "Ready"}
+    if gates_ready:
+        render.read.update(name for name, slot in render.results.items() if slot.kind)
+    noted = Noted(
+        {each.name: _note(render, inputs, each) for each in givers},
+        epoch(render.change.parent.generation, children, ready),
+    )
+    render.output.memo = NOTE.write(render.output.memo, noted)
 
 
 def _note(render: Render, inputs: Inputs, giver: Node) -> ProbeInput:
@@ -66,15 +77,16 @@ def run(
     nodes: Mapping[str, Node],
     call: Callable[[Node, dict[str, Any]], Any],
     *,
-    by_generation: bool,
+    gates_ready: bool,
 ) -> Probed:
-    """`by_generation` makes the first result after an edit count as a change."""
+    """`gates_ready` makes the first result of each epoch count as a change."""
     change, called = render.change, False
     node, value, why, cause = nodes[change.probe], b"", "", ""
-    answer = Probed(
-        schema=SCHEMA, ticket=change.ticket, parent=change.parent, memo=Memo(), result=None
-    )
+    answer = Probed(ticket=change.ticket, parent=change.parent, memo=Memo(), result=None)
+    began_after = NOTE.read(change.memo).epoch
     try:
+        if gates_ready and not began_after:
+            raise StepNotRun("no reconcile has seen the children yet")
         for each in node.parameters:
             if each.source is Source.NODE:
                 _recall(render, inputs, nodes[each.name])
@@ -97,10 +109,9 @@ def run(
         Event(render.clean(each.reason), render.clean(each.message), each.warning)
         for each in render.output.events
     ]
-    generation = change.parent.generation
     reasons = [each.reason for each in events]
-    same = digest(value, cause, reasons, by_generation and generation)
-    answer.result = ProbeResult(same, value, render.clean(why), generation, events)
+    same = digest(value, cause, reasons, gates_ready and began_after)
+    answer.result = ProbeResult(same, value, render.clean(why), began_after, events)
     answer.lacks_input = not called
     answer.retry_after = answer.retry_after or render.output.requeue_after
     return answer
@@ -112,7 +123,7 @@ def _recall(render: Render, inputs: Inputs, giver: Node) -> None:
         events = list(render.output.events)
         load(render, inputs, giver)
         render.output.events = events
-    elif (noted := render.change.memo.probe_inputs.get(name)) is None:
+    elif (noted := NOTE.read(render.change.memo).inputs.get(name)) is None:
         raise StepNotRun("no reconcile has worked it out")
     elif noted.held:
         inputs.held[name] = noted.held

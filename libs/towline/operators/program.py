@@ -22,7 +22,8 @@ from towline.operators.nodes import Function, Node, Role
 from towline.operators.once_per import RecentRuns, Records
 from towline.operators.status_reads import watch_status
 from towline.protocol.controller import ControllerSpec, KindRef, ProbeSpec, distinct
-from towline.protocol.messages import NEWEST_SCHEMA, SCHEMA, Probed
+from towline.protocol.keys import kind_key
+from towline.protocol.messages import Probed
 
 
 class FunctionProgram(Program):
@@ -68,8 +69,8 @@ class FunctionProgram(Program):
                 "or give a slot another with slot="
             )
         self._nodes[node.name] = node
-        if node.precious is not None:
-            self._precious[node.name] = node.precious
+        if node.options.precious is not None:
+            self._precious[node.name] = node.options.precious
         self._forget()
 
     def declares(self, function: Function) -> bool:
@@ -96,8 +97,8 @@ class FunctionProgram(Program):
             )
 
     @property
-    def schema(self) -> int:
-        return self._schema
+    def has_finalizers(self) -> bool:
+        return bool(self._of(Role.FINALIZER))
 
     @property
     def precious(self) -> Mapping[str, bool]:
@@ -105,7 +106,10 @@ class FunctionProgram(Program):
 
     @property
     def retired(self) -> Collection[str]:
-        return [kind.key for kind in self._retired]
+        slots = self._of(Role.SLOT) if self._retired else []
+        rendered = {kind_key(node.api_version, node.kind) for node in slots}
+        rendered |= {kind.key for node in slots for kind in node.kinds}
+        return [kind.key for kind in self._retired if kind.key not in rendered]
 
     @property
     def stores_steps(self) -> bool:
@@ -139,6 +143,7 @@ class FunctionProgram(Program):
             return
         if (
             render.steps
+            and not render.output.pending
             and self._of(Role.STEP)
             and self.spec.finalizer
             and not render.has_finalizer()
@@ -155,7 +160,7 @@ class FunctionProgram(Program):
         if self.spec.probes and not render.missing:
             taken = {name for node in self._of(Role.PROBE) for name in needs(node)}
             givers = (n for n in self._order if n.name in taken and n.role is not Role.PROBE)
-            probes.note_inputs(render, evaluation.inputs, givers)
+            probes.note(render, evaluation.inputs, givers, gates_ready=bool(self._ready_when))
         if not self._of(Role.STATUS):
             render.set_status(None)
         elif self._ready_when:
@@ -171,7 +176,7 @@ class FunctionProgram(Program):
         if (evaluation := self._begin(render)) is None:
             return None
         inputs, gates_ready = evaluation.inputs, bool(self._ready_when)
-        return probes.run(render, inputs, self._nodes, evaluation.call, by_generation=gates_ready)
+        return probes.run(render, inputs, self._nodes, evaluation.call, gates_ready=gates_ready)
 
     def finalize(self, render: Render) -> None:
         render.output.after = self._after
@@ -217,7 +222,7 @@ class FunctionProgram(Program):
         return [node for node in self._nodes.values() if node.role in roles]
 
     def _forget(self) -> None:
-        for cached in ("_order", "_sequence", "_after", "_spec", "_schema", "_once", "_patches"):
+        for cached in ("_order", "_sequence", "_after", "_spec", "_once", "_patches"):
             vars(self).pop(cached, None)
 
     @functools.cached_property
@@ -236,18 +241,6 @@ class FunctionProgram(Program):
     @functools.cached_property
     def _patches(self) -> list[str]:
         return [node.name for node in self._of(Role.PATCH)]
-
-    @functools.cached_property
-    def _schema(self) -> int:
-        base = self._base
-        newer = (
-            *(self._ready_when, base.annotations, base.on_leave, base.related_namespaces),
-            base.rollout,
-            *self._of(Role.PATCH, Role.DELETE, Role.PROBE),
-            *(n.kinds or n.after_created or n.max_unavailable for n in self._nodes.values()),
-            *(n.orphan or n.skip or n.metadata_only or n.once_per for n in self._nodes.values()),
-        )
-        return NEWEST_SCHEMA if any(newer) else SCHEMA
 
     @functools.cached_property
     def _after(self) -> dict[str, list[str]]:
@@ -283,7 +276,7 @@ class FunctionProgram(Program):
             finalizer=any(
                 (self._of(Role.FINALIZER), after, kinds(Role.PATCH), self._base.on_leave)
             ),
-            patches_parent=any(node.once for node in self._of(Role.SLOT))
+            patches_parent=any(node.options.once for node in self._of(Role.SLOT))
             or any(node.of is None for node in self._of(Role.PATCH)),
             patches=kinds(Role.PATCH) or None,
             deletes=kinds(Role.DELETE) or None,

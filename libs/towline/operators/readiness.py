@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from towline.engine.render import Render
+from towline.features.probes import NOTE
 from towline.operators.inputs import Inputs
 from towline.operators.nodes import Node, Role, Source
 
@@ -24,7 +25,8 @@ def require(
     if output.unmet:
         output.unmet += [inputs.held[node.name] for node in probes if node.name in inputs.held]
         return
+    now = NOTE.read(render.output.memo).epoch
     for node in probes:
         result = change.probed.get(node.name)
-        if result is not None and result.generation != change.parent.generation:
-            output.unmet.append(f"{node} has not run since the last edit")
+        if result is not None and result.epoch != now:
+            output.unmet.append(f"{node} has not run since the parent or a child last changed")

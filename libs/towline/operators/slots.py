@@ -17,8 +17,8 @@ from towline.protocol.messages import SlotResult
 def put(render: Render, inputs: Inputs, node: Node, gate: Callable[[], Wait | None]) -> None:
     """`gate` says why no child may be made for the first time, if none may."""
     result = _put_with_own(render, inputs, node)
-    if node.max_unavailable and render.paced:
-        pacing.limit_unavailable(render, result, node.max_unavailable)
+    if node.options.max_unavailable and render.paced:
+        pacing.limit_unavailable(render, result, node.options.max_unavailable)
     missing = node.gates and any(each.identity not in render.children for each in result.wanted)
     if missing and (wait := gate()):
         waiting = pacing.defer_creation(render, result, wait.why)
@@ -56,25 +56,23 @@ def _put(render: Render, inputs: Inputs, node: Node, arguments: dict[str, Any]) 
         raise Explained("it returned a list; annotate it -> list[Manifest]")
     manifests = drain(returned) if several else [] if returned is None else [returned]
     if node.kinds:
-        manifests = mixed.checked(manifests, node.kinds, keep=node.keep)
+        manifests = mixed.checked(manifests, node.kinds, keep=node.options.keep)
         render.defined_kinds |= mixed.defined_kinds(manifests)
     for trait in node.traits:
         manifests = [_reshape(render, inputs, trait, node, each) for each in manifests]
         if node.kinds:
-            manifests = mixed.checked(manifests, node.kinds, keep=node.keep)
+            manifests = mixed.checked(manifests, node.kinds, keep=node.options.keep)
     check = node.ready
     result = render.put(
         node.name,
         node.api_version,
         node.kind,
         manifests,
-        strategy=node.strategy,
-        keep=node.keep,
-        once=node.once,
+        node.options,
         ready=None if check is None else lambda live: bool(check(Observed(live, node.name))),
         inputs=render.inputs(inputs.read),
     )
-    result.orphan, result.skip = node.orphan, node.skip
+    result.derived = all(map(inputs.is_reproducible, (node, *node.traits)))
     return result
 
 

@@ -2,7 +2,8 @@
 
 It hides a stored field that the CRD has stopped declaring, and the next write of any kind erases
 it. `managedFields` still names it, but so it does a field that was set to null. The schema tells
-the two apart.
+the two apart. It does not name the fields inside an atomic list, so those are found by comparing
+the parent with its history.
 """
 
 from collections.abc import Iterator, Mapping
@@ -16,6 +17,9 @@ Path = tuple[str, ...]
 
 DROPPED = "FieldsDropped"
 """A parent's condition, which names the fields that are known to be gone."""
+
+ITEM = "[]"
+"""In a path, any item of a list."""
 
 _MAX_PATHS = 50
 
@@ -48,9 +52,37 @@ def absent(raw: RawObject) -> tuple[Path, ...]:
     return tuple(sorted(found)[:_MAX_PATHS])
 
 
+def missing(before: Any, now: Any) -> list[Path]:
+    """The outermost paths that the spec `before` has, and `now` lacks."""
+    gone = set() if before == now else set(_paths(before, ("spec",))) - set(_paths(now, ("spec",)))
+    return sorted(path for path in gone if path[:-1] not in gone and path[-1] != ITEM)[:_MAX_PATHS]
+
+
+def has_list_of_objects(spec: Any) -> bool:
+    """Whether `managedFields` may not name all of its fields."""
+    if isinstance(spec, list):
+        return any(isinstance(each, dict | list) for each in spec)
+    return isinstance(spec, dict) and any(map(has_list_of_objects, spec.values()))
+
+
+def spell(path: Path) -> str:
+    return ".".join(path).replace(f".{ITEM}", ITEM)
+
+
+def _paths(value: Any, at: Path) -> Iterator[Path]:
+    items = ((ITEM, each) for each in value) if isinstance(value, list) else ()
+    for key, below in value.items() if isinstance(value, dict) else items:
+        yield (*at, key)
+        yield from _paths(below, (*at, key))
+
+
 def _absent(owned: Mapping[str, Any], value: Any, at: Path) -> Iterator[Path]:
-    for step, below in owned.items() if isinstance(value, dict) else ():
-        if step.startswith("f:"):
+    for step, below in owned.items():
+        if step.startswith("k:") and isinstance(value, list):
+            keys = msgspec.json.decode(step[2:]).items()
+            for item in (e for e in value if isinstance(e, dict) and keys <= e.items()):
+                yield from _absent(below, item, (*at, ITEM))
+        elif step.startswith("f:") and isinstance(value, dict):
             if (key := step[2:]) not in value:
                 yield (*at, key)
             elif below:
@@ -71,7 +103,8 @@ def member(schema: Mapping[str, Any], key: str) -> Mapping[str, Any] | None:
 
 def declares(schema: Mapping[str, Any], path: Path) -> bool:
     for key in path:
-        if (below := member(schema, key)) is None:
+        is_item = key == ITEM and schema.get("type") == "array"
+        if (below := schema.get("items") if is_item else member(schema, key)) is None:
             return False
         if below.keys() <= {"description", "x-kubernetes-preserve-unknown-fields"}:
             break

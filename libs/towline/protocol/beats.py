@@ -1,9 +1,9 @@
 """What the replicas say of themselves, apart from any reconcile."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from towline.protocol.messages import SCHEMA, Message
-from towline.protocol.release import Survey
+from towline.protocol.messages import PROTOCOL, Message
+from towline.protocol.rollout import RolloutSummary
 
 
 class ShardHealth(Struct, omit_defaults=True, gc=False):
@@ -25,7 +25,7 @@ class ShardHealth(Struct, omit_defaults=True, gc=False):
     """The namespaces no longer served in which no parent can or need be finalized any more."""
     warning: str = ""
     """What puts its work at risk, though nothing has failed."""
-    release: Survey | None = None
+    release: RolloutSummary | None = None
 
 
 class Beat(Message, kw_only=True):
@@ -45,11 +45,25 @@ class Beat(Message, kw_only=True):
     """For each controller that this replica can't serve, why. The key "" stands for all."""
     waiting: dict[str, list[int]] = {}
     """A renderer's attempts that are waiting in the operator's code, by their watcher."""
-    reads: int = SCHEMA
-    """The newest schema that it can read."""
 
     def problem(self, controller: str) -> str:
         return self.problems.get(controller) or self.problems.get("", "")
+
+
+class Stranger(Struct, frozen=True, gc=False):
+    """What is read of the beat of a replica of another protocol. These names never change."""
+
+    service: str
+    replica: str
+    protocol: int = field(name="v")
+    renders: dict[str, str] = {}
+    leaving: bool = False
+
+    @property
+    def remedy(self) -> str:
+        if self.protocol > PROTOCOL:
+            return f"the {self.service} is newer than the other services; upgrade them to match"
+        return f"the {self.service} is older than the other services; upgrade the {self.service}"
 
 
 class Tick(Message, kw_only=True):
@@ -61,3 +75,5 @@ class Tick(Message, kw_only=True):
     """How many are alive and can reach the cluster."""
     builds: dict[str, str] = {}
     """By controller, the build that renders where several run. The others stand by."""
+    outdated: str = ""
+    """What to upgrade, if a status-patcher of another protocol is running."""

@@ -11,7 +11,7 @@ from towline.authoring.model import Model
 from towline.authoring.resource import Condition, Resource, resource
 from towline.authoring.selector import Selector
 from towline.protocol import marks
-from towline.protocol.keys import ObjectKey, kind_key
+from towline.protocol.keys import ObjectKey, group_of, kind_key
 from towline.protocol.rollout import ReleaseStatus, RolloutSpec
 
 API_VERSION = "towline.dev/v1alpha1"
@@ -70,7 +70,8 @@ class ControllerSpec(Model):
     """Whether every parent needs a finalizer."""
     patches_parent: bool = False
     """Whether its renders may change the parent's own spec and metadata."""
-    # These are None where unused, so that an older CRD takes the Controller.
+    history: bool = False
+    """Whether its parents' CRD has room for status.towlineHistory."""
     annotations: list[str] | None = None
     """Annotations that its parents have, each as "key" or "key=value"."""
     on_leave: Literal["delete"] | None = None
@@ -89,6 +90,9 @@ class ControllerSpec(Model):
     @property
     def deletes_pods(self) -> bool:
         return any(kind.key == "Pod" for kind in self.deletes or ())
+
+    def parent_key(self, namespace: str, name: str) -> ObjectKey:
+        return ObjectKey(group_of(self.parent.api_version), self.parent.kind, namespace, name)
 
     def covers(self, namespace: str, name: str) -> bool:
         """Whether `namespaces` admits a parent. A Namespace counts as being in itself."""

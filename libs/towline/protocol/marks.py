@@ -21,6 +21,12 @@ RELEASE = "towline.dev/release"
 """On a child: the release that last wrote it."""
 PRECIOUS = "towline.dev/precious"
 """On a child: "true" or "false", in place of what its kind would say."""
+DERIVED = "towline.dev/derived"
+"""On a Secret: it was rendered from the parent and related objects alone."""
+UNASKED = "towline.dev/unasked"
+"""On a custom resource: it changes with each write of Towline's that no edit asked for."""
+STANDS_IN_FOR = "towline.dev/stands-in-for"
+"""On a copy of a child's data, which lasts while that child is made again: the child's name."""
 FINISHED = "towline.dev/finished"
 """On a parent: which renders of its `once` children have finished."""
 RECORD = "towline.dev/record"
@@ -35,6 +41,8 @@ PAUSED = "towline.dev/paused"
 APPROVE = "towline.dev/approve"
 ALLOW_DATA_LOSS = "towline.dev/allow-data-loss"
 """On a Controller, each of these two names a release."""
+APPROVED = "towline.dev/approved"
+"""On a Controller: the losses that `towline approve` has listed."""
 TRACEPARENT = "tracing.k8s.io/traceparent"
 
 RESERVED = frozenset(
@@ -48,12 +56,19 @@ RESERVED = frozenset(
         KEEP,
         STRATEGY,
         RELEASE,
+        DERIVED,
+        UNASKED,
+        STANDS_IN_FOR,
         FINISHED,
         ADOPT,
         TRACEPARENT,
     }
 )
 """Dropped from a rendered manifest, which may have copied them from a parent."""
+
+HISTORY = "towlineHistory"
+STATUS_FIELDS = ("observedGeneration", "conditions", "resources", HISTORY)
+"""Towline's own fields in every parent's status."""
 
 MANAGER = "towline"
 """Applies children and status."""

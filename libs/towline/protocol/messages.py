@@ -1,24 +1,25 @@
 """The messages of one reconcile. Data flows one way: Change, Plan, Report, Done.
 
-A field may be added, with a default. An older service drops it, so where that would do harm the
-message carries a newer schema, and such a service drops it whole.
+Each carries the protocol's number. A field may be added with a default. Where a service that drops
+it could then give a wrong result, raise the number: services of different numbers share no work.
 """
 
 import enum
 from typing import Any, Literal, TypeAlias
 
-from msgspec import Struct, field
+from msgspec import Struct
 
+from towline.protocol.holds import Evidence, Hold
 from towline.protocol.keys import ObjectKey, group_of
 from towline.protocol.limits import MANY
 from towline.protocol.objects import ObservedChild, Parent
-from towline.protocol.release import Release, Ruling, Standing
+from towline.protocol.rollout import Release
+from towline.protocol.slots import DEFAULTS, SlotOptions
 
-SCHEMA = 1
-NEWEST_SCHEMA = 2
-"""Adds patches, deletes, probes and what else docs/running.md describes, and compression."""
+PROTOCOL = 3
+MIXED = ("v1", "List")
+"""The apiVersion and kind of a slot of several kinds."""
 
-Strategy: TypeAlias = Literal["apply", "replace", "recreate"]
 State: TypeAlias = Literal["Ready", "Progressing", "Waiting", "Failed", "Skipped"]
 
 
@@ -58,14 +59,16 @@ class RelatedResult(Struct, array_like=True, gc=False):
 
 
 class Streak(Struct, array_like=True, gc=False):
-    """A slot's writes in a row from the same inputs."""
+    """The writes in a row that were made for one slot or object, from the same inputs."""
 
     inputs: str
     writes: int
     last: float
     why: str = ""
     gap: float = 0
-    """In a child's streak, the seconds between its last two creations."""
+    """The seconds between its last two writes."""
+    recurs: bool = False
+    render: str = ""
 
 
 class UncachedChild(Struct, frozen=True, array_like=True, gc=False):
@@ -106,7 +109,8 @@ class ProbeResult(Struct, frozen=True, omit_defaults=True, gc=False):
     value: bytes = b""
     """As JSON. Empty if there is none, and then `why` says why."""
     why: str = ""
-    generation: int = 0
+    epoch: str = ""
+    """The state of the parent and its children that the probe began after."""
     events: list[Event] = []
 
 
@@ -115,6 +119,9 @@ class Memo(Struct, frozen=True, omit_defaults=True, gc=False):
 
     Each service passes on a copy in which it has replaced only its own fields.
     """
+
+    notes: dict[str, bytes] = {}
+    """Each feature's own. See `Note`."""
 
     # The renderer's.
     needs: list[RelatedQuery] = []
@@ -130,9 +137,6 @@ class Memo(Struct, frozen=True, omit_defaults=True, gc=False):
     """The slots of whose children's status the render used nothing but the built-in readiness."""
     unstored: list[StepRecord] = []
     """Steps that have succeeded, though the status does not say so yet."""
-    probe_inputs: dict[str, ProbeInput] = {}
-    release: Standing | None = None
-    """The applier fills in what it held, and whether the parent is pending after all."""
 
     # The applier's. The watcher adds to `strays` when it builds a snapshot.
     streaks: dict[str, Streak] = {}
@@ -142,20 +146,14 @@ class Memo(Struct, frozen=True, omit_defaults=True, gc=False):
     """Children whose last write the API server refused. The next is tried as a dry run first."""
     strays: list[UncachedChild] = []
     """Children outside the watch, which says the same of a delete and of a lost label."""
-    intact: list[str] = []
-    """Digests of the patches found in place, each with its object's resourceVersion."""
-    dropped: list[str] = []
-    """Fields that were set on the parent, and that its CRD no longer has."""
-    erasable: list[str] = []
-    """Those of them for whose sake it is left alone."""
 
     # The status-patcher's.
     posted: list[str] = []
     """Digests of the Events that need not be posted again."""
 
 
-class Message(Struct, omit_defaults=True, kw_only=True, gc=False):
-    schema: int = field(name="v")
+class Message(Struct, omit_defaults=True, kw_only=True, gc=False, tag_field="v", tag=PROTOCOL):
+    pass
 
 
 class Work(Message, kw_only=True):
@@ -191,25 +189,20 @@ class Change(Work, kw_only=True):
     """The apiVersion and kind of each kind that only an earlier revision patched."""
     too_large: str = ""
     """Why the snapshot had to be trimmed. It is also the error of each lookup that was left out."""
-    trimmed: list[ObservedChild] = []
-    """Children whose bodies were left out. To an older renderer, their kinds are `unavailable`."""
     parent_trimmed: bool = False
-    """The parent's own content was left out. To an older renderer, the parent is paused."""
-    reads: int = SCHEMA
-    """The newest schema that the watcher, and every applier and status-patcher, can read."""
+    """The parent's own content was left out."""
     probed: dict[str, ProbeResult] = {}
     resumed: list[str] = []
     """The probes that have no result here, but may have had one before the watcher took over."""
     probe: str = ""
     """On the queue of probes: the one to run, instead of a render."""
-    release: Release | None = None
-    """None from an older watcher, for an older renderer, and in the tools."""
+    release: Release = Release()
 
     @property
     def holds_many(self) -> bool:
         """Whether it may be compressed. What is large for any other cause would not shrink."""
         objects = len(self.children) + sum(len(each.bodies) for each in self.related)
-        return objects > MANY and self.reads > SCHEMA
+        return objects > MANY
 
 
 class Readiness(Struct, frozen=True, array_like=True, gc=False):
@@ -263,14 +256,16 @@ class SlotResult(Struct, omit_defaults=True, gc=False):
     kind: str = ""
     message: str = ""
     wanted: list[DesiredChild] = []
-    strategy: Strategy = "apply"
-    keep: bool = False
+    options: SlotOptions = DEFAULTS
     own_readiness: bool = False
     """Only the operator's code can tell whether these children are ready."""
     inputs: str = ""
-    orphan: bool = False
-    skip: bool = False
-    """A name that is someone else's is passed over."""
+    several: bool = False
+    """It returns a list."""
+    derived: bool = False
+    """It is rendered from the parent and related objects alone."""
+    lacking: int = 0
+    """How many of its old members must stay, for it to keep within `max_unavailable`."""
 
 
 class Patch(Struct, array_like=True, gc=False):
@@ -287,7 +282,8 @@ class Deletes(Struct, array_like=True, gc=False):
     """The related objects that one function wants gone. Each has that function as its `slot`."""
 
     function: str
-    targets: list[ObservedChild]
+    targets: list[ObservedChild] | None
+    """None if the function could not run."""
     slots: list[str]
     """Those that it read. It acts only if they are in the cluster as it saw them."""
 
@@ -301,7 +297,7 @@ class Problem(Struct, frozen=True, array_like=True, gc=False):
 
 class Mode(enum.Enum):
     APPLY = "apply"
-    ADD_FINALIZER = "protect"
+    ADD_FINALIZER = "add finalizer"
     """Store the finalizer and come back: no step may run before."""
     FINALIZE = "finalize"
     PAUSED = "paused"
@@ -324,6 +320,8 @@ class StatusInput(Struct, omit_defaults=True, gc=False):
     """Why the conditions that `ready_when` names do not hold."""
     undecided: list[str] | None = None
     """After a restart, what is held only until a probe has run. None if nothing waits for that."""
+    history: str = ""
+    history_changed: bool = False
 
 
 class Plan(Work, kw_only=True):
@@ -346,7 +344,11 @@ class Plan(Work, kw_only=True):
     """The parent's records of children that are made only once."""
     patches: list[Patch] = []
     deletes: list[Deletes] = []
-    release: Ruling | None = None
+    stamp: str = ""
+    """The release's."""
+    evidence: Evidence = Evidence()
+    pending: bool = False
+    """The parent waits for its turn in a paced rollout."""
 
 
 class Outcome(enum.Enum):
@@ -360,6 +362,15 @@ class Outcome(enum.Enum):
     """The snapshot was out of date. Nothing is wrong, and no status says so."""
     AGAIN = "again"
     GONE = "gone"
+
+    @property
+    def says_nothing(self) -> bool:
+        """Of how the parent stands."""
+        return self in (Outcome.STALE, Outcome.AGAIN, Outcome.GONE)
+
+    @property
+    def is_failure(self) -> bool:
+        return self in (Outcome.REJECTED, Outcome.FAILED, Outcome.BLOCKED)
 
 
 class Entry(Struct, omit_defaults=True, rename="camel", gc=False):
@@ -391,17 +402,29 @@ class Report(Work, kw_only=True):
     mode: Mode
     outcome: Outcome
     status: StatusInput
+    stamp: str = ""
+    synced: bool = False
+    """Each child, patch and delete has a result that says it matches."""
     entries: list[Entry] = []
     failures: list[str] = []
     waits: list[str] = []
     """What is awaited besides the entries."""
     unstable: list[str] = []
-    outdated: list[str] = []
-    """The children that differ from their render until their deletion ends or their turn comes."""
+    withheld: list[Problem] = []
+    """Why it is not synced, besides the failures."""
+    unseen: list[Problem] = []
+    """What was written, and has yet to be seen by a function that reads it."""
+    holds: list[Hold] = []
+    """The losses that no edit asked for, and that have yet to happen."""
+    pending: bool = False
+    dropped: list[str] = []
+    """Fields that were set on the parent, and that its CRD no longer has."""
+    erasable: list[str] = []
+    """Those of them for whose sake it is left alone."""
     problem: Problem | None = None
     events: list[Event] = []
     """The author's. The same one may come with every reconcile."""
-    applier_events: list[Event] = field(name="deeds", default_factory=list)
+    applier_events: list[Event] = []
     """What the applier did that deserves an Event."""
     silent: bool = False
     """The status stays as it is."""
@@ -417,6 +440,12 @@ class Done(Work, kw_only=True):
     requeue_after: float | None = None
     states: dict[State, int] = {}
     ready: bool = False
+    stamp: str = ""
+    holds: list[Hold] = []
+    pending: bool = False
+    erasable: list[str] = []
+    is_final: bool = False
+    """It has not left anything for the next reconcile to find out."""
     error: str = ""
     """Why the status could not be written, if the parent is not to blame."""
 

@@ -10,10 +10,10 @@ import msgspec
 from msgspec import Raw, Struct
 
 from towline.protocol import marks
+from towline.protocol.builtin import DATALESS_GROUPS, GROUPS
 from towline.protocol.keys import ObjectKey, group_of
 from towline.protocol.names import digest
 from towline.protocol.nesting import truncate
-from towline.protocol.release import PRECIOUS_KINDS
 
 TRIMMED = b"{}"
 """The body of a child in a message that had no room for it."""
@@ -26,6 +26,17 @@ SYSTEM_MANAGERS = (
     "kubelet",
 )
 """What these wrote, such as a claim's volumeName, was never part of anyone's manifest."""
+
+_PRECIOUS_KINDS = frozenset(
+    {
+        "CustomResourceDefinition.apiextensions.k8s.io",
+        "Namespace",
+        "PersistentVolume",
+        "PersistentVolumeClaim",
+        "Secret",
+        "StatefulSet.apps",
+    }
+)
 
 
 class OwnerReference(Struct, gc=False):
@@ -105,6 +116,8 @@ class ObservedChild(Struct, array_like=True, gc=False):
     release: str = ""
     """The stamp of the release that last wrote it."""
     precious: bool = False
+    may_be_derived: bool = False
+    """It is a Secret that is precious only for lack of a mark that says otherwise."""
 
 
 class Parent(Struct, array_like=True, gc=False):
@@ -120,10 +133,7 @@ class Parent(Struct, array_like=True, gc=False):
     finalizers: tuple[str, ...]
     traceparent: str
     content: str = ""
-    """A digest of all but its metadata and status: after a restore, generations repeat.
-
-    It is empty if the message has passed through a service that is older than this field.
-    """
+    """A digest of all but its metadata and status: after a restore, generations repeat."""
     absent: tuple[tuple[str, ...], ...] = ()
     """Paths that were set in its spec, and are not there."""
 
@@ -131,11 +141,8 @@ class Parent(Struct, array_like=True, gc=False):
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
     def asks_the_same(self, earlier: "Parent") -> bool:
-        if earlier.content:
-            unchanged = self.content == earlier.content
-        else:
-            unchanged = self.resource_version == earlier.resource_version
-        return unchanged and (self.intent, self.deleting) == (earlier.intent, earlier.deleting)
+        now, before = ((p.intent, p.content, p.deleting) for p in (self, earlier))
+        return now == before
 
 
 class _WithStatus(Struct, gc=False):
@@ -151,6 +158,12 @@ class _WithVersion(Struct, gc=False):
     metadata: Version
 
 
+class _Data(Struct, gc=False):
+    data: dict[str, Raw] | None = None
+    owned: dict[str, Raw] = msgspec.field(name="f:data", default_factory=dict)
+
+
+_data = msgspec.json.Decoder(_Data)
 _with_version = msgspec.json.Decoder(_WithVersion)
 _with_status = msgspec.json.Decoder(_WithStatus)
 _members = msgspec.json.Decoder(dict[str, Raw])
@@ -225,19 +238,31 @@ def as_child(stored: RawObject) -> ObservedChild:
         stored.body,
         meta.applied(),
         sys.intern(note(marks.RELEASE, "")),
-        _is_precious(stored),
+        *_preciousness(stored),
     )
 
 
-def _is_precious(stored: RawObject) -> bool:
-    if (said := stored.meta.annotations.get(marks.PRECIOUS)) is not None:
-        return said != "false"
-    if stored.identity.kind_key in PRECIOUS_KINDS:
-        return True
-    if b'"forProvider"' not in stored.body:
+def may_be_precious(key: str) -> bool:
+    """Whether objects of that kind are by default. Towline can't know what a custom one holds."""
+    group = key.partition(".")[2]
+    return key in _PRECIOUS_KINDS or not (group in GROUPS or group in DATALESS_GROUPS)
+
+
+def _preciousness(stored: RawObject) -> tuple[bool, bool]:
+    notes, key = stored.meta.annotations, stored.identity.kind_key
+    if (said := notes.get(marks.PRECIOUS)) is not None:
+        return said != "false", False
+    if key != "Secret" or not _has_only_our_keys(stored):
+        return may_be_precious(key), False
+    is_unmarked = marks.DERIVED not in notes
+    return is_unmarked, is_unmarked
+
+
+def _has_only_our_keys(secret: RawObject) -> bool:
+    if not (applied := secret.meta.applied()):
         return False
-    spec = bytes(_members.decode(stored.body).get("spec", b""))
-    return spec.startswith(b"{") and "forProvider" in _members.decode(spec)
+    keys, ours = _data.decode(secret.body).data or {}, _data.decode(applied).owned
+    return all(f"f:{key}" in ours for key in keys)
 
 
 def as_parent(meta: Meta, body: bytes = b"") -> Parent:

@@ -1,4 +1,4 @@
-"""The parts of a Controller that are about releases."""
+"""What is stored and sent about a release: a new revision or build of an operator."""
 
 import math
 from typing import Annotated, Literal
@@ -7,12 +7,21 @@ import msgspec
 
 from towline.authoring.model import Model
 from towline.authoring.rollout import Rollout
+from towline.protocol.holds import Approval
 from towline.protocol.names import digest
 from towline.protocol.settings import DEFAULT_REVISION
 
 EVERY_RELEASE = "*"
-MAX_BATCH = 2000
-"""A batch is listed in the Controller's status."""
+PENDING = "RolloutPending"
+"""The reason of a parent's Synced condition until a paced rollout reaches it."""
+MAX_LISTED = 2000
+"""Parents in a batch, and held losses, that a Controller's status lists."""
+MAX_NAMED = 20
+
+
+def short(uid: str) -> str:
+    """How the Controller's status refers to a parent."""
+    return digest(uid)[:12]
 
 
 class RolloutSpec(Model):
@@ -30,7 +39,19 @@ class RolloutSpec(Model):
     def size(self, parents: int) -> int:
         number = int(self.batch.removesuffix("%"))
         count = math.ceil(parents * number / 100) if self.batch.endswith("%") else number
-        return min(max(count, 1), MAX_BATCH)
+        return min(max(count, 1), MAX_LISTED)
+
+
+class HeldLoss(Model):
+    """A loss that waits for approval."""
+
+    id: str
+    """A digest of its parent, a dot, and a digest of the loss."""
+    parent: str
+    slot: str
+    object: str
+    loss: str
+    """What Towline would do."""
 
 
 class ReleaseStatus(Model):
@@ -38,19 +59,29 @@ class ReleaseStatus(Model):
 
     revision: str
     build: str
-    """A digest of the operator's code. Empty if the renderer is too old to have one."""
+    """A digest of the operator's code."""
     number: int
     """Counts the releases, rollbacks too."""
     previous: str = ""
     """How the release before marked the children that it wrote."""
-    surveyed: bool = False
-    """Whether `doubts` has been worked out."""
-    doubts: list[str] = []
-    """Digests of the precious objects that this release has not been seen to want."""
+    started_at: int = 0
+    """When it took effect, in seconds since 1970."""
+    examined: bool = False
+    """Whether it has rendered every parent."""
+    scope: str = ""
+    """A digest of the last selectors that were seen to leave out no parent that was served."""
     held: int = 0
-    """How many deletes wait for approval."""
+    """How many losses wait for approval."""
     held_objects: list[str] = []
-    """The first few of them."""
+    """The objects of the first few."""
+    holds: list[HeldLoss] = []
+    """The first 2,000."""
+    approved: list[str] = []
+    """The ids of the losses that are approved, and have yet to happen."""
+    approved_slots: list[str] = []
+    """The slots whose losses are approved in the parents that it has yet to reach."""
+    spent: list[str] | None = None
+    """Digests of the approvals that have been acted on, by this release or an earlier one."""
     erasable: int = 0
     """How many parents are left alone, since a write would erase `erasableFields`."""
     erasable_fields: list[str] = []
@@ -63,14 +94,12 @@ class ReleaseStatus(Model):
     """Counts the batches."""
     members: list[str] = []
     """Digests of the parents in this batch."""
-    awaited: list[str] = []
-    """Those of them that were Ready."""
     unready: list[str] = []
-    """The first few of those that are not Ready again, by name."""
+    """The first few parents that were Ready before it, and are not now."""
+    excused: list[str] = []
+    """Digests of the parents that an approval has told it not to wait for."""
     reached_at: int = 0
-    """When the last of the batch was changed, in seconds since 1970."""
-    approval: str = ""
-    """The approval that was last acted on."""
+    """Since when it has waited for those that are not Ready, in seconds since 1970."""
 
     @property
     def name(self) -> str:
@@ -78,10 +107,10 @@ class ReleaseStatus(Model):
 
     @property
     def stamp(self) -> str:
-        return f"{digest(self.name)[:8]}.{self.number}" if self.build else ""
+        return f"{digest(self.name)[:8]}.{self.number}"
 
     def follows(self, stamp: str) -> bool:
-        return self.number > int(stamp.rpartition(".")[2])
+        return self.number > int(stamp.rpartition(".")[2] or 0)
 
     def is_named_by(self, annotation: str) -> bool:
         """Whatever follows an "@" only tells one approval from the next."""
@@ -89,12 +118,48 @@ class ReleaseStatus(Model):
         return named in (self.name, EVERY_RELEASE) or named == self.revision != DEFAULT_REVISION
 
 
-def release_of(recorded: ReleaseStatus | None, revision: str, build: str) -> ReleaseStatus:
-    """The record that there is, or that there will be once this build is on record."""
-    if recorded is None:
-        return ReleaseStatus(revision=revision, build=build, number=1)
-    if (recorded.revision, recorded.build) == (revision, build):
-        return recorded
-    return ReleaseStatus(
-        revision=revision, build=build, number=recorded.number + 1, previous=recorded.stamp
-    )
+class Release(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """In a snapshot: the release that is to render it, and how far that is with this parent."""
+
+    stamp: str = ""
+    """Marks the children that it writes. A rollback has a new one."""
+    build: str = ""
+    approval: Approval = Approval()
+    paced: bool = False
+    """Its rollout has not reached this parent, and nobody has edited the parent meanwhile."""
+    same_scope: bool = False
+    """The Controller selects the parents that it did before, so only an edit makes one leave."""
+
+
+class Candidate(msgspec.Struct, frozen=True, array_like=True, order=True, gc=False):
+    """A parent that a rollout has yet to reach. The least goes first."""
+
+    rank: int
+    key: str
+
+
+class RolloutSummary(msgspec.Struct, omit_defaults=True, gc=False):
+    """In a beat: how one shard's parents stand with a release."""
+
+    stamp: str
+    known: bool = False
+    """The rest has been filled in."""
+    acts_on: str = ""
+    """A digest of the batch and the approvals that the watcher had heard of."""
+    held: int = 0
+    holds: list[HeldLoss] = []
+    approved: list[str] = []
+    erasable: int = 0
+    erasable_fields: list[str] = []
+    parents: int = 0
+    unexamined: int = 0
+    """Parents on which the release has yet to have its whole effect, its turn aside."""
+    leaving: int = 0
+    pending: int = 0
+    candidates: list[Candidate] = []
+    unreached: int = 0
+    """Members of the batch that are still pending."""
+    unready: dict[str, str] = {}
+    """The names of the parents that were Ready and are not now, by their digests."""
+    failed: int = 0
+    """How many of those have failed."""

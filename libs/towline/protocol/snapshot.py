@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from towline.protocol.absent import absent
 from towline.protocol.controller import KindRef
-from towline.protocol.messages import NEWEST_SCHEMA, SCHEMA, Change, Memo, ReadinessFacts, Ticket
+from towline.protocol.messages import Change, Memo, ReadinessFacts, Ticket
 from towline.protocol.objects import ObservedChild, Parent, RawObject, as_parent
 
 
@@ -48,7 +48,6 @@ def build_snapshot(
     memo: Memo | None = None,
 ) -> Change:
     return Change(
-        schema=SCHEMA,
         ticket=ticket,
         parent=observed.parent,
         memo=memo or Memo(),
@@ -60,5 +59,4 @@ def build_snapshot(
         nested=kinds.nested,
         facts=kinds.facts,
         once_patched=[(each.api_version, each.kind) for each in kinds.once_patched],
-        reads=NEWEST_SCHEMA,
     )

@@ -7,7 +7,6 @@ from typing import ClassVar, NamedTuple
 from towline.bus.connection import Connection
 from towline.bus.presence import BEAT_SECONDS, Presence
 from towline.protocol.beats import Beat
-from towline.protocol.messages import SCHEMA
 from towline.protocol.settings import Settings
 from towline.telemetry.tracing import Tracing
 
@@ -47,7 +46,7 @@ class Service(ABC):
 
     def beat(self) -> Beat | None:
         """What to tell the others, or None while it is better that they don't count on us."""
-        return Beat(schema=SCHEMA, service=self.name, replica=self.replica)
+        return Beat(service=self.name, replica=self.replica)
 
     async def tick(self) -> None:  # noqa: B027
         """Called with each beat."""

@@ -11,7 +11,7 @@ from towline.bus.worker import W, Worker
 from towline.kube.client import Client
 from towline.kube.cluster import Cluster
 from towline.protocol.beats import Beat
-from towline.protocol.messages import SCHEMA, Ticket
+from towline.protocol.messages import Ticket
 from towline.service.backlog import Batch
 from towline.service.base import Dependencies, Service
 
@@ -43,7 +43,7 @@ class ConsumerService(Service, Generic[W]):
 
     def beat(self) -> Beat:
         problems = {"": problem} if (problem := self.cluster.registry.problem) else {}
-        return Beat(schema=SCHEMA, service=self.name, replica=self.replica, problems=problems)
+        return Beat(service=self.name, replica=self.replica, problems=problems)
 
     async def run(self) -> None:
         changed = asyncio.Event()

@@ -15,7 +15,6 @@ from towline.bus import codec, subjects
 from towline.protocol import logins
 from towline.protocol.beats import Beat
 from towline.protocol.errors import TowlineError
-from towline.protocol.messages import NEWEST_SCHEMA, SCHEMA
 from towline.service.base import Dependencies, Service
 from towline.telemetry import scope
 from towline.telemetry.tasks import FATAL
@@ -79,9 +78,7 @@ class Host:
         _log.info("draining")
         for service in self._services:
             self._leaving.add(service)
-            goodbye = Beat(
-                schema=SCHEMA, service=service.name, replica=service.replica, leaving=True
-            )
+            goodbye = Beat(service=service.name, replica=service.replica, leaving=True)
             await self._say(goodbye)
             await asyncio.create_task(service.drain(), context=_named(service))
 
@@ -114,7 +111,6 @@ class Host:
                     await self._presence.beat_now.wait()
 
     async def _say(self, beat: Beat) -> None:
-        beat.reads = NEWEST_SCHEMA
         beat.version = self._version
         user = self._settings.nats_user if beat.service == "renderer" else None
         subject = subjects.beat(self._settings.namespace, logins.acting_as(beat.service, user))

@@ -8,27 +8,32 @@ from typing import Any
 
 import msgspec
 
+from towline.protocol import marks
 from towline.protocol.fields import project
-from towline.protocol.messages import Mode, Report
+from towline.protocol.messages import Mode, Problem, Report
 from towline.status import conditions
 from towline.status.conditions import Json
 from towline.status.entries import abridged
 
-_TOWLINES = ("observedGeneration", "conditions", "resources")
 _MESSAGE_BUDGET = 128 * 1024
 """For all of `status.resources`. Entries past it keep their state and lose their message."""
 
 
 class StatusChange:
-    def __init__(self, report: Report, now: str) -> None:
+    """`history` says that the parent's CRD has room for it."""
+
+    def __init__(self, report: Report, now: str, *, history: bool = False) -> None:
         given = report.status
+        self._history_changed = history and given.history_changed
         self.current: Json = msgspec.json.decode(given.current)
         owned = msgspec.json.decode(given.applied or b"{}").get("f:status")
         self._ours: Json = project(self.current, owned) if owned else {}
         earlier = conditions.by_type(self._ours.get("conditions"))
 
         if given.fields is None:
-            fields = {key: value for key, value in self._ours.items() if key not in _TOWLINES}
+            fields = {
+                key: value for key, value in self._ours.items() if key not in marks.STATUS_FIELDS
+            }
         else:
             fields = msgspec.json.decode(given.fields)
         if given.steps:
@@ -37,7 +42,12 @@ class StatusChange:
         if authors is None:
             authors = [each for type_, each in earlier.items() if type_ not in conditions.OURS]
 
-        generation, towlines = report.parent.generation, conditions.towlines(report)
+        generation = report.parent.generation
+        if given.reread and self._is_news(fields, generation):
+            why = "its status has changed, and the functions that read it have yet to run again"
+            unseen = [*report.unseen, Problem(conditions.SETTLING, why)]
+            report = msgspec.structs.replace(report, unseen=unseen)
+        towlines = conditions.towlines(report)
         if report.mode is Mode.PAUSED:
             towlines = [*(c for t, c in earlier.items() if t in ("Synced", "Ready")), *towlines]
             observed = self._ours.get("observedGeneration")
@@ -49,13 +59,26 @@ class StatusChange:
         stamped = conditions.stamp(
             [*towlines, *authors], self.current.get("conditions"), generation, now
         )
-        ours = zip(_TOWLINES, (observed, stamped, resources), strict=True)
+        ours = zip(
+            marks.STATUS_FIELDS,
+            (observed, stamped, resources, history and given.history),
+            strict=True,
+        )
         self.wanted: Json = fields | {key: value for key, value in ours if value}
 
     @property
     def needed(self) -> bool:
-        present = self.wanted.keys() <= self.current.keys()
-        return not present or _comparable(self.wanted) != _comparable(self._ours)
+        present = self.wanted.keys() - {marks.HISTORY} <= self.current.keys()
+        differs = not present or _comparable(self.wanted) != _comparable(self._ours)
+        return differs or self._history_changed
+
+    def _is_news(self, fields: Json, generation: int) -> bool:
+        """Only once, and only on the way to Ready, since a status may differ every time."""
+        ready = conditions.by_type(self.current.get("conditions")).get("Ready", {})
+        is_ready = ready.get("status") == "True" and ready.get("observedGeneration") == generation
+        if is_ready or ready.get("reason") == conditions.SETTLING:
+            return False
+        return _authors(fields) != _authors(self._ours)
 
 
 def _resources(report: Report) -> list[Json]:
@@ -70,14 +93,18 @@ def _resources(report: Report) -> list[Json]:
 
 def _comparable(status: Json) -> list[Any]:
     """The API server orders conditions as it likes, and does not record an empty list as ours."""
-    rest = {key: value for key, value in status.items() if key not in _TOWLINES}
     by_type = conditions.by_type(status.get("conditions"))
     return [
         status.get("observedGeneration"),
         status.get("resources"),
         by_type,
-        _without_empties(rest),
+        _authors(status),
     ]
+
+
+def _authors(status: Json) -> Json:
+    rest = {key: value for key, value in status.items() if key not in marks.STATUS_FIELDS}
+    return dict(_without_empties(rest))
 
 
 def _without_empties(value: Any) -> Any:

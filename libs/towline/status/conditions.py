@@ -6,19 +6,24 @@ from typing import Any
 
 from towline.protocol import marks
 from towline.protocol.absent import DROPPED
+from towline.protocol.holds import Hold
 from towline.protocol.limits import shorten
-from towline.protocol.messages import Mode, Report
-from towline.protocol.release import HELD, PENDING
+from towline.protocol.messages import Mode, Problem, Report
+from towline.protocol.objects import Parent
+from towline.protocol.rollout import PENDING
 
 Json = dict[str, Any]
 
 OURS = ("Synced", "Ready", "Stable", "Paused", DROPPED)
 NOT_SERVED = "NotServed"
 
-REPLACING = "Replacing"
-"""The one reason for which Synced is False though nothing has failed."""
+REPLACING, WAITING = "Replacing", "Waiting"
+"""The reasons for which Synced is False though nothing has failed."""
+SETTLING = "Settling"
+"""Ready's reason while functions have yet to see the status that was just written."""
 
 _NAMED = 3
+_NO_RESULT = "not everything that it needs has been looked at yet"
 
 
 def timestamp() -> str:
@@ -30,7 +35,7 @@ def condition(type_: str, holds: bool, reason: str, message: str = "") -> Json:
 
 
 def towlines(report: Report) -> list[Json]:
-    if gone := report.memo.dropped:
+    if gone := report.dropped:
         return [*_towlines(report), condition(DROPPED, True, "NotInTheCRD", ", ".join(gone))]
     return _towlines(report)
 
@@ -46,6 +51,18 @@ def _towlines(report: Report) -> list[Json]:
     if report.unstable:
         conditions.append(condition("Stable", False, "Slowed", _several(report.unstable)))
     return conditions
+
+
+def is_ready(report: Report) -> bool:
+    return report.problem is None and _ready(report)["status"] == "True"
+
+
+def held(holds: Sequence[Hold], kind: str, parent: Parent) -> str:
+    """Which objects, why, and the one command that ends it."""
+    where = parent.namespace and f" -n {parent.namespace}"
+    remedy = f"undo the cause, or run `towline approve {kind}/{parent.name}{where}`"
+    what = _several([str(each) for each in holds])
+    return f"held, since no edit of this {kind} asked for it: {what}; {remedy}"
 
 
 def stamp(conditions: Iterable[Json], earlier: Any, generation: int, now: str) -> list[Json]:
@@ -67,7 +84,7 @@ def by_type(conditions: Any) -> dict[str, Json]:
 def trouble(conditions: Mapping[str, Json]) -> tuple[str, str] | None:
     """The reason and message of what has failed, if anything has."""
     synced, ready = conditions.get("Synced", {}), conditions.get("Ready", {})
-    if synced.get("status") == "False" and synced.get("reason") != REPLACING:
+    if synced.get("status") == "False" and synced.get("reason") not in (REPLACING, WAITING):
         return synced.get("reason", ""), synced.get("message", "")
     if ready.get("reason") == "Failed":
         return "ChildFailed", ready.get("message", "")
@@ -77,17 +94,14 @@ def trouble(conditions: Mapping[str, Json]) -> tuple[str, str] | None:
 def _synced(report: Report) -> Json:
     if report.failures:
         return condition("Synced", False, "SlotFailed", _several(report.failures))
-    if (standing := report.memo.release) and report.mode in (Mode.APPLY, Mode.FINALIZE):
-        if standing.held:
-            why = f"this release would delete {_several(standing.held)}"
-            remedy = f"roll back, or run `towline approve {report.ticket.controller}`"
-            return condition("Synced", False, HELD, f"{why}; {remedy}")
-        if standing.pending:
-            why = "its children are as the release before left them, until the rollout reaches it"
-            return condition("Synced", True, PENDING, why)
-    if report.outdated:
-        return condition("Synced", False, REPLACING, _several(report.outdated))
-    return condition("Synced", True, "Synced")
+    if report.pending:
+        why = "its children are as the release before left them, until the rollout reaches it"
+        return condition("Synced", True, PENDING, why)
+    if report.synced:
+        return condition("Synced", True, "Synced")
+    reason = report.withheld[0].reason if report.withheld else WAITING
+    messages = [each.message for each in report.withheld if each.reason == reason]
+    return condition("Synced", False, reason, _several(messages) or _NO_RESULT)
 
 
 def _ready(report: Report) -> Json:
@@ -106,7 +120,16 @@ def _ready(report: Report) -> Json:
         return condition("Ready", False, NOT_SERVED, said)
     if report.mode is Mode.FINALIZE:
         return condition("Ready", False, "Deleting", message)
+    if reason is None and (unproven := _unproven(report)):
+        reason, message = unproven[0].reason, _several([each.message for each in unproven])
     return condition("Ready", reason is None, reason or "Ready", message)
+
+
+def _unproven(report: Report) -> list[Problem]:
+    """Why a parent whose children are all ready may still not be."""
+    if report.synced or report.pending:
+        return report.unseen
+    return [Problem(WAITING, each.message) for each in report.withheld or [Problem("", _NO_RESULT)]]
 
 
 def _several(messages: Sequence[str]) -> str:

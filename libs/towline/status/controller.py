@@ -5,14 +5,16 @@ from datetime import datetime
 from typing import NamedTuple
 
 from towline.authoring.model import to_cluster
-from towline.protocol.beats import Beat, ShardHealth
+from towline.features.rollout import record as release
+from towline.protocol.beats import Beat, ShardHealth, Stranger
 from towline.protocol.controller import ANYWHERE, API_VERSION, ControllerResource
 from towline.protocol.rollout import ReleaseStatus
-from towline.status import release
 from towline.status.conditions import Json, condition, stamp
 
 Why = tuple[str, str]
 """A condition's reason and message."""
+
+UPGRADE_NEEDED = "UpgradeNeeded"
 
 
 class Replicas(NamedTuple):
@@ -21,6 +23,7 @@ class Replicas(NamedTuple):
     watchers: Sequence[Beat]
     renderers: Sequence[Beat]
     appliers: Sequence[Beat]
+    strangers: Sequence[Stranger] = ()
 
 
 def assess(
@@ -30,7 +33,6 @@ def assess(
     now: str,
     *,
     has_heard_all: bool = True,
-    records_releases: bool = True,
 ) -> Json:
     """Unless it `has_heard_all`, a build that seems to have gone may only be slow to reconnect."""
     meta, spec = controller.metadata, controller.spec
@@ -45,12 +47,12 @@ def assess(
     unready = unsynced if refusal else _why_not_ready(controller, replicas, shards, unsynced)
     everyone = len({shard.shard for shard in shards}) == spec.shards
     running, record = release.builds(controller, replicas.renderers), controller.release
-    if records_releases and not refusal:
+    if not refusal:
         build = release.choose(controller, running, wait=not has_heard_all)
-        surveys = {shard.shard: shard.release for shard in shards if shard.release is not None}
-        complete = list(surveys.values()) if len(surveys) == spec.shards else []
+        summaries = {shard.shard: shard.release for shard in shards if shard.release is not None}
+        complete = list(summaries.values()) if len(summaries) == spec.shards else []
         record = release.next_record(controller, build, complete, _seconds(now))
-        if record and not unready and any(s.stamp != record.stamp for s in surveys.values()):
+        if record and not unready and any(s.stamp != record.stamp for s in summaries.values()):
             unready = ("Listing", "the watcher has not taken up this release yet")
     trouble = release.trouble(meta.name, record) if record else None
     conflict = release.conflict(record, spec.revision, running)
@@ -64,7 +66,7 @@ def assess(
         condition("Synced", unsynced is None, *(unsynced or ("Synced",))),
         condition("Ready", unready is None, *(unready or ("Ready", warning))),
     ]
-    if record is not None and record.build:
+    if record is not None:
         found.append(_released(record, spec.revision, trouble))
     if conflict:
         found.append(condition("BuildConflict", True, "SeveralBuilds", conflict))
@@ -151,6 +153,9 @@ def _why_not_ready(
     unsynced: Why | None,
 ) -> Why | None:
     name, revision = controller.metadata.name, controller.spec.revision
+    strangers = (s for s in replicas.strangers if s.service != "renderer" or name in s.renders)
+    if remedies := sorted({each.remedy for each in strangers}):
+        return UPGRADE_NEEDED, "; ".join(remedies)
     renderers = [beat for beat in replicas.renderers if beat.renders.get(name) == revision]
     if not renderers:
         return "NoRenderer", f'no renderer of revision "{revision}" is running'

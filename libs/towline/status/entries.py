@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import msgspec
 
+from towline.protocol import readiness
 from towline.protocol.keys import ObjectKey
 from towline.protocol.limits import MAX_LISTED
 from towline.protocol.messages import (
@@ -17,12 +18,11 @@ from towline.protocol.messages import (
     UncachedChild,
     Verdict,
 )
-from towline.protocol.objects import ObservedChild
+from towline.protocol.objects import TRIMMED, ObservedChild
 
 _LISTED_OF_A_STATE = 100
 _QUOTED_OF_A_STATE = 10
 _MESSAGE_BYTES = 256 * 1024
-_MORE = "more that are not listed"
 
 
 class _Status(msgspec.Struct):
@@ -46,35 +46,31 @@ def remembered(plan: Plan) -> dict[ObjectKey, UncachedChild]:
     return {child.identity: child for child in (*plan.memo.strays, *children)}
 
 
-def entry(slot: str, api_version: str, child: ObjectKey, readiness: Readiness) -> Entry:
+def entry(slot: str, api_version: str, child: ObjectKey, state: Readiness) -> Entry:
     _, kind, namespace, name = child
-    return Entry(slot, readiness.state, api_version, kind, namespace, name, readiness.message)
+    return Entry(slot, state.state, api_version, kind, namespace, name, state.message)
 
 
 def list_entries(
     slots: Sequence[SlotResult],
     states: Mapping[ObjectKey, Readiness],
     others: Iterable[ObservedChild | UncachedChild],
-    unwanted_states: Mapping[ObjectKey, Readiness],
 ) -> list[Entry]:
-    """`states` has the rendered children. `others` are those that exist besides, or may."""
+    """`others` are the children that exist besides the rendered ones, or may."""
     by_slot: dict[str, list[ObservedChild | UncachedChild]] = {}
     for child in sorted(others, key=lambda each: each.identity):
         by_slot.setdefault(child.slot, []).append(child)
 
     def unwanted(children: Iterable[ObservedChild | UncachedChild]) -> list[Entry]:
-        return [
-            entry(c.slot, c.api_version, c.identity, unwanted_states[c.identity])
-            for c in children
-            if c.identity in unwanted_states
-        ]
+        listed = ((c, states[c.identity]) for c in children if c.identity in states)
+        return [entry(c.slot, c.api_version, c.identity, state) for c, state in listed]
 
     entries: list[Entry] = []
     for slot in slots:
         made = by_slot.pop(slot.name, [])
         if slot.verdict is Verdict.RENDERED:
             for wanted in slot.wanted:
-                state = states[wanted.identity]
+                state = states.get(wanted.identity, readiness.NOT_READY)
                 entries.append(entry(slot.name, wanted.api_version, wanted.identity, state))
             entries += unwanted(made)
         elif slot.kind:
@@ -112,12 +108,30 @@ def abridged(entries: Sequence[Entry]) -> Sequence[Entry]:
             kept.append(each)
         else:
             rest[each.slot, each.state, each.api_version, each.kind] += 1
-    return [*kept, *(Entry(*key, message=f"{count:,} {_MORE}") for key, count in rest.items())]
+    return [
+        *kept,
+        *(
+            Entry(*key, message=f"{count:,} more that are not listed")
+            for key, count in rest.items()
+        ),
+    ]
 
 
 def is_abridged(plan: Plan) -> bool:
     """Whether the status may leave out some children."""
-    return _MORE.encode() in plan.status.current
+    listed = current(plan) if len(plan.status.current) > 20 * _LISTED_OF_A_STATE else []
+    return len(listed) > _LISTED_OF_A_STATE and not all(each.name for each in listed)
+
+
+def built_in_state(plan: Plan, child: ObservedChild) -> Readiness:
+    """For a child that no slot has judged."""
+    if child.body == TRIMMED:
+        return readiness.NOT_READY
+    return readiness.of_child(
+        *(child.identity.kind_key, lambda: msgspec.json.decode(child.body), plan.nested),
+        terminating=child.terminating,
+        facts=plan.facts,
+    )
 
 
 def title(slot: SlotResult) -> str:

@@ -21,12 +21,12 @@ from towline.engine.program import Program
 from towline.operators.operator import Operator
 from towline.protocol import readiness
 from towline.protocol.messages import (
-    SCHEMA,
     DesiredChild,
     Mode,
     Outcome,
     Plan,
     ProbeResult,
+    Problem,
     Readiness,
     Report,
     SlotResult,
@@ -34,6 +34,7 @@ from towline.protocol.messages import (
 )
 from towline.protocol.objects import ObservedChild
 from towline.status.change import StatusChange
+from towline.status.conditions import WAITING
 from towline.status.entries import list_entries, title
 from towline.testing.builtin import why_refused
 from towline.testing.inputs import InvalidObject, Json, Kinds, Source, documents, key_of
@@ -257,7 +258,9 @@ def _render(
         events=[(event.reason, event.message) for event in plan.events],
         warnings=warnings,
         patches=patches,
-        deletes={each.function: list(map(_head, each.targets)) for each in plan.deletes},
+        deletes={
+            each.function: list(map(_head, each.targets)) for each in plan.deletes if each.targets
+        },
     )
 
 
@@ -293,15 +296,18 @@ def _report(plan: Plan) -> Report:
     states = {w.identity: _state(plan, slot, w) for slot in plan.slots for w in slot.wanted}
     others = [child for child in plan.live if child.identity not in states]
     held = (slot for slot in plan.slots if slot.verdict is Verdict.WAITING and not slot.kind)
+    deferred = (each for slot in plan.slots for each in slot.wanted if each.deferred)
+    withheld = [Problem(WAITING, f"{each.identity}: {each.deferred}") for each in deferred]
     return Report(
-        schema=SCHEMA,
         ticket=plan.ticket,
         parent=plan.parent,
         memo=plan.memo,
         mode=plan.mode,
         outcome=Outcome.SETTLED,
         status=plan.status,
-        entries=list_entries(plan.slots, states, others, {}),
+        synced=not withheld,
+        withheld=withheld,
+        entries=list_entries(plan.slots, states, others),
         failures=sorted(f"{title(s)}: {s.message}" for s in plan.slots if s.verdict in _FAILED),
         waits=[
             *plan.status.unmet,
@@ -309,7 +315,7 @@ def _report(plan: Plan) -> Report:
             *(
                 f'delete "{t.slot}": {t.identity}: it is being deleted'
                 for d in plan.deletes
-                for t in d.targets
+                for t in d.targets or ()
             ),
         ],
         problem=plan.problem,

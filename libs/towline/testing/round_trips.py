@@ -21,8 +21,9 @@ from towline.generate.schema import schema_tree
 from towline.operators.operator import Operator
 from towline.operators.webhooks import Webhooks
 from towline.protocol.errors import TowlineError
+from towline.protocol.marks import STATUS_FIELDS
 from towline.testing.hooks import operators_of
-from towline.webhooks.conversion import TOWLINES_STATUS, convert
+from towline.webhooks.conversion import convert
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy
@@ -127,7 +128,7 @@ def _body(data: Json) -> Json:
 
 
 def _own(data: Json) -> Json:
-    for key in TOWLINES_STATUS if data.get("status") else ():
+    for key in STATUS_FIELDS if data.get("status") else ():
         data["status"].pop(key, None)
     return data
 

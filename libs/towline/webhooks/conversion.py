@@ -14,11 +14,11 @@ from towline.generate.versions import served_versions
 from towline.operators.hooks import Function
 from towline.operators.webhooks import Webhooks
 from towline.protocol.keys import kind_key
+from towline.protocol.marks import STATUS_FIELDS
 from towline.webhooks import partial
 
 Json = dict[str, Any]
 
-TOWLINES_STATUS = ("observedGeneration", "conditions", "resources")
 _NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
 
 
@@ -123,7 +123,7 @@ def _step(
         result = head | {"status": None}
     if isinstance(status := data.get("status"), dict):
         theirs = result.get("status") or _carried(status, target)
-        result["status"] = theirs | {key: status[key] for key in TOWLINES_STATUS if key in status}
+        result["status"] = theirs | {key: status[key] for key in STATUS_FIELDS if key in status}
     else:
         result.pop("status", None)
     return result

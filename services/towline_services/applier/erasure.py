@@ -1,70 +1,71 @@
 """Leaving a parent alone while any write to it would erase a field that its CRD has dropped."""
 
 import time
-import weakref
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from towline.kube.client import Client
+from towline.features.holds import history
 from towline.kube.errors import tolerating
 from towline.protocol import absent, marks
-from towline.protocol.controller import KindRef
 from towline.protocol.keys import group_of
-from towline.protocol.messages import Mode, Plan
+from towline.protocol.messages import Event, Outcome
 from towline.protocol.readiness import condition
-from towline_services.applier.attempt import Attempt
+from towline_services.applier.executor import Executor
+from towline_services.applier.report import ReportBuilder
 
 _SCHEMA_SECONDS = 1.0
 
-_schemas: weakref.WeakKeyDictionary[Client, tuple[float, Mapping[str, Any] | None]]
-_schemas = weakref.WeakKeyDictionary()
+_schemas: dict[str, tuple[float, Mapping[str, Any] | None]] = {}
+"""By the Controller's uid."""
 
 
-def may_be_unseen(plan: Plan) -> bool:
-    """A release may bring a CRD that hides a field, and only reading the parent again shows it.
-
-    One whose children the release leaves alone is not worth the read.
-    """
-    if plan.memo.release is None or plan.parent.deleting or plan.status.current == b"{}":
+async def would_erase(executor: Executor, report: ReportBuilder) -> bool:
+    """Then nothing is written: its children would be rendered from a spec that lacks the field."""
+    plan = executor.plan
+    if not plan.parent.absent or plan.parent.deleting or not executor.spec.status:
         return False
-    rendered = {each.hash for slot in plan.slots for each in slot.wanted}
-    return plan.mode is Mode.BROKEN or rendered != {each.hash for each in plan.live}
+    await executor.confirm()  # the CRD may have got them back since the watcher read the parent
+    schema = await _schema(executor)
+    gone = (path for path in plan.parent.absent if schema and not absent.declares(schema, path))
+    report.dropped = sorted(set(map(absent.spell, gone)))
+    report.erasable = _not_given_up(executor, report.dropped)
+    if report.erasable:
+        why = (
+            f"it is left alone, since its CRD no longer has {', '.join(report.erasable)} and a "
+            "write would erase that; put the CRD back, or run "
+            f"`towline approve {plan.ticket.controller} --allow-data-loss`"
+        )
+        report.standing.append(Event("WouldEraseFields", why, warning=True))
+        report.memo = history.NOTE.write(report.memo, "")  # the stored one still has the fields
+        report.silent = True
+        report.worsen(Outcome.BLOCKED)
+    return bool(report.erasable)
 
 
-async def dropped_fields(attempt: Attempt) -> list[str]:
-    """Those that were set on the parent, and that the CRD no longer declares."""
-    await attempt.confirm()  # the CRD may have got them back since the watcher read the parent
-    schema = await _schema(attempt.client, attempt.spec.parent)
-    paths = attempt.plan.parent.absent if schema else ()
-    return [".".join(path) for path in paths if schema and not absent.declares(schema, path)]
-
-
-def erasable(attempt: Attempt, dropped: list[str]) -> list[str]:
-    """Those of them that may still be stored, and that nobody has given up."""
-    plan, release = attempt.plan, attempt.controller.release
-    status = msgspec.json.decode(plan.status.current)
-    if status.get("observedGeneration") != plan.parent.generation:
-        return []  # its edit was a write
-    allowed = attempt.controller.metadata.annotations.get(marks.ALLOW_DATA_LOSS, "")
-    if release is not None and release.is_named_by(allowed):
+def _not_given_up(executor: Executor, dropped: list[str]) -> list[str]:
+    controller = executor.controller
+    allowed = controller.metadata.annotations.get(marks.ALLOW_DATA_LOSS, "")
+    if controller.release is not None and controller.release.is_named_by(allowed):
         return []
+    status = msgspec.json.decode(executor.plan.status.current)
     known = condition(status, absent.DROPPED).get("message", "").split(", ")
     return [each for each in dropped if each not in known]
 
 
-async def _schema(client: Client, kind: KindRef) -> Mapping[str, Any] | None:
+async def _schema(executor: Executor) -> Mapping[str, Any] | None:
     """From the OpenAPI document, which everyone may read. The applier may not read a CRD."""
-    at, schema = _schemas.get(client, (0, None))
+    kind, uid = executor.spec.parent, executor.controller.metadata.uid
+    at, schema = _schemas.get(uid, (0, None))
     if time.monotonic() - at > _SCHEMA_SECONDS:
         at, schema = time.monotonic(), None
         group, version = group_of(kind.api_version), kind.api_version.rpartition("/")[2]
         wanted = [{"group": group, "version": version, "kind": kind.kind}]
         with tolerating(403, 404):
-            document = msgspec.json.decode(await client.raw(f"/openapi/v3/apis/{kind.api_version}"))
-            for each in document["components"]["schemas"].values():
+            text = await executor.document(f"/openapi/v3/apis/{kind.api_version}")
+            for each in msgspec.json.decode(text)["components"]["schemas"].values():
                 if each.get("x-kubernetes-group-version-kind") == wanted:
                     schema = each
-        _schemas[client] = (at, schema)
+        _schemas[uid] = (at, schema)
     return schema

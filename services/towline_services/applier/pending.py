@@ -4,21 +4,34 @@ What the new code makes of it is not reported, since it is not in force here. Wh
 under the code before still does.
 """
 
-from typing import Any
-
 import msgspec
 
+from towline.features.rollout import pacing
 from towline.protocol import readiness
-from towline.protocol.messages import Entry, Outcome, Plan, Readiness
-from towline.protocol.objects import TRIMMED, ObservedChild
+from towline.protocol.messages import Entry, Outcome, Plan
 from towline.status import entries
-from towline_services.applier import drift, expiry
-from towline_services.applier.ownership import Owner
+from towline_services.applier.child import drift, expiry
+from towline_services.applier.executor import Executor
+from towline_services.applier.gates.ownership import Owner
+from towline_services.applier.report import ReportBuilder
 
-_decode = msgspec.json.Decoder(dict[str, Any]).decode
+
+def report_pending(executor: Executor, report: ReportBuilder) -> None:
+    plan = executor.plan
+    if _needs_repair(plan, executor.owner):
+        report.memo = pacing.go_ahead(report.memo, plan.stamp)
+        report.worsen(Outcome.AGAIN)
+        return
+    status = msgspec.json.decode(plan.status.current)
+    synced, ready = (readiness.condition(status, each) for each in ("Synced", "Ready"))
+    unjudged = plan.status.fields is None and ready.get("reason") == "Waiting"
+    report.silent = synced.get("status") == "False" or unjudged
+    report.entries = _entries(plan)
+    if report.silent or any(each.state == "Waiting" for each in report.entries):
+        report.worsen(Outcome.WAITING)
 
 
-def needs_repair(plan: Plan, owner: Owner) -> bool:
+def _needs_repair(plan: Plan, owner: Owner) -> bool:
     """Only a child that the release leaves as it is can be compared with its render."""
     live = {child.identity: child for child in plan.live}
     for slot in plan.slots:
@@ -31,42 +44,20 @@ def needs_repair(plan: Plan, owner: Owner) -> bool:
     return any(child.terminating for child in plan.live)
 
 
-def list_entries(plan: Plan) -> tuple[list[Entry], list[Entry], Outcome]:
-    """All the entries; those of them that had failed to apply; and the outcome."""
-    was_synced = readiness.condition(_decode(plan.status.current), "Synced").get("status") == "True"
+def _entries(plan: Plan) -> list[Entry]:
     judged = {each.identity: each.readiness for slot in plan.slots for each in slot.wanted}
-    live = {child.identity: child for child in plan.live}
-    listed, failed = [], []
-    stored = entries.current(plan)
-    for entry in () if entries.is_abridged(plan) else stored:
+    live, listed = {child.identity: child for child in plan.live}, []
+    for entry in () if entries.is_abridged(plan) else entries.current(plan):
         child = live.pop(entry.child.identity, None)
-        if entry.state == "Failed" and not was_synced:
-            failed.append(entry)
-        elif child is not None and entry.state != "Waiting":
-            state = judged.get(child.identity)
-            # With no render of it, the operator's own test of readiness is not to be had.
-            if state is not None or entry.state == "Ready":
-                state = state or _built_in(plan, child)
-                listed.append(entries.entry(child.slot, child.api_version, child.identity, state))
-                continue
-        listed.append(entry)
+        # With no render of it, the operator's own test of readiness is not to be had.
+        state = judged.get(entry.child.identity)
+        if child is None or entry.state == "Waiting" or not (state or entry.state == "Ready"):
+            listed.append(entry)
+        else:
+            state = state or entries.built_in_state(plan, child)
+            listed.append(entries.entry(child.slot, child.api_version, child.identity, state))
     for identity, child in sorted(live.items()):
         if not child.keep or identity in judged:
-            state = judged.get(identity) or _built_in(plan, child)
+            state = judged.get(identity) or entries.built_in_state(plan, child)
             listed.append(entries.entry(child.slot, child.api_version, identity, state))
-    waits = any(each.state == "Waiting" for each in listed)
-    return listed, failed, Outcome.WAITING if waits else Outcome.SETTLED
-
-
-def _built_in(plan: Plan, child: ObservedChild) -> Readiness:
-    if child.body == TRIMMED:
-        return readiness.NOT_READY
-    key = child.identity.kind_key
-    return readiness.of_child(
-        key,
-        lambda: _decode(child.body),
-        plan.nested,
-        None,
-        terminating=child.terminating,
-        facts=plan.facts,
-    )
+    return listed

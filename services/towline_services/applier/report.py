@@ -1,14 +1,16 @@
-"""Gathering what happened to a plan into its Report."""
+"""Gathering a plan's results, and working its Report out from them."""
 
 import math
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
 
+from towline.features.holds import history
+from towline.protocol.holds import HELD, Hold
 from towline.protocol.keys import ObjectKey
 from towline.protocol.limits import MAX_EVENTS, shorten
 from towline.protocol.messages import (
-    NEWEST_SCHEMA,
     Entry,
     Event,
     Mode,
@@ -18,11 +20,24 @@ from towline.protocol.messages import (
     Report,
     Verdict,
 )
-from towline.protocol.release import Standing
 from towline.protocol.secrets import Scrubber
-from towline.status import resumed
+from towline.status import conditions, resumed
 from towline.status.entries import bound_messages, title
-from towline_services.applier.attempt import Attempt
+from towline_services.applier.executor import Executor
+from towline_services.applier.gates.limiter import Limiter
+from towline_services.applier.gates.prune import Gate
+from towline_services.applier.results import (
+    Held,
+    InSync,
+    Refused,
+    Result,
+    Stale,
+    Subject,
+    Withheld,
+    Written,
+    matches,
+    unmatched,
+)
 
 _SEVERITY = [
     Outcome.SETTLED,
@@ -44,6 +59,8 @@ _OF_VERDICT = {
 }
 _EVENT_REASONS = {"delete": "Deleted", "recreate": "Recreated", "adopt": "Adopted"}
 _EVENTS_OF_A_KIND = MAX_EVENTS // (len(_EVENT_REASONS) + 1)
+_MAX_NAMED = 100
+_UNSEEN = "it has just been written, and the functions that read it have yet to run again"
 
 
 class Failure(NamedTuple):
@@ -57,71 +74,68 @@ class Failure(NamedTuple):
 
 
 class ReportBuilder:
-    def __init__(self, attempt: Attempt) -> None:
-        self._attempt = attempt
-        self.scrub = Scrubber(attempt.plan.secrets)
-        self.outcome = Outcome.SETTLED
-        self.problem = attempt.plan.problem
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+        self._plan = plan = executor.plan
+        self.scrub = Scrubber(plan.secrets)
+        self.memo = plan.memo
+        self.limiter = Limiter(plan.memo.streaks, f"{plan.parent.intent} {plan.stamp}")
+        self.outcome = Outcome.WAITING if plan.status.unmet else Outcome.SETTLED
+        self.problem = plan.problem
+        self.slots = plan.slots
+        """Those that are in force."""
+        self.needed: list[Subject] | None = None
+        """What needs a result. None until the plan has been gone through."""
+        self.results: dict[Subject, Result] = {}
+        self.holds: dict[Subject, Hold] = {}
+        """Every loss that no edit asked for, approved or not."""
         self.entries: list[Entry] = []
-        self._failures: dict[str, Failure] = {}
-        self.waits = list(attempt.plan.status.unmet)
-        self.unstable: list[str] = []
-        self.outdated: list[str] = []
-        self.blocked = attempt.plan.memo.blocked
-        self.refused = attempt.plan.memo.refused
         self.events: list[Event] = []
         self.standing: list[Event] = []
         """Events that come with every reconcile, and are posted once as the author's are."""
-        self.intact = attempt.plan.memo.intact
-        self.silent = self.left = self.pending = False
-        self.held: list[str] = []
+        self.silent = self.left = False
         self.dropped: list[str] = []
         self.erasable: list[str] = []
-        self.streaks = attempt.plan.memo.streaks
-        self.strays = attempt.plan.memo.strays
-        self._requeue_after = attempt.plan.requeue_after
-        if self.waits:
-            self.worsen(Outcome.WAITING)
-        for slot in attempt.plan.slots:
+        self._requeue_after = plan.requeue_after
+        if plan.pending:
+            self.slots, self.problem = [], None
+        for slot in self.slots:
             self.worsen(_OF_VERDICT[slot.verdict])
-            if slot.verdict in (Verdict.FAILED, Verdict.REJECTED):
-                self._failures[title(slot)] = Failure(title(slot), slot.message, slot.name)
-            elif slot.verdict is Verdict.WAITING and not slot.kind:
-                self.waits.append(f"{slot.name}: {slot.message}")
+
+    def add(self, subject: Subject, result: Result) -> None:
+        self.results[subject] = result
+        match result:
+            case Refused():
+                self.worsen(result.outcome)
+            case Stale():
+                self.worsen(Outcome.STALE)
+            case Withheld() | Held():
+                self.worsen(Outcome.WAITING)
+            case _ if subject.role == "delete":  # until it is gone, the parent is not Ready
+                self.worsen(Outcome.WAITING)
+
+    def allows(self, subject: Subject, hold: Hold | None) -> bool:
+        """Takes note of what `decide.hold` said, and gives the result if the write is held."""
+        if hold is not None:
+            self.holds[subject] = hold
+            if not hold.approved:
+                self.add(subject, Held(hold))
+        return hold is None or hold.approved
+
+    def add_gate(self, gate: Gate, *, related: bool = False) -> None:
+        """Gives a result to each object that may not be deleted now."""
+
+        def subject(slot: str, target: ObjectKey) -> Subject:
+            return Subject("delete" if related else "slot", slot, target)
+
+        for target, hold in gate.holds:
+            self.allows(subject(target.slot, target.identity), hold)
+        for target, why in gate.deferred:
+            self.add(subject(target.slot, target.identity), Withheld(why))
 
     def worsen(self, outcome: Outcome) -> None:
         if outcome is not self.outcome:
             self.outcome = max(self.outcome, outcome, key=_SEVERITY.index)
-
-    @property
-    def failures(self) -> list[Failure]:
-        """The first of each slot, masked."""
-        return [
-            each._replace(why=self._clean(each.why)) for each in sorted(self._failures.values())
-        ]
-
-    def fail(self, what: str, why: str, outcome: Outcome = Outcome.FAILED, slot: str = "") -> None:
-        self._failures.setdefault(what, Failure(what, why, slot))
-        self.worsen(outcome)
-
-    def hold(self, target: ObjectKey, deed: str = "delete it") -> Readiness:
-        self.held.append(str(target))
-        self.worsen(Outcome.WAITING)
-        remedy = f"roll back, or run `towline approve {self._attempt.plan.ticket.controller}`"
-        return Readiness("Waiting", f"held: this release would {deed}; {remedy}")
-
-    def stand_still(self, listed: list[Entry], failed: list[Entry], outcome: Outcome) -> None:
-        """The rollout has not reached the parent, so the new code's slots are not in force."""
-        plan = self._attempt.plan
-        slots = {slot.name for slot in plan.slots if slot.kind}
-        self._failures = {k: each for k, each in self._failures.items() if each.slot not in slots}
-        self.pending, self.problem, self.entries = True, None, listed
-        self.waits = list(plan.status.unmet)
-        self.outcome = Outcome.FAILED if self._failures else outcome
-        if self.waits:
-            self.worsen(Outcome.WAITING)
-        for each in failed:
-            self.fail(f'slot "{each.slot}"', each.message, Outcome.REJECTED, each.slot)
 
     def give_up(self, reason: str, why: str) -> None:
         self.problem = Problem(reason, self._clean(why))
@@ -131,74 +145,124 @@ class ReportBuilder:
         if after < (math.inf if self._requeue_after is None else self._requeue_after):
             self._requeue_after = after
 
-    def build(self) -> Report:
-        attempt, plan = self._attempt, self._attempt.plan
-        bound_messages(self.entries, self._clean)
-        silent = self.silent or (
-            self.problem is None
-            and resumed.may_stay(
-                plan, self.entries, waits=len(self.waits), has_failed=bool(self._failures)
-            )
+    def states(self) -> dict[ObjectKey, Readiness]:
+        """Of each child that the status is to list."""
+        found = ((s.target, self._state(r)) for s, r in self.results.items() if s.role == "slot")
+        return {identity: state for identity, state in found if state is not None}
+
+    @property
+    def failures(self) -> list[Failure]:
+        """The first of each slot, masked."""
+        failed = (s for s in self.slots if s.verdict in (Verdict.FAILED, Verdict.REJECTED))
+        first = {title(slot): Failure(title(slot), slot.message, slot.name) for slot in failed}
+        refused = ((s, r) for s, r in self.results.items() if isinstance(r, Refused))
+        for subject, result in sorted(refused, key=lambda pair: pair[0]):
+            first.setdefault(str(subject), Failure(str(subject), result.why, subject.function))
+        return [each._replace(why=self._clean(each.why)) for each in sorted(first.values())]
+
+    @property
+    def waits(self) -> list[str]:
+        """What is awaited besides the children."""
+        waiting = (s for s in self.slots if s.verdict is Verdict.WAITING and not s.kind)
+        others = (
+            f"{subject}: {subject.target}: {state.message}"
+            for subject, result in self.results.items()
+            if subject.role != "slot"
+            and (state := self._state(result))
+            and state.state == "Waiting"
         )
-        standing = [
-            Event(e.reason, self._clean(e.message), e.warning)
-            for e in sorted(self.standing, key=lambda e: e.message)[:_EVENTS_OF_A_KIND]
-        ]
+        listed = sorted(others)[:_MAX_NAMED]
+        return [*self._plan.status.unmet, *(f"{s.name}: {s.message}" for s in waiting), *listed]
+
+    def build(self) -> Report:
+        executor, plan = self._executor, self._plan
+        bound_messages(self.entries, self._clean)
+        behind = unmatched(self.needed or (), self.results)
+        failures, waits, unstable = self.failures, self.waits, list[str]()
+        ran = self.needed is not None and plan.mode is Mode.APPLY and not plan.pending
+        memo, status = self.memo, msgspec.structs.replace(plan.status)
+        if ran:
+            inputs = {slot.name: slot.inputs for slot in plan.slots}
+            streaks, unstable, recheck_after = self.limiter.summary(executor.now(), inputs)
+            memo = msgspec.structs.replace(memo, streaks=streaks)
+            self.requeue(recheck_after)
+        is_whole = ran and self.outcome is not Outcome.STALE and self.problem is None
+        memo = history.settle(memo, status, set(self._unfinished(behind)) if is_whole else None)
+        undecided = ran and self.problem is None and not executor.acts
+        stays = undecided and resumed.may_stay(
+            plan, self.entries, waits=len(waits), has_failed=bool(failures)
+        )
+        unseen = {s.function for s, r in self.results.items() if getattr(r, "unseen", False)}
         return Report(
-            # An older status-patcher would not keep silent.
-            schema=NEWEST_SCHEMA if self.erasable else plan.schema,
-            silent=silent,
-            left=self.left,
             ticket=plan.ticket,
-            parent=attempt.parent,
-            memo=msgspec.structs.replace(
-                plan.memo,
-                streaks=self.streaks,
-                blocked=self.blocked,
-                refused=self.refused,
-                strays=self.strays,
-                intact=self.intact,
-                release=self._standing(),
-                dropped=self.dropped,
-                erasable=self.erasable,
-            ),
-            mode=Mode.BROKEN if self.problem else Mode.APPLY if self.pending else plan.mode,
+            parent=executor.parent,
+            memo=memo,
+            stamp=plan.stamp,
+            mode=Mode.BROKEN if self.problem else Mode.APPLY if plan.pending else plan.mode,
             outcome=self.outcome,
-            status=plan.status,
+            status=status,
+            synced=self.needed is not None and not behind,
             entries=self.entries,
-            failures=[str(each) for each in self.failures],
-            waits=self.waits,
-            unstable=self.unstable,
-            outdated=sorted(self.outdated),
+            failures=[str(each) for each in failures],
+            waits=list(map(self._clean, waits)),
+            withheld=list(self._withheld(sorted(behind)[:_MAX_NAMED])),
+            unseen=[Problem("Progressing", f"{slot}: {_UNSEEN}") for slot in sorted(unseen)],
+            unstable=unstable,
+            holds=[h for s, h in sorted(self.holds.items()) if not matches(self.results.get(s))],
+            pending=plan.pending,
+            dropped=self.dropped,
+            erasable=self.erasable,
             problem=self.problem,
-            events=plan.events + standing,
+            events=plan.events + self._cleaned(sorted(self.standing, key=lambda e: e.message)),
             applier_events=self._applier_events(),
-            writes=attempt.writes,
+            silent=self.silent or stays,
+            left=self.left,
+            writes=executor.writes,
             requeue_after=self._requeue_after,
         )
 
-    def _standing(self) -> Standing | None:
-        plan = self._attempt.plan
-        standing = plan.memo.release
-        if standing is None and self.held and plan.release:
-            standing = Standing(plan.release.stamp)
-        if standing is None or plan.release is None:
-            return None
-        pending = self.pending or (standing.pending and self.silent)
-        return msgspec.structs.replace(standing, pending=pending, held=sorted(self.held))
+    def _state(self, result: Result) -> Readiness | None:
+        match result:
+            case InSync() | Written():
+                return result.state
+            case Refused():
+                return Readiness("Failed", result.why)
+            case Held():
+                kind, parent = self._executor.spec.parent.kind, self._plan.parent
+                return Readiness("Waiting", conditions.held([result.hold], kind, parent))
+            case Withheld():
+                return Readiness("Waiting", result.why)
+            case Stale():
+                return Readiness("Waiting", "it has changed meanwhile")
+
+    def _withheld(self, behind: Iterable[Subject]) -> Iterator[Problem]:
+        kind, parent = self._executor.spec.parent.kind, self._plan.parent
+        if held := [each for _, each in sorted(self.holds.items()) if not each.approved]:
+            yield Problem(HELD, conditions.held(held, kind, parent))
+        for subject in behind:
+            if isinstance(result := self.results.get(subject), Withheld):
+                yield Problem(result.reason, self._clean(f"{subject.target}: {result.why}"))
+
+    def _unfinished(self, behind: Iterable[Subject]) -> Iterator[str]:
+        """The functions that an edit of the parent may have yet to take effect on."""
+        plan = self._plan
+        yield from (each.name for each in plan.slots if each.verdict is not Verdict.RENDERED)
+        yield from (each.function for each in plan.deletes if each.targets is None)
+        yield from (s.function for s in behind if not isinstance(self.results.get(s), Held))
 
     def _applier_events(self) -> list[Event]:
-        applier_events = [
-            Event(each.reason, self._clean(each.message), each.warning)
-            for each in self.events[:_EVENTS_OF_A_KIND]
-        ]
+        events = self._cleaned(self.events)
         for verb, reason in _EVENT_REASONS.items():
-            done = [str(act.identity) for act in self._attempt.acts if act.verb == verb]
+            done = [str(act.identity) for act in self._executor.acts if act.verb == verb]
             if len(done) > _EVENTS_OF_A_KIND:
-                noun = "objects" if self._attempt.plan.deletes else "children"
+                noun = "objects" if self._plan.deletes else "children"
                 done = [f"{len(done)} {noun}: {', '.join(sorted(done))}"]
-            applier_events += [Event(reason, shorten(f"{reason} {what}")) for what in done]
-        return applier_events
+            events += [Event(reason, shorten(f"{reason} {what}")) for what in done]
+        return events
+
+    def _cleaned(self, events: list[Event]) -> list[Event]:
+        first = events[:_EVENTS_OF_A_KIND]
+        return [Event(each.reason, self._clean(each.message), each.warning) for each in first]
 
     def _clean(self, message: str) -> str:
         return shorten(self.scrub(message))

@@ -8,6 +8,7 @@ from towline.bus.clocks import Clocks
 from towline.kube.cluster import Cluster
 from towline.kube.errors import ApiError
 from towline.protocol.controller import API_VERSION
+from towline.protocol.readiness import condition
 from towline.status import controller as statuses
 from towline.status.conditions import timestamp
 from towline.telemetry.logs import ThrottledLog
@@ -28,16 +29,26 @@ async def stand_by(cluster: Cluster, clocks: Clocks) -> None:
         now, last = time.monotonic(), clocks.last
         if last is None or (last[0].status_patchers and now - last[1] < 2):
             seen_at, told = now, set()
+        # A status-patcher of another protocol keeps saying something else, so this is repeated.
+        outdated = last and not last[0].status_patchers and last[0].outdated
+        why = (statuses.UPGRADE_NEEDED, outdated) if outdated else _WHY
         for name, controller in list(cluster.registry.all.items()):
-            ready = statuses.is_ready(statuses.current(controller))
-            if now - seen_at > _PATIENCE_SECONDS and name not in told:
-                status = statuses.not_ready(controller, _WHY, timestamp())
-                try:
-                    if ready:
-                        kind = await client.resolve(API_VERSION, "Controller")
-                        where = (controller.metadata.namespace, name)
-                        manifest = statuses.manifest(controller, status)
-                        await client.apply(kind, *where, manifest, subresource="status")
-                    told.add(name)
-                except ApiError as error:
-                    error_log.set(f"{_WHY[1]}, and the applier cannot report it: {error}")
+            current = statuses.current(controller)
+            if outdated:
+                is_due = condition(current, "Ready").get("reason") != why[0]
+            elif now - seen_at > _PATIENCE_SECONDS and name not in told:
+                is_due = statuses.is_ready(current)
+            else:
+                continue
+            try:
+                if is_due:
+                    kind = await client.resolve(API_VERSION, "Controller")
+                    status = statuses.not_ready(controller, why, timestamp())
+                    manifest, namespace = (
+                        statuses.manifest(controller, status),
+                        controller.metadata.namespace,
+                    )
+                    await client.apply(kind, namespace, name, manifest, subresource="status")
+                told.add(name)
+            except ApiError as error:
+                error_log.set(f"{why[1]}, and the applier cannot report it: {error}")

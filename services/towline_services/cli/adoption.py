@@ -21,7 +21,7 @@ from towline.protocol.errors import TowlineError
 from towline.protocol.keys import ObjectKey, kind_key
 from towline.protocol.names import token
 from towline.protocol.objects import RawObject, as_parent, owner_of
-from towline_services.applier.ownership import Owner
+from towline_services.applier.gates.ownership import Owner
 from towline_services.cli import parents
 from towline_services.cli.summary import controller_trouble, parent_state
 from towline_services.cli.terminal import count
@@ -29,6 +29,10 @@ from towline_services.cli.terminal import count
 _PATIENCE_SECONDS = 40
 _SETTLE_SECONDS = 3
 """How long a parent that has adopted gets to find the next object in its way."""
+_WHAT_CHANGES = (
+    "An adopted object gets the rendered fields, and loses the others that people have set. "
+    "A Secret keeps the keys that are not rendered."
+)
 
 
 class Origin(enum.Enum):
@@ -98,6 +102,8 @@ class Adoption:
         blockers = await self._find()
         for each in blockers:
             self._say(f"{each.found.identity} blocks {each.parent}: {each.origin.value}")
+        if any(map(self._is_eligible, blockers)):
+            self._say(_WHAT_CHANGES)
         adopted, whole = await self._hand_over(blockers) if request.yes else (0, True)
         if request.yes:
             blockers = await self._find()

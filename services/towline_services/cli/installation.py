@@ -25,7 +25,7 @@ from towline.protocol.controller import (
 from towline.protocol.errors import TowlineError
 from towline.protocol.objects import read_meta
 from towline.protocol.readiness import readiness
-from towline.protocol.rollout import EVERY_RELEASE, release_of
+from towline.protocol.rollout import EVERY_RELEASE, ReleaseStatus
 from towline.protocol.settings import Settings
 from towline_services.cli import data_loss, finalizers, migration
 from towline_services.cli import webhook_installation as hooks
@@ -90,7 +90,9 @@ class Installation:
                 notes = (marks.APPROVE, marks.ALLOW_DATA_LOSS)
                 metadata["annotations"] = dict.fromkeys(notes, EVERY_RELEASE)
             elif allow_data_loss:
-                release = release_of(None, self._revision, builds[metadata["name"]])
+                release = ReleaseStatus(
+                    revision=self._revision, build=builds[metadata["name"]], number=1
+                )
                 metadata["annotations"] = {marks.ALLOW_DATA_LOSS: release.name}
 
         if endpoint:

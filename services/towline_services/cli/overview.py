@@ -11,13 +11,13 @@ from towline.bus import queues, subjects
 from towline.bus.connection import BUS_ERRORS, Connection
 from towline.bus.presence import BEAT_SECONDS, Presence
 from towline.bus.subjects import Hop
+from towline.features.rollout.record import trouble
 from towline.kube.client import Client
 from towline.kube.cluster import connect
 from towline.kube.errors import tolerating
 from towline.protocol.controller import ControllerResource
 from towline.protocol.errors import TowlineError
 from towline.protocol.settings import Settings
-from towline.status.release import trouble
 from towline_services.cli.parents import installed_controllers, parents_of
 from towline_services.cli.summary import controller_trouble, parent_state
 from towline_services.cli.terminal import STATE_STYLES, line

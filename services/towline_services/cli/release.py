@@ -6,7 +6,7 @@ import sys
 import click
 
 from towline.protocol.settings import Settings
-from towline_services.cli.options import CLUSTER, INSTALLATION, with_settings
+from towline_services.cli.options import CLUSTER, INSTALLATION, check_namespace, with_settings
 
 
 @click.command(short_help="Show how far a release has got, and what it holds.")
@@ -37,24 +37,32 @@ def rollout(
     sys.exit(wait and found.state != "Complete")
 
 
-@click.command(short_help="Let a release's held deletes go, and resume its rollout.")
-@click.argument("controller")
+@click.command(short_help="Let held deletes go, and resume a halted rollout.")
+@click.argument("target", metavar="CONTROLLER|KIND/NAME")
+@click.option(
+    "-n",
+    "--namespace",
+    "place",
+    callback=check_namespace,
+    help="With KIND/NAME. Default: the kubeconfig's.",
+)
 @click.option(
     "--allow-data-loss",
     is_flag=True,
     help="Also let Towline write to parents whose CRD has dropped a field, which erases it.",
 )
 @with_settings(INSTALLATION, CLUSTER)
-def approve(settings: Settings, controller: str, allow_data_loss: bool) -> None:
-    """Let the deletes of CONTROLLER's present release go, and resume its rollout if it has halted.
+def approve(settings: Settings, target: str, place: str | None, allow_data_loss: bool) -> None:
+    """Let go of what CONTROLLER holds now, or of what it holds for one parent, and print it.
 
-    That includes the deletes of parents that it has yet to reach. The next release is held again.
+    For a CONTROLLER, that includes the same slots in parents that a paced rollout has yet to reach,
+    and a halted rollout resumes. Whatever is held later needs another approval.
     """
-    from towline_services.cli import rollouts
+    from towline_services.cli import approval
     from towline_services.cli.terminal import console, line
 
-    said = asyncio.run(rollouts.approve(settings, controller, allow_data_loss=allow_data_loss))
-    console().print(line(said))
+    approving = approval.approve(settings, target, place, allow_data_loss=allow_data_loss)
+    console().print(*map(line, asyncio.run(approving)), sep="\n")
 
 
 COMMANDS = [rollout, approve]

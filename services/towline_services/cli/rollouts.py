@@ -1,8 +1,7 @@
-"""Reading a release's progress from its Controller, and approving it."""
+"""Reading a release's progress from its Controller."""
 
 import asyncio
 import contextlib
-import secrets
 import time
 from collections.abc import Iterator
 from typing import Literal
@@ -13,15 +12,15 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
+from towline.features.rollout import approvals
+from towline.features.rollout.record import trouble
 from towline.kube.client import Client
 from towline.kube.cluster import connect
 from towline.kube.errors import ApiError
 from towline.protocol import marks
-from towline.protocol.controller import API_VERSION, ControllerResource
+from towline.protocol.controller import ControllerResource
 from towline.protocol.errors import TowlineError
-from towline.protocol.rollout import EVERY_RELEASE
 from towline.protocol.settings import Settings
-from towline.status.release import trouble
 from towline_services.cli.installation import Installation
 from towline_services.cli.summary import controller_trouble
 from towline_services.cli.terminal import console, count, line
@@ -47,13 +46,8 @@ class Progress(msgspec.Struct):
 def progress(controller: ControllerResource) -> Progress:
     name, record = controller.metadata.name, controller.release
     unserved = controller_trouble(controller)
-    if record is None or record.revision != controller.spec.revision or not record.build:
-        if not unserved:
-            raise TowlineError(
-                f"the Controller {name} has no release on record; upgrade its renderer and the "
-                "status-patcher, and install it again"
-            )
-        return Progress(name, "Progressing", message=unserved)
+    if record is None or record.revision != controller.spec.revision:
+        return Progress(name, "Progressing", message=unserved or "its renderer has not started")
     found = Progress(
         name,
         "Progressing",
@@ -66,20 +60,19 @@ def progress(controller: ControllerResource) -> Progress:
         record.held,
         record.held_objects,
     )
-    note = controller.metadata.annotations.get
-    approval = note(marks.APPROVE, "")
     # An approval is stored before it has any effect.
-    acting = msgspec.structs.replace(
-        record,
-        held=0 if record.is_named_by(approval) else record.held,
-        erasable=0 if record.is_named_by(note(marks.ALLOW_DATA_LOSS, "")) else record.erasable,
+    is_taking_effect = (
+        approvals.by_name(controller, record)
+        or approvals.by_list(controller, record)
+        or not {each.id for each in record.holds}.isdisjoint(record.approved)
+        or (record.held and approvals.approves_everything(controller))
     )
-    if record.phase == "Halted" and record.is_named_by(approval) and approval != record.approval:
-        acting.phase = "Progressing"
+    allowed = controller.metadata.annotations.get(marks.ALLOW_DATA_LOSS, "")
+    acting = msgspec.structs.replace(record, erasable=0) if record.is_named_by(allowed) else record
     conditions = controller.status.conditions if controller.status else []
     if conflict := next((each for each in conditions if each.type == "BuildConflict"), None):
         found.message = conflict.message
-    elif unserved:
+    elif unserved or is_taking_effect:
         pass
     elif waiting := trouble(name, acting):
         found.state, found.message = "Halted" if acting.phase == "Halted" else "Holding", waiting[1]
@@ -92,7 +85,7 @@ async def look(settings: Settings, name: str, *, wait: bool, patience: float | N
     """With `wait`, it shows a bar at a terminal, else a line for each change, on standard error."""
     errors, began, said = console(stderr=True), time.monotonic(), ""
     async with connect(settings, "towline-rollout") as client:
-        found = progress(await _find(client, settings, name))
+        found = progress(await find(client, settings, name))
         live = Live(console=errors, transient=True, redirect_stdout=False)
         with live if wait and errors.is_terminal else contextlib.nullcontext():
             while wait and found.state == "Progressing":
@@ -104,38 +97,14 @@ async def look(settings: Settings, name: str, *, wait: bool, patience: float | N
                     errors.print(line(said))
                 await asyncio.sleep(_POLL_SECONDS)
                 try:
-                    found = progress(await _find(client, settings, found.controller))
+                    found = progress(await find(client, settings, found.controller))
                 except ApiError as error:
                     if not error.passing:
                         raise
     return found
 
 
-async def approve(settings: Settings, name: str, *, allow_data_loss: bool) -> str:
-    async with connect(settings, "towline-approve") as client:
-        controller = await _find(client, settings, name)
-        found, record = progress(controller), controller.release
-        if record is None or not found.release:
-            raise TowlineError(f"there is no release to approve yet: {found.message}")
-        if controller.metadata.annotations.get(marks.APPROVE) == EVERY_RELEASE:
-            return f"Nothing waits: {found.controller} approves every release."
-        notes = {marks.APPROVE: f"{record.name}@{secrets.token_hex(3)}"}
-        if allow_data_loss:
-            notes[marks.ALLOW_DATA_LOSS] = record.name
-        kind = await client.resolve(API_VERSION, "Controller")
-        patch = {"metadata": {"annotations": notes}}
-        await client.patch(kind, settings.namespace, found.controller, patch)
-    effects = [f"{count(record.held, 'held delete')} will go ahead"] if record.held else []
-    if record.phase == "Halted":
-        effects.append("the rollout will resume")
-    if record.erasable:
-        fate = "will lose" if allow_data_loss else "will wait for --allow-data-loss, to keep"
-        fields = ", ".join(record.erasable_fields)
-        effects.append(f"{count(record.erasable, 'parent')} {fate} {fields}")
-    return f"Approved {record.name}: {', and '.join(effects) or 'nothing is waiting now'}."
-
-
-async def _find(client: Client, settings: Settings, name: str) -> ControllerResource:
+async def find(client: Client, settings: Settings, name: str) -> ControllerResource:
     """By its name or, if only one fits, by its operator's or its parents' kind."""
     installed = await Installation(client, settings, print).controllers()
     named = [each for each in installed if each.metadata.name == name] or [

@@ -5,9 +5,9 @@ from typing import Any
 
 from towline.protocol import marks
 from towline.protocol.controller import ControllerResource
+from towline.protocol.holds import HELD
 from towline.protocol.readiness import condition
-from towline.protocol.release import HELD
-from towline.status.conditions import REPLACING
+from towline.status.conditions import REPLACING, WAITING
 
 
 def parent_state(parent: Mapping[str, Any]) -> tuple[str, str]:
@@ -23,7 +23,7 @@ def parent_state(parent: Mapping[str, Any]) -> tuple[str, str]:
     if status.get("observedGeneration", 0) < metadata.get("generation", 0):
         return "Pending", "its latest edit has not been reconciled yet"
     if synced.get("status") == "False":
-        waits = synced.get("reason") in (REPLACING, HELD)
+        waits = synced.get("reason") in (REPLACING, WAITING, HELD)
         return "Waiting" if waits else "Failed", synced.get("message", "")
     if ready.get("status") == "True":
         return "Ready", ""

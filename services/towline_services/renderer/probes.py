@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from towline.bus import queues, subjects
 from towline.bus.worker import Worker
 from towline.engine.program import Program
-from towline.protocol.messages import SCHEMA, Change, Memo, Probed, ProbeResult
+from towline.protocol.messages import Change, Memo, Probed, ProbeResult
 from towline.service.base import Service
 from towline.telemetry import tracing
 from towline_services.renderer.pool import Pool
@@ -39,7 +39,6 @@ class Probes:
                 problem = render.output.problem
                 why = render.clean(f"failed: {problem.message}") if problem else ""
                 answer = Probed(
-                    schema=SCHEMA,
                     ticket=change.ticket,
                     parent=change.parent,
                     memo=Memo(),

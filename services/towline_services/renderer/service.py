@@ -18,7 +18,7 @@ from towline.engine.render import Render
 from towline.engine.threads import MAX_THREADS
 from towline.protocol.beats import Beat
 from towline.protocol.limits import MANY, shorten
-from towline.protocol.messages import SCHEMA, Change, Lookup, Plan, Verdict
+from towline.protocol.messages import Change, Lookup, Plan, Verdict
 from towline.protocol.objects import TRIMMED
 from towline.service.base import Dependencies, Service
 from towline.telemetry import logs, scope, tracing
@@ -73,7 +73,6 @@ class Renderer(Service):
         )
         problems = {"": shared} | {each.name: each.problem for each in self._programs}
         return Beat(
-            schema=SCHEMA,
             service=self.name,
             replica=self.replica,
             renders=dict.fromkeys(self._pools, self.settings.revision),
@@ -131,10 +130,8 @@ class Renderer(Service):
     async def _handle(self, change: Change, headers: Mapping[str, str]) -> None:
         controller = change.ticket.controller
         build = self._builds[controller]
-        if change.release.build != build if change.release else controller in self._standing_by:
-            again = Lookup(
-                schema=SCHEMA, ticket=change.ticket, parent=change.parent, memo=change.memo
-            )
+        if change.release.build != build:
+            again = Lookup(ticket=change.ticket, parent=change.parent, memo=change.memo)
             return await queues.answer(self.connection, again)
         with self.tracing.span("render", controller, change.parent, headers) as span:
             render, answer = await self._pools[controller].render(change)
@@ -146,7 +143,7 @@ class Renderer(Service):
             await queues.answer(self.connection, answer)
             return None
         objects = len(answer.live) + len(answer.patches) + sum(len(s.wanted) for s in answer.slots)
-        many = objects > MANY and change.reads > SCHEMA
+        many = objects > MANY
         with contextlib.suppress(TooLarge):
             return await queues.send(self.connection, Hop.APPLY, answer, headers, many=many)
         # The applier can read the live children itself, so only what is rendered has to fit.

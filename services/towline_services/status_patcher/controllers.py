@@ -10,7 +10,6 @@ from towline.bus.presence import Presence
 from towline.kube.cluster import Cluster
 from towline.kube.errors import ApiError
 from towline.protocol.controller import API_VERSION, ControllerResource
-from towline.protocol.messages import SCHEMA
 from towline.status import controller as statuses
 from towline.status.conditions import Json, by_type, timestamp
 from towline.telemetry.logs import ThrottledLog
@@ -21,7 +20,6 @@ _GRACE_SECONDS = 10
 """How long a Controller that was Ready may look otherwise first. A restart then writes nothing."""
 _FIRST_GRACE_SECONDS = 2
 _NO_BUS_SECONDS = 15
-_OLD_CRD_SECONDS = 30
 _ROLL_CALL_SECONDS = 1.5
 _RECONNECT_SECONDS = 5
 """After a start, and after an outage: how long until every renderer that runs has been heard."""
@@ -35,7 +33,7 @@ class ControllerStatuses:
         self._differs_since: dict[str, float] = {}
         self._connected_at = time.monotonic()
         self._told_no_bus: set[str] = set()
-        self._old_crd_until = self._no_releases_until = self._heard_all_at = 0.0
+        self._heard_all_at = 0.0
         self._error_log = ThrottledLog(_log)
 
     async def run(self) -> None:
@@ -83,20 +81,15 @@ class ControllerStatuses:
     async def _update(self, controller: ControllerResource) -> None:
         meta, now = controller.metadata, time.monotonic()
         refusal = self._cluster.registry.refused.get(meta.name, "")
-        replicas = statuses.Replicas(*map(self._presence.alive, ("watcher", "renderer", "applier")))
-        current = statuses.current(controller)
-        # An older status-patcher would keep removing the record.
-        alone = all(beat.reads > SCHEMA for beat in self._presence.alive("status-patcher"))
-        wanted = statuses.assess(
-            controller,
-            refusal,
-            replicas,
-            timestamp(),
-            has_heard_all=now > self._heard_all_at,
-            records_releases=alone and (now > self._no_releases_until or "release" in current),
+        watchers, renderers, appliers = map(
+            self._presence.alive, ("watcher", "renderer", "applier")
         )
-        if now < self._old_crd_until and "namespaces" not in current:
-            del wanted["namespaces"]
+        replicas = statuses.Replicas(watchers, renderers, appliers, self._presence.strangers())
+        current = statuses.current(controller)
+        heard_all = now > self._heard_all_at
+        wanted = statuses.assess(
+            controller, refusal, replicas, timestamp(), has_heard_all=heard_all
+        )
         if wanted == current:
             self._differs_since.pop(meta.name, None)
             return
@@ -112,17 +105,7 @@ class ControllerStatuses:
         waited = now - self._differs_since.setdefault(meta.name, now)
         if urgent or refusal or statuses.is_ready(wanted) or waited > grace:
             del self._differs_since[meta.name]
-            try:
-                await self._write(controller, wanted)
-            except ApiError as error:
-                added = wanted.keys() - current.keys() if error.status == 500 else set()
-                # The CRD is older than this service, and refuses a field that it does not know.
-                if "release" in added and ".status.release" in str(error):
-                    self._no_releases_until = now + _OLD_CRD_SECONDS
-                elif "namespaces" in added:
-                    self._old_crd_until = now + _OLD_CRD_SECONDS
-                else:
-                    raise
+            await self._write(controller, wanted)
 
     async def _write(self, controller: ControllerResource, status: Json) -> None:
         client, meta = self._cluster.client, controller.metadata

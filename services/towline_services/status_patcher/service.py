@@ -14,8 +14,9 @@ from towline.kube.client import Client
 from towline.kube.errors import ApiError
 from towline.protocol.controller import ControllerSpec
 from towline.protocol.limits import shorten
-from towline.protocol.messages import SCHEMA, Done, Event, Mode, Outcome, Report, Write
+from towline.protocol.messages import Done, Event, Mode, Outcome, Report, Write
 from towline.protocol.objects import read_version
+from towline.protocol.readiness import condition
 from towline.service.consumer import ConsumerService
 from towline.status import conditions
 from towline.status.change import StatusChange
@@ -25,7 +26,6 @@ from towline_services.status_patcher.controllers import ControllerStatuses
 
 _log = logging.getLogger("towline.status")
 
-_NOTHING_TO_SAY = (Outcome.STALE, Outcome.AGAIN, Outcome.GONE)
 _PATH = re.compile(r"(?:\): |\n +)\.(status[\w.]*)")
 
 
@@ -52,7 +52,6 @@ class StatusPatcher(ConsumerService[Report]):
                 tracing.fail(span, failure := f"cannot write the status: {refusal}")
                 _log.warning("%s", failure)
         done = Done(
-            schema=SCHEMA,
             ticket=work.ticket,
             parent=work.parent,
             memo=work.memo,
@@ -60,7 +59,12 @@ class StatusPatcher(ConsumerService[Report]):
             writes=work.writes,
             requeue_after=work.requeue_after,
             states=dict(Counter(entry.state for entry in work.entries)),
-            ready=all(entry.state in ("Ready", "Skipped") for entry in work.entries),
+            ready=_is_ready(work),
+            stamp=work.stamp,
+            holds=work.holds,
+            pending=work.pending,
+            erasable=work.erasable,
+            is_final=not (any(each.counts for each in work.writes) or work.status.undecided),
             error=failure if refusal and (refusal.passing or refusal.status == 403) else "",
         )
         if work.writes:
@@ -68,12 +72,19 @@ class StatusPatcher(ConsumerService[Report]):
         await queues.answer(self.connection, done)
 
 
+def _is_ready(report: Report) -> bool:
+    if report.silent or report.mode is Mode.PAUSED:
+        stored = msgspec.json.decode(report.status.current)
+        return condition(stored, "Ready").get("status") == "True" and not report.erasable
+    return conditions.is_ready(report)
+
+
 async def _publish(client: Client, spec: ControllerSpec, report: Report) -> ApiError | None:
     """Write the status and the Events, amending the report. Returns why not, if not."""
     now, failure = conditions.timestamp(), None
     happened = list(report.applier_events)
     recorded = events.recorded(report)
-    if report.outcome in _NOTHING_TO_SAY or report.silent:
+    if report.outcome.says_nothing or report.silent:
         pass
     elif spec.status:
         try:
@@ -117,7 +128,7 @@ async def _write_status(
 
 
 async def _apply(client: Client, spec: ControllerSpec, report: Report, now: str) -> list[Event]:
-    change, parent = StatusChange(report, now), report.parent
+    change, parent = StatusChange(report, now, history=spec.history), report.parent
     if not change.needed:
         return []
     kind = await client.resolve(spec.parent.api_version, spec.parent.kind)

@@ -13,9 +13,12 @@ from opentelemetry.trace import Span
 from towline.bus import queues
 from towline.bus.connection import BUS_ERRORS, TooLarge
 from towline.bus.subjects import Hop
+from towline.features import probes
+from towline.features.holds import history
+from towline.features.rollout.tracker import Tracker
 from towline.kube.cluster import Cluster
 from towline.protocol.controller import ControllerResource
-from towline.protocol.messages import SCHEMA, Change, Done, Lookup, Outcome, Ticket
+from towline.protocol.messages import Change, Done, Lookup, Memo, Outcome, Ticket
 from towline.protocol.objects import Parent
 from towline.protocol.snapshot import build_snapshot
 from towline.service.base import Service
@@ -26,7 +29,6 @@ from towline_services.watcher.gauges import Gauges, summarize
 from towline_services.watcher.priority import Priority
 from towline_services.watcher.prober import Prober
 from towline_services.watcher.progress import Progress
-from towline_services.watcher.releases import Releases
 from towline_services.watcher.scheduler import WINDOW, Scheduler
 from towline_services.watcher.sources import Sources
 from towline_services.watcher.trim import trim
@@ -71,9 +73,10 @@ class Dispatcher:
         self.gauges = Gauges(self._name, shard)
         self.progress = Progress()
         self.sources = Sources(cluster, controller, shard, self)
-        self.releases = Releases(controller, self.sources.cache.entries)
+        self.rollout = Tracker(controller, self.sources.cache.entries)
         self.requests: dict[int, Request] = {}
         self._unsent: set[str] = set()
+        self._histories: dict[str, str] = {}
         self.prober = None
         if spec.probes:
             self.prober = Prober(
@@ -83,19 +86,20 @@ class Dispatcher:
                 _attempts,
                 lambda uid: self.scheduler.states[uid].memo,
                 self.related_changed,
-                lambda: open() and service.presence.reads > SCHEMA,
+                open,
             )
 
     def parent_changed(self, uid: str, event: states.Observed) -> None:
         self.scheduler.add(uid)
-        self.releases.parent_changed(uid)
+        self.rollout.parent_changed(uid, is_first_list=not self.sources.synced)
         if self.prober:
             self.prober.schedule.add(uid, time.monotonic(), resumed=not self.sources.synced)
         self._handle(uid, event)
 
     def parent_removed(self, uid: str) -> None:
         self._handle(uid, states.Removed())
-        self.releases.parent_removed(uid)
+        self.rollout.parent_removed(uid)
+        self._histories.pop(uid, None)
         if self.prober:
             self.prober.schedule.remove(uid)
 
@@ -112,8 +116,19 @@ class Dispatcher:
             if entry.observed and (entry.observed.parent.deleting or not only_deleting):
                 self._handle(uid, states.Wake(Priority.RESYNC))
 
+    def inherit(self, other: "Dispatcher") -> None:
+        """A release restarts its shards. What tells an edit from the release must outlast that."""
+        self.rollout.inherit(other.rollout)
+        notes = ((u, history.NOTE.read(s.memo)) for u, s in other.scheduler.states.items())
+        self._histories = other._histories | {uid: each for uid, each in notes if each}
+
+    def _with_history(self, uid: str, memo: Memo) -> Memo:
+        if history.NOTE.name in memo.notes:
+            self._histories.pop(uid, None)
+        return history.NOTE.write(memo, self._histories[uid]) if uid in self._histories else memo
+
     def follow_release(self, controller: ControllerResource, build: str | None) -> None:
-        for uid in self.releases.follow(controller, build):
+        for uid in self.rollout.follow(controller, build):
             self._handle(uid, states.Wake(Priority.RESYNC))
 
     def answered(self, answer: Done | Lookup) -> None:
@@ -134,10 +149,11 @@ class Dispatcher:
                 answer.error,
             )
             if self.prober:
-                self.prober.schedule.reconciled(uid, answer.parent.generation, time.monotonic())
-            self.releases.answered(answer)
+                epoch = probes.NOTE.read(answer.memo).epoch
+                self.prober.schedule.reconciled(uid, epoch, time.monotonic())
+            self.rollout.answered(answer)
         self._handle(uid, event)
-        if event.summary is not None and self.releases.may_go_on(uid):  # since it was sent
+        if event.summary is not None and self.rollout.may_go_on(uid):  # since it was sent
             self._handle(uid, states.Wake(Priority.RESYNC))
 
     def abandon(self, attempt: int, outcome: Outcome, error: str = "") -> None:
@@ -212,6 +228,7 @@ class Dispatcher:
         parent, spec = entry.observed.parent, controller.spec
         self._unsent.discard(uid)
         if parent.deleting and not controller.finalizers(parent.finalizers, self._registry.all):
+            self.rollout.parent_finalized(uid)
             self.abandon(send.attempt, Outcome.GONE)
             return
         issued = time.time()
@@ -225,9 +242,10 @@ class Dispatcher:
             issued + spec.attempt_seconds,
         )
         children, kinds = list(map(expand, entry.children.values())), self.sources.kinds()
-        change = build_snapshot(ticket, entry.observed, children, kinds, send.memo)
-        change.reads = self._service.presence.reads
-        change.release = self.releases.release_for(uid, send.memo)
+        change = build_snapshot(
+            ticket, entry.observed, children, kinds, self._with_history(uid, send.memo)
+        )
+        change.release = self.rollout.release_for(uid)
         if self.prober:
             self.prober.fill_in(change)
         self._charge(change, [change.body, *(child.body for child in children)])

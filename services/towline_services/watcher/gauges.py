@@ -9,18 +9,17 @@ from prometheus_client import Gauge
 
 from towline.protocol.controller import ControllerResource
 from towline.protocol.messages import Done, Outcome, State
-from towline.protocol.release import Survey
+from towline.protocol.rollout import RolloutSummary
 from towline.telemetry import metrics
 from towline_services.watcher.states import Summary
 
-_FAILED = (Outcome.FAILED, Outcome.BLOCKED, Outcome.REJECTED)
 _STATES: tuple[State, ...] = ("Ready", "Progressing", "Waiting", "Failed")
 
 
 def summarize(done: Done) -> Summary | None:
     """None if the reconcile says nothing of how the parent stands."""
     counts = tuple(done.states.items())
-    if done.outcome in _FAILED or done.states.get("Failed"):
+    if done.outcome.is_failure or done.states.get("Failed"):
         return _shared("Failed", counts)
     if done.outcome is Outcome.WAITING:
         return _shared("Waiting", counts)
@@ -60,17 +59,19 @@ class Gauges:
     def publish_release(
         self,
         controller: ControllerResource,
-        survey: Survey,
+        summary: RolloutSummary,
         running: Collection[str],
         build: str | None,
     ) -> None:
         phase = controller.release.phase if controller.release else ""
         conditions = controller.status.conditions if controller.status else []
         true = {each.type for each in conditions if each.status == "True"}
-        reached = survey.parents - survey.unexamined - survey.pending if phase != "Complete" else 0
+        reached = (
+            summary.parents - summary.unexamined - summary.pending if phase != "Complete" else 0
+        )
         gauges: dict[Gauge, Mapping[str, float]] = {
-            metrics.HELD: {"deletes": survey.held, "parents": survey.erasable},
-            metrics.ROLLOUT_PARENTS: {"reached": reached, "pending": survey.pending},
+            metrics.HELD: {"deletes": summary.held, "parents": summary.erasable},
+            metrics.ROLLOUT_PARENTS: {"reached": reached, "pending": summary.pending},
             metrics.RELEASE_PHASE: {p: p == phase for p in ("Progressing", "Halted", "Complete")},
             metrics.BUILDS: {"active": build in running, "standby": len({*running} - {build})},
             metrics.CONTROLLER_READY: {each: each in true for each in ("Ready", "Released")},

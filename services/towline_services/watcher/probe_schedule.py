@@ -29,8 +29,8 @@ class Probe:
     due: float = math.inf
     """When it next runs or, while it is in flight, when it is given up."""
     attempt: int = 0
-    generation: int = 0
-    """The parent's, when it was last started."""
+    epoch: str = ""
+    """Of the parent and its children, when it was last started."""
     result: ProbeResult | None = None
     lacks_input: bool = False
     again: bool = False
@@ -67,10 +67,11 @@ class ProbeSchedule:
     def resumed(self, uid: str) -> list[str]:
         return [p.spec.name for p in self.parents.get(uid, ()) if p.resumed and not p.result]
 
-    def reconciled(self, uid: str, generation: int, now: float) -> None:
-        """A probe runs early only if it lacked an input, or the parent has been edited."""
+    def reconciled(self, uid: str, epoch: str, now: float) -> None:
+        """A probe runs early only if it lacked an input, or a new epoch has begun."""
         for probe in self.parents.get(uid, ()):
-            edited = probe.generation != generation
+            probe.epoch = probe.epoch or epoch  # it ran before the first reconcile
+            edited = probe.epoch != epoch
             if probe.attempt:
                 probe.again, probe.edited = True, probe.edited or edited
             elif edited or probe.lacks_input:
@@ -80,7 +81,7 @@ class ProbeSchedule:
         return self._alarms[0][0] if self._alarms else math.inf
 
     def take(self, now: float) -> Probe | None:
-        """Start the next probe that is due. The caller sets its `generation`."""
+        """Start the next probe that is due. The caller sets its `epoch`."""
         while self._alarms and self._alarms[0][0] <= now:
             due, _, probe = heapq.heappop(self._alarms)
             if due != probe.due:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from towline.bus import queues
 from towline.bus.connection import BUS_ERRORS, TooLarge
 from towline.bus.subjects import Hop
+from towline.features.probes import NOTE
 from towline.protocol.controller import ControllerResource
 from towline.protocol.messages import Change, Memo, Probed, ProbeResult, Ticket
 from towline.protocol.snapshot import build_snapshot
@@ -96,8 +97,8 @@ class Prober:
         """It holds only what the probes take. None for a parent that is not being served."""
         entry, controller = self._sources.cache.entries[probe.uid], self._controller
         assert entry.observed is not None
-        parent, noted = entry.observed.parent, self._memo(probe.uid).probe_inputs
-        probe.generation = parent.generation
+        parent, note = entry.observed.parent, NOTE.read(self._memo(probe.uid))
+        noted, probe.epoch = note.inputs, note.epoch
         if parent.paused or parent.deleting:
             return None
         issued = time.time()
@@ -112,7 +113,7 @@ class Prober:
         )
         wanted = {key for each in noted.values() for key in each.children}
         children = [expand(entry.children[key]) for key in wanted if key in entry.children]
-        memo, kinds = Memo(probe_inputs=noted), self._sources.kinds()
+        memo, kinds = NOTE.write(Memo(), note), self._sources.kinds()
         change = build_snapshot(ticket, entry.observed, children, kinds, memo)
         change.probe = probe.spec.name
         self.fill_in(change)

@@ -12,13 +12,13 @@ from nats.aio.msg import Msg
 from towline.bus import codec, subjects
 from towline.bus.connection import BUS_ERRORS, TooLarge
 from towline.bus.locks import ShardLocks
+from towline.features.rollout.record import rendering
 from towline.kube.cluster import Cluster
 from towline.protocol.beats import Beat, Tick
-from towline.protocol.messages import SCHEMA, Done, Lookup, Probed
+from towline.protocol.messages import Done, Lookup, Probed
 from towline.service.base import Dependencies, Service
 from towline.telemetry.logs import ThrottledLog
 from towline_services.watcher.placement import Key, Quota
-from towline_services.watcher.releases import find_builds
 from towline_services.watcher.shard import Shard
 
 _log = logging.getLogger("towline.watcher")
@@ -45,7 +45,6 @@ class Watcher(Service):
         self._error_log = ThrottledLog(_log)
         self._draining = False
         self._installed: set[str] = set()
-        self._reads = self.presence.reads
 
     def unready(self) -> str:
         return self.connection.problem or self._cluster.registry.problem or self._error_log.text
@@ -55,17 +54,17 @@ class Watcher(Service):
             return None
         health = [shard.health() for shard in self._shards.values()]
         problems = {"": problem} if (problem := self._cluster.registry.problem) else {}
-        return Beat(
-            schema=SCHEMA, service=self.name, replica=self.replica, shards=health, problems=problems
-        )
+        return Beat(service=self.name, replica=self.replica, shards=health, problems=problems)
 
     async def tick(self) -> None:
         patchers = sum(not beat.problems for beat in self.presence.alive("status-patcher"))
-        tick = Tick(schema=SCHEMA, watcher=self.replica, time=time.time(), status_patchers=patchers)
+        tick = Tick(watcher=self.replica, time=time.time(), status_patchers=patchers)
+        strangers = (each for each in self.presence.strangers() if each.service == "status-patcher")
+        tick.outdated = next((each.remedy for each in strangers), "")
         for name, controller in self._cluster.registry.running.items():
-            running, build = find_builds(controller, self.presence)
+            running, build = rendering(controller, self.presence.alive("renderer"))
             if len(running) > 1:
-                tick.builds[name] = build or ""
+                tick.builds[name] = build
         await self.connection.publish(subjects.tick(self.settings.namespace), codec.encode(tick))
 
     async def run(self) -> None:
@@ -171,7 +170,7 @@ class Watcher(Service):
             elif not shard.serves(controller):
                 self._close(shard)
                 heir = self._shards[key] = Shard(self, self._cluster, controller, key[1])
-                heir.dispatcher.releases.inherit(shard.dispatcher.releases)
+                heir.dispatcher.inherit(shard.dispatcher)
             else:
                 shard.follow_release()
 
@@ -198,10 +197,7 @@ class Watcher(Service):
         task.add_done_callback(ended)
 
     def _heard(self, beat: Beat, new: bool) -> None:
-        before, self._reads = self._reads, self.presence.reads
         for shard in self._shards.values():
-            if self._reads > before:
-                shard.dispatcher.resync()  # its operator may have been waiting for that
             if beat.renders.get(shard.name) == shard.controller.spec.revision and new:
                 shard.dispatcher.resync()  # its code may differ from the last renderer's
             if waiting := beat.waiting.get(self.replica):

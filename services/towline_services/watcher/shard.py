@@ -7,6 +7,7 @@ import time
 
 from msgspec.structs import replace
 
+from towline.features.rollout.record import rendering
 from towline.kube.cluster import Cluster
 from towline.protocol.beats import ShardHealth
 from towline.protocol.controller import ControllerResource
@@ -16,7 +17,6 @@ from towline.telemetry import scope
 from towline.telemetry.tasks import supervised
 from towline_services.watcher.dispatcher import Dispatcher
 from towline_services.watcher.queue_monitor import QueueMonitor
-from towline_services.watcher.releases import find_builds
 
 _log = logging.getLogger("towline.watcher")
 
@@ -72,7 +72,7 @@ class Shard:
             stalled=dispatcher.progress.stalled(time.monotonic()),
             released=sources.released_namespaces(),
             warning=self.queue_monitor.warning,
-            release=dispatcher.releases.survey(time.monotonic(), synced=sources.synced),
+            release=dispatcher.rollout.summary(time.monotonic(), synced=sources.synced),
         )
 
     def follow_release(self) -> bool:
@@ -80,10 +80,10 @@ class Shard:
         controller = self._registry.running.get(self.name)
         if controller is None or controller.spec.revision != self.controller.spec.revision:
             return False
-        running, build = find_builds(controller, self._service.presence)
-        before = self.dispatcher.releases.record
+        running, build = rendering(controller, self._service.presence.alive("renderer"))
+        before = self.dispatcher.rollout.record
         self.dispatcher.follow_release(controller, build)
-        if before is None and self.dispatcher.releases.record is not None:
+        if before is None and self.dispatcher.rollout.record is not None:
             self._service.presence.beat_now.set()
         return build in running
 
@@ -132,13 +132,11 @@ class Shard:
                 {"watcher": scheduler.queued, **self.queue_monitor.depths},
                 {"queued": scheduler.oldest(now), "in_flight": now - began},
             )
-            releases = dispatcher.releases
-            running, build = find_builds(releases.controller, self._service.presence)
-            survey = releases.last_survey
-            controller = releases.controller
+            controller, summary = dispatcher.rollout.controller, dispatcher.rollout.last_summary
+            running, build = rendering(controller, self._service.presence.alive("renderer"))
             if self._registry.problem and controller.status:  # our copy of it may be out of date
                 controller = replace(controller, status=replace(controller.status, conditions=[]))
-            dispatcher.gauges.publish_release(controller, survey, running, build)
+            dispatcher.gauges.publish_release(controller, summary, running, build)
 
     async def _monitor_queues(self) -> None:
         dispatcher, monitor, checked = self.dispatcher, self.queue_monitor, 0.0

@@ -1,5 +1,6 @@
 """Every watch of one shard, and whether a snapshot taken from them now can be trusted."""
 
+import asyncio
 import logging
 import math
 import time
@@ -8,10 +9,12 @@ from typing import Protocol
 from towline.kube.cluster import Cluster
 from towline.protocol import patches
 from towline.protocol.controller import ANYWHERE, ControllerResource
+from towline.protocol.keys import group_of
 from towline.protocol.messages import ReadinessFacts
 from towline.protocol.readiness import CLAIM
 from towline.protocol.snapshot import KindFacts
 from towline_services.watcher.cache import Cache, Observer
+from towline_services.watcher.definitions import Definitions
 from towline_services.watcher.handler import EventHandler
 from towline_services.watcher.related import Related
 from towline_services.watcher.storage import StorageClasses
@@ -21,6 +24,8 @@ _log = logging.getLogger("towline.watcher")
 _HOLD_SECONDS = 5
 """How long reconciles wait for the other kinds, once the parents have been listed again."""
 _RELIST_SECONDS = 30
+_NEW_SCHEMA_SECONDS = 0.5
+"""How long the API server is given to take up a changed CRD."""
 
 
 class Subscriber(Observer, Protocol):
@@ -46,6 +51,11 @@ class Sources:
         self._storage = StorageClasses(controller.metadata.name, self._changed, subscriber.resync)
         if any(kind.key == CLAIM for kind in controller.spec.children):
             self._handlers.append(self._storage)
+        self._definitions = Definitions(controller.metadata.name, self._changed, self._redefined)
+        if controller.spec.status:
+            self._handlers.append(self._definitions)
+        self._optional = (self._storage, self._definitions)
+        self._relisting: asyncio.TimerHandle | None = None
         self._once_patched = controller.former_patch_kinds
         self.synced = False
         """The parents are listed, and every other kind is either listed or known not to be."""
@@ -60,11 +70,13 @@ class Sources:
             self._cluster.informers.listen(handler.stream, handler)
 
     def close(self) -> None:
+        if self._relisting is not None:
+            self._relisting.cancel()
         for handler in self._handlers:
             self._cluster.informers.leave(handler.stream, handler)
 
     def is_usable(self, now: float) -> bool:
-        return self.synced and now >= self._held_until
+        return self.synced and now >= self._held_until and self._relisting is None
 
     def kinds(self) -> KindFacts:
         running = self._cluster.registry.running.values()
@@ -83,9 +95,25 @@ class Sources:
             for stream in {handler.stream for handler in self._handlers}:
                 self._cluster.informers.relist(stream)
 
+    def _redefined(self, crd: str) -> None:
+        """No reconcile starts until the parents have been read through the new schema."""
+        kind = next((each.kind for each in self.cache.parents if each.kind), None)
+        if kind is None or crd != f"{kind.plural}.{group_of(kind.api_version)}":
+            return
+
+        def list_parents() -> None:
+            self._relisting = None
+            for each in self.cache.parents:
+                each.interrupted = each.synced
+                self._cluster.informers.relist(each.stream)
+            self._changed()
+
+        if self._relisting is not None:
+            self._relisting.cancel()
+        self._relisting = asyncio.get_running_loop().call_later(_NEW_SCHEMA_SECONDS, list_parents)
+
     def problems(self) -> list[str]:
-        """StorageClasses are left out: without them a claim is still ready once it is bound."""
-        needed = (handler for handler in self._handlers if handler is not self._storage)
+        needed = (handler for handler in self._handlers if handler not in self._optional)
         return [] if self._forbidden() else [handler.problem for handler in needed]
 
     def drained_kinds(self) -> list[str]:
@@ -118,7 +146,7 @@ class Sources:
             for handler in self._handlers
             if handler.error is not None
             and handler.error.status == 403
-            and handler is not self._storage
+            and handler not in self._optional
         }
         return sorted(refused.intersection(self._controller.former_namespaces))
 

@@ -51,24 +51,15 @@ def trim(change: Change, size: int, limit: int) -> Change:
 
 
 def _without(change: Change, names: set[str], why: str) -> Change:
-    kept = [child for child in change.children if child.slot not in names]
-    stubs = [
+    children = [
         replace(child, body=_stub(change, child.body), applied=b"")
-        for child in change.children
         if child.slot in names
+        else child
+        for child in change.children
     ]
     related = [_left_out(change, f, why) if str(f.need) in names else f for f in change.related]
-    if change.parent.deleting:
-        return replace(change, children=kept + stubs, related=related)
-    unavailable = {child.identity.kind_key: why for child in stubs} | change.unavailable
-    return replace(
-        change,
-        children=kept,
-        trimmed=stubs,
-        related=related,
-        unavailable=unavailable,
-        too_large=why,
-    )
+    too_large = "" if change.parent.deleting else why
+    return replace(change, children=children, related=related, too_large=too_large)
 
 
 def _left_out(change: Change, found: RelatedResult, why: str) -> RelatedResult:
@@ -92,8 +83,7 @@ def _status_alone(change: Change, why: str) -> Change:
     body = _names(change.body) | {"status": msgspec.Raw(status_of(change.body))}
     return replace(
         change,
-        parent=replace(change.parent, paused=True),
-        parent_trimmed=not change.parent.paused,
+        parent_trimmed=True,
         memo=Memo(strays=change.memo.strays, posted=change.memo.posted),
         body=msgspec.json.encode(body),
         children=[],

@@ -17,6 +17,7 @@ from towline.crossplane.builtin.transforms import Transform, TransformError
 from towline.crossplane.decode import Json, Mistake, Part, need, read, read_each, within
 from towline.engine import fieldpath
 from towline.engine.fieldpath import Missing, Path, PathError
+from towline.protocol.marks import STATUS_FIELDS
 
 
 class Side(enum.StrEnum):
@@ -40,8 +41,6 @@ IN_ENVIRONMENT: Directions = {
     "FromEnvironment": (Side.ENVIRONMENT, Side.COMPOSITE),
 }
 IN_SECRET_REFERENCE: Directions = {"FromComposite": (Side.COMPOSITE, Side.CHILD)}
-
-_TOWLINES_STATUS = ("conditions", "observedGeneration", "resources")
 
 
 class _MergeOptions(Part):
@@ -222,7 +221,7 @@ def _check_target(target: Side, path: Path) -> None:
         raise Mistake(f"patching a child's {shown} is not supported; give it in the base")
     if target is not Side.COMPOSITE:
         return
-    if path[0] == "status" and path[1:2] and path[1] in _TOWLINES_STATUS:
+    if path[0] == "status" and path[1:2] and path[1] in STATUS_FIELDS:
         raise Mistake(f"Towline writes the composite's status.{path[1]}; patch another field")
     if path[0] not in ("spec", "status") and path[:2] not in (
         ("metadata", "labels"),

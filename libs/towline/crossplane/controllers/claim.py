@@ -130,7 +130,8 @@ class ClaimProgram(Program):
             if found or earlier:
                 data = connection.published(earlier, get(original, "data", {}))
                 wanted.append(connection.secret(name or earlier[0]["metadata"]["name"], None, data))
-            render.put(connection.SLOT, "v1", "Secret", wanted, inputs=render.inputs(found))
+            put = render.put(connection.SLOT, "v1", "Secret", wanted, inputs=render.inputs(found))
+            put.derived = True  # the composite's Secret has all of it
         except (Wait, Fail, Explained) as error:
             render.hold(connection.SLOT, error, "v1", "Secret")
 

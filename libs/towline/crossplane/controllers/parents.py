@@ -9,13 +9,14 @@ from towline.engine.fieldpath import get
 from towline.engine.inherited import inheritable
 from towline.engine.render import Render
 from towline.protocol.controller import KindRef
+from towline.protocol.marks import STATUS_FIELDS
 
 SECRET = KindRef(api_version="v1", kind="Secret")
 
 CLAIM_CONDITIONS, CLAIM_EVENTS = "claimConditionTypes", "claimEvents"
 """The fields of a composite's status that hold what its functions have said to its claim."""
 
-_TOWLINES_STATUS = ("conditions", "observedGeneration", "resources", CLAIM_CONDITIONS, CLAIM_EVENTS)
+_TOWLINES_STATUS = (*STATUS_FIELDS, CLAIM_CONDITIONS, CLAIM_EVENTS)
 
 
 def seen(live: Json) -> Json:

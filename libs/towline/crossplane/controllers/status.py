@@ -19,9 +19,9 @@ from towline.engine.fieldpath import get
 from towline.engine.render import Render
 from towline.protocol import limits
 from towline.protocol.fields import project
+from towline.protocol.holds import HELD
 from towline.protocol.messages import Readiness
 from towline.protocol.names import digest
-from towline.protocol.release import HELD
 from towline.status.conditions import OURS, REPLACING, by_type, condition
 
 RESOURCES_SYNCED = "ResourcesSynced"

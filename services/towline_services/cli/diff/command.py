@@ -19,7 +19,7 @@ from towline.protocol.controller import ControllerResource, ControllerStatus
 from towline.protocol.objects import RawObject
 from towline.protocol.settings import Settings
 from towline.telemetry.tracing import Tracing
-from towline_services.applier.apply import each
+from towline_services.applier.executor import each
 from towline_services.cli import data_loss
 from towline_services.cli.diff.dry_run import DryRun
 from towline_services.cli.diff.result import LOSS, Diff, ObjectDiff, Remark, changed_fields
@@ -67,7 +67,7 @@ async def compare(
     work: list[tuple[Program, Snapshots, RawObject]] = []
     for program in programs:
         controller = _next_controller(program, installed.get(program.name), settings, found)
-        snapshots = Snapshots(client, controller, crds, served)
+        snapshots = Snapshots(client, controller, crds, served, program.build)
         await snapshots.load(only)
         work += [(program, snapshots, parent) for parent in snapshots.parents]
 
@@ -134,10 +134,11 @@ def _next_controller(
             namespace=settings.namespace,
             annotations=running.metadata.annotations if running else {},
         ),
-        spec=program.spec,
+        spec=controller_spec(program, running.spec.revision if running else program.spec.revision),
         status=ControllerStatus(
             child_kinds=running.child_kinds if running else [],
             patch_kinds=running.patch_kinds if running else None,
+            release=running.release if running else None,
         ),
     )
 

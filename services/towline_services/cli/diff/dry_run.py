@@ -14,20 +14,20 @@ import msgspec
 from towline.documents.compare import merged
 from towline.engine.errors import KindUnavailable, StepNotRun
 from towline.engine.program import Program, evaluate
-from towline.engine.release import is_precious
 from towline.engine.render import Render
+from towline.features.holds import decide
+from towline.features.rollout.approvals import approves_everything
 from towline.operators.inputs import Undecided
-from towline.protocol import marks
 from towline.protocol.fields import project
+from towline.protocol.holds import ANY_SLOT, Action, Approval
 from towline.protocol.keys import ObjectKey, kind_key
-from towline.protocol.messages import Change, Mode, Outcome, Plan, SlotResult, Verdict
+from towline.protocol.messages import Change, Memo, Mode, Outcome, Plan, SlotResult, Verdict
 from towline.protocol.objects import ObservedChild, RawObject, as_child, read_object
 from towline.protocol.readiness import condition
-from towline.protocol.rollout import EVERY_RELEASE
 from towline.protocol.secrets import Scrubber
 from towline.status import entries
 from towline.telemetry.tracing import Tracing
-from towline_services.applier.attempt import Act, Attempt
+from towline_services.applier.executor import Act, Executor
 from towline_services.applier.report import ReportBuilder
 from towline_services.applier.service import carry_out
 from towline_services.cli.diff.result import (
@@ -88,33 +88,33 @@ class DryRun:
         self._held_by: dict[str, BaseException] = {}
         self._unpredictable: list[str] = []
         self._scrub = Scrubber()
+        self._memo = Memo()
+        self._holds = not approves_everything(snapshots.controller)
+        self._held: set[ObjectKey] = set()
 
     async def run(self, into: Diff, *, read_secrets: bool) -> None:
         """`read_secrets` says that the running code reads Secrets, which its children may quote."""
         if self._parent.meta.deletion_timestamp:
-            into.notes.append(Remark(self._name, "left out: it is being deleted"))
-            return
+            return into.notes.append(Remark(self._name, "left out: it is being deleted"))
         if self._parent.meta.uid in self._snapshots.leaving:
             into.notes.append(Remark(self._name, "it would stop matching, and be finalized"))
-            notes, program = self._snapshots.controller.metadata.annotations, self._program
-            for child in (each for each in self._before.values() if not each.keep):
-                gone = ObjectDiff("delete", *child.identity[1:], [], self._name, child.slot)
-                precious = is_precious(child, program.precious, program.retired)
-                gone.held = precious and notes.get(marks.APPROVE) != EVERY_RELEASE
-                into.changes.append(gone)
-            return
+            return await self._leave(into)
         for _ in range(_MAX_ROUNDS):
             plan = await self._plan()
-            attempt = Attempt(
+            executor = Executor(
                 plan, self._snapshots.controller, self._snapshots.client, self._tracing
             )
-            report = await carry_out(attempt)
+            report = await carry_out(executor)
             self._scrub.values.update(report.scrub.values)
+            self._held |= {each.target for each in report.holds.values()}
+            self._memo = Memo(notes=report.build().memo.notes)
             functions = {each.function for each in plan.patches} | {
                 d.function for d in plan.deletes
             }
-            self._others = {(a.slot, a.identity): a for a in attempt.acts if a.slot in functions}
-            fresh = [a for a in attempt.acts if a.slot not in functions and self._simulate(a, plan)]
+            self._others = {(a.slot, a.identity): a for a in executor.acts if a.slot in functions}
+            fresh = [
+                a for a in executor.acts if a.slot not in functions and self._simulate(a, plan)
+            ]
             if not any(act.slot in plan.read or act.verb in ("adopt", "relabel") for act in fresh):
                 break
         else:
@@ -125,17 +125,32 @@ class DryRun:
                 for namespace in {act.identity.namespace, self._parent.meta.namespace} - {""}:
                     older.values.update(await self._snapshots.secrets(namespace))
             into.changes.append(change := self._change(act, older))
-            change.held = self._would_be_held(act, plan)
-        into.changes += self._parent_change(plan, attempt)
+            change.held = self._holds and act.identity in self._held
+        into.changes += self._parent_change(plan, executor)
         self._add_remarks(into, plan, report)
+        return None
 
-    async def _plan(self) -> Plan:
+    async def _leave(self, into: Diff) -> None:
+        plan = await self._plan(leaving=True)
+        if self._holds and plan.evidence.finalizers and not plan.evidence.finalizers.approved:
+            into.notes.append(Remark(self._name, "its finalizers are held until `towline approve`"))
+        for child in (each for each in self._before.values() if not each.keep):
+            gone = ObjectDiff("delete", *child.identity[1:], [], self._name, child.slot)
+            hold = decide.hold(Action.DELETE, child, plan.evidence)
+            gone.held = self._holds and hold is not None and not hold.approved
+            into.changes.append(gone)
+
+    async def _plan(self, *, leaving: bool = False) -> Plan:
+        """What would be held is approved, so that it is tried, and what follows from it is too."""
         snapshot = self._snapshots.change(self._parent, self._live.values())
-        snapshot.parent.absent = ()  # it is shown as it would be once the fields are given up
+        snapshot.memo, snapshot.parent.deleting = self._memo, leaving
+        approval = Approval(slots=[] if leaving else [ANY_SLOT])
+        snapshot.release = msgspec.structs.replace(snapshot.release, approval=approval)
         while not isinstance(answer := await asyncio.to_thread(self._render, snapshot), Plan):
             snapshot.memo = answer.memo
             snapshot.related = [await self._snapshots.find(need) for need in answer.memo.needs]
         self._scrub.values.update(answer.secrets)
+        answer.parent.absent = ()  # it is shown as it would be once the fields are given up
         # A step is taken to succeed. Left waiting, it would hold back the pruning of old slots.
         answer.slots = [s for s in answer.slots if not self._is_held_by(s, StepNotRun)]
         self._unpredictable = [
@@ -194,23 +209,13 @@ class DryRun:
         fields = [] if act.verb == "delete" else changed_fields(before, after, self._scrub, older)
         return ObjectDiff(act.verb, *act.identity[1:], fields, self._name, act.slot)
 
-    def _would_be_held(self, act: Act, plan: Plan) -> bool:
-        """What an edit that has not been reconciled yet deletes is not the release's doing."""
-        notes = self._snapshots.controller.metadata.annotations
-        if act.verb not in ("delete", "recreate") or notes.get(marks.APPROVE) == EVERY_RELEASE:
-            return False
-        observed = _decode(plan.status.current).get("observedGeneration", plan.parent.generation)
-        targets = {each.identity: each for wanted in plan.deletes for each in wanted.targets}
-        found = self._before.get(act.identity) or targets.get(act.identity)
-        program = self._program
-        precious = found is not None and is_precious(found, program.precious, program.retired)
-        return precious and observed == plan.parent.generation
-
-    def _parent_change(self, plan: Plan, attempt: Attempt) -> list[ObjectDiff]:
+    def _parent_change(self, plan: Plan, executor: Executor) -> list[ObjectDiff]:
         body = _decode(self._parent.body)
         patched = merged(body, _decode(plan.parent_patch or b"{}"))
-        if attempt.parent.finalizers != plan.parent.finalizers:
-            patched = merged(patched, {"metadata": {"finalizers": list(attempt.parent.finalizers)}})
+        if executor.parent.finalizers != plan.parent.finalizers:
+            patched = merged(
+                patched, {"metadata": {"finalizers": list(executor.parent.finalizers)}}
+            )
         fields = changed_fields(body, patched, self._scrub)
         return (
             [ObjectDiff("update", *self._parent.identity[1:], fields, self._name)] if fields else []

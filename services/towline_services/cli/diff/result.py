@@ -20,7 +20,7 @@ LOSS = "data would be lost: "
 _SERVERS = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
 _BOOKKEEPING = (
     *(marks.CONTROLLER, marks.PARENT_UID, marks.OWNER),
-    *(marks.HASH, marks.WRITTEN, marks.RELEASE, marks.TRACEPARENT),
+    *(marks.HASH, marks.WRITTEN, marks.RELEASE, marks.DERIVED, marks.UNASKED, marks.TRACEPARENT),
 )
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 

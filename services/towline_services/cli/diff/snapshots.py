@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from towline.documents.schema import defaulted, object_schema
+from towline.features.rollout.record import record_of, scope
 from towline.kube.errors import UnknownKind, tolerating
 from towline.protocol import marks
 from towline.protocol.controller import ControllerResource
@@ -14,6 +15,7 @@ from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import Change, RelatedQuery, RelatedResult
 from towline.protocol.names import token
 from towline.protocol.objects import ObservedChild, RawObject, as_child
+from towline.protocol.rollout import Release
 from towline.protocol.secrets import secret_values
 from towline.protocol.snapshot import KindFacts, build_snapshot, local_ticket, observe_parent
 from towline_services.cli.takeover.preview import Preview
@@ -29,6 +31,7 @@ class Snapshots:
         controller: ControllerResource,
         crds: Mapping[str, Mapping[str, Any]],
         served: Collection[str],
+        build: str,
     ) -> None:
         self.client = client
         self.controller = controller
@@ -37,6 +40,10 @@ class Snapshots:
         """The uids of those among them that would be finalized for no longer matching."""
         self._children: dict[str, dict[ObjectKey, ObservedChild]] = {}
         self._crds = crds
+        record = record_of(controller, build)
+        self._release = Release(
+            record.stamp, build, same_scope=record.scope == scope(controller.spec)
+        )
         self._nested = [kind.key for kind in controller.child_kinds if kind.key in served]
         self._cluster_scoped = [k for k, crd in crds.items() if crd["spec"]["scope"] == "Cluster"]
         self._unavailable: dict[str, str] = {}
@@ -65,7 +72,7 @@ class Snapshots:
             with tolerating(404):
                 if not (await client.resolve(each.api_version, each.kind)).namespaced:
                     self._cluster_scoped.append(each.key)
-        scope = [only, *spec.child_namespaces] if only else self.controller.child_scope
+        places = [only, *spec.child_namespaces] if only else self.controller.child_scope
         label = f"{marks.CONTROLLER}={token(self.controller.metadata.name)}"
         for each in self.controller.child_kinds if self.parents else ():
             try:
@@ -75,7 +82,7 @@ class Snapshots:
                 continue
             if not kind.namespaced:
                 self._cluster_scoped.append(each.key)
-            for namespace in scope if kind.namespaced and "*" not in scope else [""]:
+            for namespace in places if kind.namespaced and "*" not in places else [""]:
                 async for stored in client.objects(kind, namespace, labels=label):
                     child = as_child(stored)
                     self._children.setdefault(child.owner, {})[child.identity] = child
@@ -95,6 +102,7 @@ class Snapshots:
         once_patched = self.controller.former_patch_kinds
         kinds = KindFacts(self._cluster_scoped, self._unavailable, self._nested, once_patched)
         change = build_snapshot(ticket, observed, children, kinds)
+        change.release = self._release
         # No probe is run, and what takes one must not be shown as if it had no result.
         change.resumed = [probe.name for probe in spec.probes or ()]
         return change

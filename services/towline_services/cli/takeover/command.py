@@ -15,7 +15,7 @@ from towline.operators.operator import Operator
 from towline.protocol.errors import TowlineError
 from towline.protocol.settings import Settings
 from towline.telemetry.logs import printable
-from towline_services.applier.apply import each
+from towline_services.applier.executor import each
 from towline_services.cli.diff import command as diff
 from towline_services.cli.diff import display
 from towline_services.cli.diff.result import CHANGED_MEANWHILE, LOSS

@@ -17,7 +17,7 @@ from towline.kube.discovery import APIResource
 from towline.protocol import marks
 from towline.protocol.keys import ObjectKey, group_of
 from towline.protocol.objects import as_parent, read_meta
-from towline_services.applier.ownership import Owner
+from towline_services.applier.gates.ownership import Owner
 from towline_services.cli.diff.result import Remark
 from towline_services.cli.takeover.handover import (
     Adopt,

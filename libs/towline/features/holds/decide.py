@@ -1,0 +1,33 @@
+"""The one rule for every loss.
+
+A precious object may be lost if the loss follows from an edit of its parent, or an approval covers
+it. Anything else is held, so a cause that nobody thought of holds too. A parent that is deleted is
+not asked about: the garbage collector takes its children anyway.
+
+This assumes that the evidence was gathered from the same parent that the write is made for. The
+applier reads the parent again before each delete to make sure of that.
+"""
+
+from towline.protocol.holds import ANY_SLOT, Action, Evidence, Hold
+from towline.protocol.names import digest
+from towline.protocol.objects import ObservedChild
+
+
+def is_precious(target: ObservedChild, evidence: Evidence) -> bool:
+    return not target.terminating and evidence.precious.get(target.uid, target.precious)
+
+
+def hold(action: Action, target: ObservedChild, evidence: Evidence) -> Hold | None:
+    """None if the write needs no approval. It may also go ahead if the hold is `approved`."""
+    if not is_precious(target, evidence) or (action, target.identity) in evidence.asked:
+        return None
+    # `written` changes with each write, so the approval of an update covers only that update.
+    id_ = digest(action, target.uid, target.written)[:12]
+    approval = evidence.approval
+    approved = id_ in approval.holds or not {target.slot, ANY_SLOT}.isdisjoint(approval.slots)
+    return Hold(id_, action, target.slot, target.identity, approved)
+
+
+def of_update(target: ObservedChild, evidence: Evidence) -> Hold | None:
+    harms = (action for action, identity in evidence.updates if identity == target.identity)
+    return next((hold(action, target, evidence) for action in harms), None)

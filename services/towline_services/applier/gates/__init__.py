@@ -1,0 +1,1 @@
+"""What must hold before a write goes out. Each is a pure decision, with its safety argument."""

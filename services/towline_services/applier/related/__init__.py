@@ -1,0 +1,1 @@
+"""Patching and deleting objects that are not children."""
