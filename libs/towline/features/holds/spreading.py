@@ -57,7 +57,8 @@ def follow(
         for identity, desired in now.wanted.items()
         if str(identity) in children
     )
-    silent = (c for c in live.values() if c.slot in now.read and now.is_silent_on(c.slot))
+    # What waits has yet to take the edit in, and its readers may not have got as far as reading it.
+    silent = (now.is_silent_on(child.slot) for child in live.values())
     spreading = bool(about_to_move) or any(awaited) or any(silent) or _status_is_behind(change, now)
     return replace(edit, children=children, spreading=spreading)
 
