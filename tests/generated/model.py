@@ -1,0 +1,450 @@
+"""Guarantee 16 as a reference model. It imports nothing of Towline's, and sees only what users do.
+
+Each precious object holds canaries: one for the object, and one for each part that can be lost
+alone, such as a Secret's key or a StatefulSet's replica. After each step a canary is one of:
+
+- must go: someone plainly asked, so it may not be held;
+- either: someone asked, but Towline may be unable to tell, as when a release came with the edit;
+- must stay: all the others.
+
+Towline keeps a record of the past, and the model doesn't: it works out what the code wants of the
+parent as it is and as it was, all the way through the children, and compares the two.
+"""
+
+import functools
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tests.generated.stories import MOST, Code, Slot
+
+HELD, PENDING = "DeleteHeld", "RolloutPending"
+_CHILD_VALUES = ("note", "memo", "echo")
+_FIXTURES = {
+    **{name: Slot(name, "config", name) for name in (*_CHILD_VALUES, "board")},
+    "backup": Slot("backup", "backup", "backup"),
+    "database": Slot("database", "database", "database"),
+}
+
+
+@dataclass
+class Thing:
+    """An object as a user sees it. A child's name is its parent's, a dash, a prefix and a digit."""
+
+    uid: str
+    going: bool = False
+    shape: int | None = None
+    keys: dict[int, str] = field(default_factory=dict)
+    echoed: int | None = None
+    seen: str | None = None
+    ready: bool = False
+    reason: str = ""
+    says: str = field(default="", compare=False)
+
+
+class Spec(NamedTuple):
+    a: int = MOST
+    b: int = MOST
+    retired: int = 0
+
+
+class World(NamedTuple):
+    """All that a render depends on, but for the parent."""
+
+    code: Code
+    limit: int = MOST
+    peers: int = MOST
+    health: int = MOST
+    quota: int = MOST
+
+
+def owner(name):
+    return name.rpartition("-")[0]
+
+
+def prefix(name):
+    return name.rpartition("-")[2][:-1]
+
+
+@functools.cache
+def _compiled(text):
+    return compile(text, "<expression>", "eval")
+
+
+def _number(text, values):
+    return eval(_compiled(text), {}, values)
+
+
+class Wish:
+    """What the code wants for one parent and its nested ones, once nothing waits any more.
+
+    `pins` fixes some of the top parent's values. `strays` are nested parents that exist, with their
+    spec.a: one that is no longer wanted is still served.
+    """
+
+    def __init__(self, world, parent, spec, pins, strays):
+        self.shapes, self.values, self.shut = {}, {}, set()
+        self.served = not (world.code.typo or spec.retired)
+        self._world = world
+        if self.served or world.code.on_leave == "keep":
+            self._render(world.code, parent, spec, pins)
+        for name, a in strays.items():
+            if name not in self.values:
+                self._render(world.code.inner, name, Spec(a), {})
+
+    def _render(self, code, parent, spec, pins):
+        values = self.values[parent] = self._world._asdict() | spec._asdict()
+        del values["code"]
+        for name, text in code.values:
+            number = _number(f"min({text}, quota)" if name == "answer" else text, values)
+            values[name] = pins.get(name, number)
+            if name in _CHILD_VALUES:
+                self.shapes[f"{parent}-{name}0"] = number
+        for slot in code.slots:
+            if slot.gate and not _number(slot.gate, values):
+                self.shut.add(slot.name)
+            for index in range(_number(slot.count, values)):
+                name = f"{parent}-{slot.prefix}{index}"
+                self.shapes[name] = _number(slot.shape, values)
+                if slot.kind == "nested":
+                    self._render(code.inner, name, Spec(self.shapes[name]), {})
+        for index in range(_number(code.sweep, values) if code.sweep else 0):
+            self.shapes[f"{parent}-backup{index}"] = 1
+        if code.patch:
+            self.shapes[f"{parent}-board0"] = _number(code.patch, values)
+        if code.finalizer:
+            self.shapes[f"{parent}-database0"] = None
+
+    def keeps(self, canary):
+        name, part, number = canary
+        if prefix(name) == "backup" and owner(name) not in self.values:
+            return True
+        if name not in self.shapes:
+            return False
+        shape = self.shapes[name]
+        return not part or (number < shape if part == "replica" else number == shape)
+
+
+class Model:
+    def __init__(self, story):
+        self.world, self.tick = World(story.code), 0
+        self.slots = dict(_FIXTURES)
+        """By prefix, each as the last release that had it."""
+        self._learn(story.code)
+        self._families = {name: _Family(self, name) for name in story.parents}
+
+    def first_backups(self, parent):
+        shapes = Wish(self.world, parent, Spec(), {}, {}).shapes
+        return [name for name in shapes if prefix(name) == "backup"]
+
+    def begin(self, step):
+        before = self.world
+        self.world = before._replace(code=step.code or before.code)
+        self.world = self.world._replace(**dict([step.outside] if step.outside else []))
+        self._learn(self.world.code)
+        for family in self._families.values():
+            family.begin(step, before)
+
+    def awaited(self, things):
+        """What must still happen before everything is at rest, as (check, text)."""
+        return [each for f in self._families.values() for each in _Sight(f, things).awaited()]
+
+    def judge(self, things):
+        """The faults of the step that has ended, as (check, text)."""
+        return [each for family in self._families.values() for each in family.judge(things)]
+
+    def holds(self):
+        return {canary[0] for family in self._families.values() for canary in family.held}
+
+    def served(self):
+        alive = (each for each in self._families.values() if not each.ended)
+        return {each.name for each in alive if not (each.specs[-1].retired or self.world.code.typo)}
+
+    def is_precious(self, name):
+        slot, code = self.slots[prefix(name)], self.code_of(owner(name))
+        rendered = any(each.kind == "claim" for each in code.slots)
+        if slot.kind == "claim" and code.retires_claims and not rendered:
+            return False
+        return slot.kind not in ("config", "copy") if slot.precious is None else slot.precious
+
+    def code_of(self, parent):
+        return self.world.code.inner if owner(parent) else self.world.code
+
+    def canaries(self, name, thing):
+        """Each with a token, which is another if the canary was lost and made again."""
+        if thing.going:
+            return {}
+        kind, found = self.slots[prefix(name)].kind, {(name, "", 0): thing.uid}
+        if kind == "claim":
+            found[name, "class", thing.shape] = thing.uid
+        elif kind == "set":
+            found |= {(name, "replica", index): thing.uid for index in range(thing.shape)}
+        return found | {(name, "key", key): value for key, value in thing.keys.items()}
+
+    def _learn(self, code):
+        slots = (*code.slots, *(code.inner.slots if code.inner else ()))
+        self.slots |= {each.prefix: each for each in slots}
+
+
+class _Family:
+    """One top parent with all that is below it, and who has asked for what."""
+
+    def __init__(self, model, name):
+        self.model, self.name = model, name
+        self.specs = [Spec()]
+        self.ended = False
+        """It was deleted, or an edit made it leave."""
+        self.held, self.may_go, self.must_go = set(), set(), set()
+        self._sight = _Sight(self, {})
+        self._calm_at = {}
+        """For each canary, the latest of `specs` for which Towline surely saw it wanted."""
+        self._caught_up_at = 0
+
+    def begin(self, step, before):
+        sight, world = self._sight, self.model.world
+        edited = bool(step.edit) and step.edit[0] == self.name
+        if edited:
+            self.specs.append(self.specs[-1]._replace(**dict([step.edit[1:]])))
+        if edited or step.approve or world != before:
+            self.must_go = set()
+        left = self.specs[-1].retired and world.code.on_leave == "delete"
+        if left and edited and not (before.code.typo or world.code.typo):
+            self.ended = True
+        self.ended |= step.delete == self.name
+        if left:
+            self.may_go |= {c for c in sight.canaries if prefix(c[0]) != "backup"}
+        if step.approve:
+            self._approve(step.approve)
+        self._weigh_edits(edited, before)
+        if edited and not sight.lags:
+            self.must_go = self._plainly_asked(before)
+
+    def _approve(self, whom):
+        sight = self._sight
+        for canary in sight.unwanted:
+            parent = owner(canary[0])
+            if whom in (parent, "inner" if owner(parent) else "outer"):
+                self.may_go.add(canary)
+                if canary in self.held and not sight.is_stalled(canary[0]):
+                    self.must_go.add(canary)
+                self.held.discard(canary)
+
+    def _weigh_edits(self, edited, before):
+        """Someone asked if the same code and inputs keep it for the parent as it was only.
+
+        A child's status may be as it is or as it will be. An edit that came with another change
+        may have been seen before that change.
+        """
+        sight, now = self._sight, len(self.specs) - 1
+        for canary in sight.canaries:
+            start = min(self._calm_at[canary], self._caught_up_at)
+            start = now - edited if canary in self.held else start
+            views = [(self.model.world, start), *([(before, now - 1)] if edited else [])]
+            for world, first in views:
+                for pins in ({}, sight.pins):
+                    kept = [sight.wish(world, s, pins).keeps(canary) for s in self.specs[first:]]
+                    if True in kept and False in kept[kept.index(True) :]:
+                        self.may_go.add(canary)
+        # What goes whole takes its parts with it.
+        self.may_go |= {each for each in sight.canaries if (each[0], "", 0) in self.may_go}
+
+    def _plainly_asked(self, before):
+        """By this edit alone, and not by way of a step, which Towline can't run for the past."""
+        sight, world, (old, new) = self._sight, self.model.world, self.specs[-2:]
+        was, unedited = sight.wish(before, old, {}), sight.wish(world, old, {})
+        if (was.shapes, was.values, was.served) != (
+            unedited.shapes,
+            unedited.values,
+            unedited.served,
+        ):
+            return set()
+        wish = sight.wish(world, new, {})
+        answer = {k: v for k, v in wish.values.get(self.name, {}).items() if k == "answer"}
+        pinned = sight.wish(world, old, answer)
+        calm = (each for each in sight.canaries if sight.is_calm(each[0]))
+        return {each for each in calm if pinned.keeps(each) and not wish.keeps(each)}
+
+    def judge(self, things):
+        before, sight = self._sight, _Sight(self, things)
+        lost = {c for c, token in before.canaries.items() if sight.canaries.get(c) != token}
+        told = set()
+        # A claim's class can only be changed by making the claim again.
+        self.may_go |= {(name, "", 0) for name, part, _ in lost & self.may_go if part == "class"}
+        for name, part, number in sorted(lost - self.may_go):
+            slot = self.model.slots[prefix(name)]
+            with_parent = (owner(name), "", 0) in lost or self.ended
+            excused = with_parent and slot.kind != "backup" and not slot.keep
+            if name not in told and not excused and (slot.keep or self.model.is_precious(name)):
+                told.add(name)
+                yield "lost", f"nobody asked for the loss of {name}{part and f' {part} {number}'}"
+        yield from sight.awaited()
+
+        now = len(self.specs) - 1
+        calm = {each for each in sight.canaries if sight.is_calm(each[0])}
+        earlier = {c: self._calm_at[c] for c in sight.canaries if c in self._calm_at}
+        self._calm_at = dict.fromkeys(sight.canaries, self._caught_up_at) | earlier
+        self._calm_at |= dict.fromkeys(calm, now)
+        self._caught_up_at = self._caught_up_at if sight.lags else now
+        self.held = {c for c in sight.unwanted if c in self.held or sight.is_surely_held(c)}
+        self.may_go = (self.may_go & sight.canaries.keys()) - calm - self.held - lost
+        self.must_go = {c for c in self.must_go & self.may_go if not sight.is_stalled(c[0])}
+        self._sight = sight
+
+
+class _Sight:
+    """One family as it is seen at one moment, beside what is wanted of it."""
+
+    def __init__(self, family, things):
+        self._family, self._model, self._everything = family, family.model, things
+        model, top = family.model, family.name
+        self._things = {name: each for name, each in things.items() if name.startswith(f"{top}-")}
+        self._nested = {n: each.shape for n, each in self._things.items() if self._is(n, "nested")}
+        self._wishes = {}
+        echo = self._things.get(f"{top}-echo0")
+        self.pins = {"echo": echo.echoed} if echo and echo.echoed is not None else {}
+        self._now = self.wish(model.world, family.specs[-1], self.pins)
+        self._later = self.wish(model.world, family.specs[-1], {})
+        self._pending = top in things and things[top].reason == PENDING
+        self._unserved = not self._now.served and model.world.code.on_leave == "keep"
+        self.lags = self._now.values != self._later.values or self._pending or self._unserved
+        self.canaries = {}
+        for name, thing in self._things.items():
+            self.canaries |= model.canaries(name, thing)
+        self.unwanted = {
+            each
+            for each in self.canaries
+            if not self._now.keeps(each) and not model.slots[prefix(each[0])].keep
+        }
+        self._at_risk = {each[0] for each in self.unwanted if model.is_precious(each[0])}
+        self._stalled = {parent: self._stalled_slots(parent) for parent in (top, *self._nested)}
+
+    def wish(self, world, spec, pins):
+        key = id(world), spec, *pins.items()
+        if key not in self._wishes:
+            self._wishes[key] = world, Wish(world, self._family.name, spec, pins, self._nested)
+        return self._wishes[key][1]
+
+    def _is(self, name, kind):
+        return self._model.slots[prefix(name)].kind == kind
+
+    def _stalled_slots(self, parent):
+        """The prefixes of those that wait, or may; and of those with a member that can't change."""
+        slots = self._model.code_of(parent).slots
+        risks = [name for name in self._at_risk if owner(name) == parent]
+        stuck = {prefix(name) for name in risks if name in self._now.shapes}
+        troubled = {self._model.slots[prefix(name)].name for name in risks}
+        waiting = {each.name for each in slots if each.name in self._now.shut}
+        for _ in slots:
+            waiting |= {each.name for each in slots if each.after in waiting | troubled}
+        return {each.prefix for each in slots if each.name in waiting}, stuck
+
+    def is_stalled(self, name):
+        """Whether Towline may rightly leave this object as it is for now, and say nothing of it."""
+        parent, slot = owner(name), self._model.slots[prefix(name)]
+        if parent not in self._stalled or self._pending:
+            return True
+        if owner(parent):
+            return self._nested[parent] != self._now.values[parent]["a"] or self._waits(name, slot)
+        if not self._now.served:
+            return self._unserved or not self._model.is_precious(name)
+        return self._waits(name, slot)
+
+    def _waits(self, name, slot):
+        waiting, stuck = self._stalled[owner(name)]
+        if slot.prefix in waiting:
+            return True
+        if name in self._now.shapes:
+            return bool(slot.max_unavailable) and slot.prefix in stuck
+        if slot.prefix in _FIXTURES:
+            return False
+        if slot not in self._model.code_of(owner(name)).slots:
+            # With its slot gone, a copy may no longer be known for one.
+            return bool(waiting or stuck) or slot.kind == "copy"
+        # It may have moved to a slot that waits.
+        kinds = {_api_kind(self._model.slots[each]) for each in waiting}
+        return slot.prefix in stuck or _api_kind(slot) in kinds
+
+    def is_calm(self, name):
+        """It is wanted as it is, now and once the children's status has caught up."""
+        canaries = self._model.canaries(name, self._things[name])
+        wanted = all(self._now.keeps(each) and self._later.keeps(each) for each in canaries)
+        return wanted and not self.is_stalled(name)
+
+    def is_surely_held(self, canary):
+        return canary[0] in self._at_risk and not self.is_stalled(canary[0])
+
+    def awaited(self):
+        family, top = self._family, self._family.name
+        yield from (("stuck", f"{n} is still going") for n, t in self._things.items() if t.going)
+        if family.ended:
+            for name in self._things:
+                if (
+                    prefix(name) not in ("backup", "board")
+                    and not self._model.slots[prefix(name)].keep
+                ):
+                    yield "held", f"{name} has outlasted its parent"
+            return
+        for canary in sorted(family.must_go & self.unwanted):
+            if not self.is_stalled(canary[0]):
+                yield "held", f"{canary[0]} is still there, though someone asked"
+        for name in self._things:
+            if owner(name) not in self._stalled:
+                yield "stuck", f"{name} has outlasted its parent"
+        for parent in (top, *self._nested):
+            if parent in self._everything:
+                yield from self._awaited_of(parent, self._everything[parent])
+            else:
+                yield "lost", f"the parent {parent} has gone"
+
+    def _awaited_of(self, parent, said):
+        mine = [each for each in self.unwanted if owner(each[0]) == parent]
+        holding = any(map(self.is_surely_held, mine))
+        if parent == self._family.name and self._pending:
+            others = (t for n, t in self._everything.items() if not owner(n) and n != parent)
+            if all(each.ready or each.reason == PENDING for each in others):
+                yield "stuck", f"nothing keeps the rollout from {parent}"
+            return
+        if parent == self._family.name and not self._now.served:
+            if holding and said.reason != HELD:
+                yield "stuck", f"{parent} has left, and says nothing of what is held"
+            return
+        if self._pending and self._nested[parent] != self._now.values[parent]["a"]:
+            return
+        if said.seen != self._seen(parent):
+            yield "stuck", f"{parent} has seen {said.seen}, not {self._seen(parent)}: {said.says}"
+            return
+        differences = list(self._differences(parent))
+        if said.ready and differences:
+            yield "ready", f"{parent} is Ready, but {differences[0][1]}"
+        for name, text in differences:
+            if name not in self._at_risk and not self.is_stalled(name):
+                yield "stuck", f"{text}, and {parent} says: {said.says}"
+        if holding and said.reason != HELD:
+            yield "stuck", f"{parent} says nothing of what is held, but: {said.says}"
+        below = (self._everything[name] for name in self._nested if owner(name) == parent)
+        whole = not (differences or self._stalled[parent][0]) and all(e.ready for e in below)
+        if whole and not said.ready:
+            yield "held" if said.reason == HELD else "stuck", f"{parent} is not Ready: {said.says}"
+
+    def _seen(self, parent):
+        code, values = self._model.code_of(parent), self._now.values[parent]
+        taken = [name for name in ("peers", "health") if name in code.outside]
+        taken += ["answer"] * ("quota" in code.outside)
+        return str([code.mark, self._model.tick, *(values[name] for name in ("limit", *taken))])
+
+    def _differences(self, parent):
+        for name in sorted({*self._things, *self._now.shapes}):
+            thing, slot = self._things.get(name), self._model.slots[prefix(name)]
+            if owner(name) != parent:
+                continue
+            if name not in self._now.shapes:
+                if not slot.keep:
+                    yield name, f"{name} is not wanted"
+            elif thing is None:
+                if slot.kind not in ("backup", "database"):
+                    yield name, f"{name} is missing"
+            elif thing.shape != self._now.shapes[name]:
+                yield name, f"{name} has {thing.shape}, not {self._now.shapes[name]}"
+
+
+def _api_kind(slot):
+    return "Secret" if slot.kind in ("password", "copy") else slot.kind

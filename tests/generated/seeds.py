@@ -1,0 +1,222 @@
+"""The story of each seed. It knows of features, and of no fault."""
+
+import itertools
+import random
+import re
+from dataclasses import replace
+
+from tests.generated.stories import MOST, PARENTS, Code, Slot, Step, Story, without_loose_ends
+
+BATCH = 10
+"""So many seeds in a row have the same frames, and can share the services of one cluster."""
+
+_FRAMES = {"": 13, "release": 3, "revision": 2, "rollback": 2, "environment": 2, "restart": 1}
+_FRAMES |= {"down": 1, "down and release": 1, "fog": 1}
+_KINDS = {"claim": 4, "password": 2, "set": 2, "widget": 1, "config": 1, "copy": 1}
+_PLAIN = ["a", "a", "a", "b", "limit", "peers"]
+
+
+def story(seed, length=8):
+    frames = random.Random(f"frames {seed // BATCH}").choices(*_weighted(_FRAMES), k=length)
+    return _Author(seed).story(frames)
+
+
+def _weighted(table):
+    return list(table), list(table.values())
+
+
+class _Author:
+    def __init__(self, seed):
+        self._random = random.Random(seed)
+        letters = itertools.product("abcdefghij", repeat=2)
+        self._suffixes = ("".join(each) for each in letters)
+        self._numbers = {}
+
+    def story(self, frames):
+        self._codes = [self._outer()]
+        return Story(self._codes[0], tuple(self._step(frame) for frame in frames))
+
+    def _chance(self, probability):
+        return self._random.random() < probability
+
+    def _pick(self, choices):
+        return self._random.choice(list(choices))
+
+    def _leaf(self, sources):
+        return self._pick("12333") if self._chance(0.25) else self._pick(sources)
+
+    def _expression(self, sources):
+        if self._chance(0.45):
+            return self._leaf(sources)
+        return f"{self._pick(['min'] * 4 + ['max'])}({self._leaf(sources)}, {self._leaf(sources)})"
+
+    def _sources(self, values, kind=""):
+        if kind == "copy":
+            return _PLAIN
+        return [*_PLAIN, "health", *[name for name, _ in values] * 4]
+
+    def _values(self, choices, most):
+        values = ()
+        for name in self._random.sample(choices, self._random.randint(0, most)):
+            values += ((name, self._expression(self._sources(values))),)
+        return values
+
+    def _shape(self, kind, sources):
+        if kind == "password":
+            return self._pick(["1", "2", "limit"])
+        varies = kind in ("set", "nested") or self._chance(0.4)
+        return self._expression(sources) if varies else "1"
+
+    def _slot(self, code, kind=""):
+        kind = kind or self._random.choices(*_weighted(_KINDS))[0]
+        name, sources = kind + next(self._suffixes), self._sources(code.values, kind)
+        count = "1" if kind == "set" and self._chance(0.6) else self._expression(sources)
+        if kind == "nested":
+            count = f"min({self._pick('112')}, {self._leaf(sources)})"
+        slot = Slot(name, kind, name, count, self._shape(kind, sources))
+        if kind == "config" and self._chance(0.6):
+            slot = replace(slot, precious=True)
+        elif kind != "nested" and self._chance(0.1):
+            slot = replace(slot, precious=False)
+        return slot
+
+    def _with_options(self, slot, code):
+        earlier = [each.name for each in code.slots if each.kind != "nested"]
+        if self._chance(0.12):
+            slot = replace(slot, gate=self._leaf(self._sources(code.values, slot.kind)))
+        if earlier and self._chance(0.15):
+            slot = replace(slot, after=self._pick(earlier))
+        if self._chance(0.12):
+            slot = replace(slot, max_unavailable=1)
+        if slot.kind == "widget" and code.on_leave == "keep" and self._chance(0.3):
+            slot = replace(slot, keep=True)
+        return slot
+
+    def _outer(self):
+        values = self._values(["note", "memo", "echo", "tally", "answer"], 3)
+        sources = self._sources(values)
+        code = Code(
+            values=values,
+            sweep=self._expression(sources) if self._chance(0.25) else "",
+            patch=self._expression(sources) if self._chance(0.15) else "",
+            finalizer=self._chance(0.4),
+            on_leave="delete" if self._chance(0.4) else "keep",
+            paced=self._chance(0.2),
+            retires_claims=self._chance(0.15),
+        )
+        for _ in range(self._random.randint(1, 3)):
+            code = replace(code, slots=(*code.slots, self._with_options(self._slot(code), code)))
+        if self._chance(0.35):
+            inner = Code(values=self._values(["note", "tally"], 1))
+            inner = replace(inner, slots=(self._slot(inner),))
+            code = replace(code, slots=(*code.slots, self._slot(code, "nested")), inner=inner)
+        return code
+
+    def _changed(self, text, sources):
+        """Another expression: one term is swapped, or the whole is capped."""
+        if self._chance(0.4):
+            return f"min({text}, {self._pick('012')})"
+        term = self._pick(re.finditer(r"\b(?!min|max)\w+", text))
+        other = self._pick("0123") if self._chance(0.6) else self._pick(sources)
+        return text[: term.start()] + other + text[term.end() :]
+
+    def _mutated(self, code, outer=True):
+        ways = ["count", "count", "shape", "shape", "rename", "drop"] * bool(code.slots)
+        ways += ["add", "nothing"] + ["value"] * 3 * bool(code.values)
+        ways += ["sweep"] * 2 * bool(code.sweep) + ["inner"] * 2 * bool(code.inner)
+        ways += ["move"] * (outer and bool(code.slots))
+        ways += ["typo"] * (outer + 2 * (code.on_leave == "delete") + 12 * code.typo)
+        match self._pick(ways):
+            case "nothing":
+                return code
+            case "typo":
+                return replace(code, typo=not code.typo)
+            case "inner":
+                return replace(code, inner=self._mutated(code.inner, outer=False))
+            case "sweep":
+                return replace(code, sweep=self._changed(code.sweep, self._sources(code.values)))
+            case "add":
+                return replace(code, slots=(*code.slots, self._slot(code)))
+            case "value":
+                values, index = list(code.values), self._random.randrange(len(code.values))
+                name, text = values[index]
+                values[index] = name, self._changed(text, self._sources(values[:index]))
+                return replace(code, values=tuple(values))
+            case way:
+                old = self._pick(code.slots)
+                new = self._reworked(old, way, self._sources(code.values, old.kind))
+                slots = (made for s in code.slots for made in (new if s == old else [s]))
+                return without_loose_ends(replace(code, slots=tuple(slots)))
+
+    def _reworked(self, slot, way, sources):
+        fresh = slot.kind + next(self._suffixes)
+        if way == "count" and slot.kind != "nested":
+            return [replace(slot, count=self._changed(slot.count, sources))]
+        if way in ("count", "shape"):
+            sources = ["limit"] if slot.kind == "password" else sources
+            return [replace(slot, shape=self._changed(slot.shape, sources))]
+        if way == "rename":
+            return [replace(slot, prefix=fresh)]
+        if way == "move" and slot.kind not in ("password", "nested"):
+            gate = self._pick(["", "0", self._leaf(sources)])
+            return [replace(slot, prefix=fresh, count="0"), replace(slot, name=fresh, gate=gate)]
+        return []
+
+    def _another(self, key):
+        """A number that differs from the last one for that key, and is often the first again."""
+        last = self._numbers.get(key, MOST)
+        others = [each for each in range(MOST + 1) if each != last]
+        self._numbers[key] = MOST if last != MOST and self._chance(0.5) else self._pick(others)
+        return self._numbers[key]
+
+    def _edit(self):
+        parent = self._pick(PARENTS)
+        if self._chance(0.05):
+            return parent, "retired", 1
+        field = self._pick("aaab")
+        return parent, field, self._another((parent, field))
+
+    def _outside(self):
+        code = self._codes[-1]
+        used = {*code.outside, *(code.inner.outside if code.inner else ())} - {"limit"}
+        name = self._pick(sorted(used) or ["peers"])
+        return name, self._another(name)
+
+    def _release(self):
+        code = self._mutated(self._codes[-1])
+        code = self._mutated(code) if self._chance(0.2) else code
+        self._codes.append(replace(code, edition=len(self._codes)))
+        return self._codes[-1]
+
+    def _step(self, frame):
+        match frame:
+            case "release" | "revision":
+                return Step(frame, self._release())
+            case "rollback":
+                self._codes.append(self._codes[-2:][0])
+                return Step("release", self._codes[-1])
+            case "environment":
+                return Step(frame, outside=("limit", self._another("limit")))
+            case "restart":
+                return Step(frame)
+            case "fog":
+                return Step(frame, edit=self._edit())
+            case "down" | "down and release":
+                code = None if frame == "down" else self._release()
+                outside = self._outside() if self._chance(0.3) else None
+                return Step("down", code, outside, self._edit())
+        code = self._codes[-1]
+        ways = ["edit"] * 10 + ["outside"] * 5 + ["both"] * 2 + ["approve"] * 5 + ["delete"]
+        match self._pick(ways + ["catch up"] * 8 * ("echo" in dict(code.values))):
+            case "edit":
+                return Step(edit=self._edit())
+            case "outside":
+                return Step(outside=self._outside())
+            case "both":
+                return Step(outside=self._outside(), edit=self._edit())
+            case "approve":
+                inner = ["inner"] * 2 * bool(code.inner)
+                return Step(approve=self._pick(["outer", "outer", *PARENTS, *inner]))
+            case "delete":
+                return Step(delete=PARENTS[-1])
+        return Step(catch_up=True)

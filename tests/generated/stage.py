@@ -1,0 +1,116 @@
+"""One story's namespace and outside world: what people do there, and what they can see."""
+
+import base64
+import contextlib
+
+from tests.generated import kinds
+from tests.generated.model import Model, Thing
+from tests.generated.stories import MOST
+from tests.support.cluster import Refused, condition
+
+OUTER, INNER, WIDGET = (f"{kinds.GROUP}/{kind}" for kind in ("Outer", "Inner", "Widget"))
+KINDS = (OUTER, INNER, WIDGET, "ConfigMap", "Secret", "PersistentVolumeClaim", "StatefulSet")
+
+
+class Stage:
+    """`kube` is an administrator in the namespace, of a real cluster or of a dict."""
+
+    def __init__(self, story, kube, outside):
+        self.story, self.kube, self.home = story, kube, kube.namespace
+        self.model = Model(story)
+        self.faults = []
+        self.things = {}
+        self._outside = outside / self.home
+        self._peers = 0
+
+    def begin(self):
+        code = self.story.code
+        self._outside.mkdir(parents=True, exist_ok=True)
+        for name in ("peers", "health", "quota"):
+            self._set(name, MOST)
+        self.kube.create("ConfigMap", "tick", data={"n": "0"})
+        for parent in self.story.parents:
+            for name in self.model.first_backups(parent):
+                labels = {"labels": {"backup-of": parent}}
+                self.kube.create("Secret", name, metadata=labels, data={"n": "MQ=="})
+            if code.patch:
+                self.kube.create("ConfigMap", f"{parent}-board0")
+            if code.finalizer:
+                (self._outside / f"{parent}-database0").touch()
+            self.kube.create(OUTER, parent, spec={"a": MOST, "b": MOST})
+
+    def act(self, step):
+        """All of a step but its frame, its code and its approval, which are the runner's."""
+        if step.outside and step.outside[0] != "limit":
+            self._set(*step.outside)
+        if step.edit and step.edit[0] in self.things:
+            parent, field, value = step.edit
+            label = {"metadata": {"labels": {"retired": "yes"}}}
+            self.kube.patch(
+                OUTER, parent, label if field == "retired" else {"spec": {field: value}}
+            )
+        if step.delete in self.things:
+            self.kube.delete(OUTER, step.delete)
+        if step.catch_up:
+            self._catch_up(lambda echo: echo.echoed != echo.shape)
+        if step.outside and step.outside[0] == "quota":  # nothing else would run the step again
+            self.tick()
+
+    def tick(self):
+        """Have every parent reconciled once more."""
+        self.model.tick += 1
+        self.kube.patch("ConfigMap", "tick", {"data": {"n": str(self.model.tick)}})
+
+    def look(self, objects):
+        """Take in the namespace's objects, each with its kind, and say what has yet to happen."""
+        ours = ((kind, each) for kind, each in objects if each["metadata"]["name"][0] in "pq")
+        self.things = {each["metadata"]["name"]: _thing(kind, each) for kind, each in ours}
+        self.things |= {path.name: Thing("file") for path in self._outside.glob("*-database0")}
+        self._catch_up(lambda echo: echo.echoed is None)
+        return self.model.awaited(self.things)
+
+    def judge(self, number):
+        """At rest, after that step."""
+        self.faults += [(number, *each) for each in dict.fromkeys(self.model.judge(self.things))]
+
+    def _catch_up(self, behind):
+        for name, thing in self.things.items():
+            if name.endswith("-echo0") and behind(thing):
+                with contextlib.suppress(Refused):  # it has just been deleted
+                    self.kube.set_status(WIDGET, name, n=thing.shape)
+
+    def _set(self, name, number):
+        if name != "peers":
+            (self._outside / "next").write_text(str(number))
+            (self._outside / "next").replace(self._outside / name)
+            return
+        for index in range(self._peers, number):
+            self.kube.create("ConfigMap", f"a-peer{index}", metadata={"labels": {"peer": ""}})
+        for index in range(number, self._peers):
+            self.kube.delete("ConfigMap", f"a-peer{index}")
+        self._peers = number
+
+
+def _thing(kind, found):
+    metadata, spec, data = found["metadata"], found.get("spec", {}), found.get("data", {})
+    status = found.get("status", {})
+    thing = Thing(metadata["uid"], going="deletionTimestamp" in metadata)
+    if kind in (OUTER, INNER):
+        ready, synced = condition(found, "Ready"), condition(found, "Synced")
+        fresh = ready.get("observedGeneration") == metadata["generation"]
+        thing.shape, thing.seen = spec["a"], status.get("seen") if fresh else None
+        thing.ready = fresh and ready["status"] == "True"
+        thing.reason = synced.get("reason", "") if fresh else ""
+        thing.says = ready.get("message", "")
+    elif kind == WIDGET:
+        thing.shape, thing.echoed = spec["n"], status.get("n")
+    elif kind == "StatefulSet":
+        thing.shape = spec["replicas"]
+    elif kind == "PersistentVolumeClaim":
+        thing.shape = int(spec["storageClassName"][1:])
+    elif "n" in data:
+        thing.shape = int(base64.b64decode(data["n"]) if kind == "Secret" else data["n"])
+    elif data:
+        thing.keys = {int(key[1:]): value for key, value in data.items()}
+        thing.shape = min(thing.keys) if len(data) == 1 else None
+    return thing

@@ -1,0 +1,78 @@
+"""Generated operators with no server: a quick run, and proof that the model can find a fault."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+from tests.generated import model, stories
+from tests.generated.pure import play
+from tests.generated.shrink import as_test, shrink
+from tests.generated.stories import Code, Slot, Step, Story
+from towline.features.holds import decide
+from towline.protocol.holds import Evidence
+from towline.status import conditions
+
+CLAIMS = Slot("claim", "claim", "claim", count="min(a, peers)")
+EDIT_AND_ABSENCE = Story(Code((CLAIMS,)), (Step(edit=("p", "a", 2)), Step(outside=("peers", 0))))
+
+
+FOUND = {
+    "an edit spreads through a child whose slot waits for a probe after a restart": Story(
+        Code(values=(("note", "min(health, a)"),), sweep="note"),
+        (Step("down", edit=("q", "a", 1)),),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FOUND)
+def test_a_story_that_once_showed_a_fault(name, tmp_path):
+    assert not play(FOUND[name], tmp_path)
+
+
+def test_the_model_shares_no_code_with_towline():
+    for module in (model, stories):
+        nodes = ast.walk(ast.parse(Path(module.__file__).read_text()))
+        imports = [ast.unparse(n) for n in nodes if isinstance(n, ast.Import | ast.ImportFrom)]
+        assert imports and not [each for each in imports if "towline" in each]
+
+
+def checks(story, directory):
+    return {check for _, check, _ in play(story, directory)}
+
+
+def test_the_model_finds_a_loss_that_nobody_asked_for(monkeypatch, tmp_path):
+    monkeypatch.setattr(decide, "hold", lambda *_: None)
+    assert checks(EDIT_AND_ABSENCE, tmp_path) == {"lost"}
+
+
+def test_the_model_finds_a_hold_of_what_someone_asked_for(monkeypatch, tmp_path):
+    hold = decide.hold
+    monkeypatch.setattr(decide, "hold", lambda action, target, _: hold(action, target, Evidence()))
+    assert checks(EDIT_AND_ABSENCE, tmp_path) == {"held"}
+
+
+def test_the_model_finds_a_false_ready(monkeypatch, tmp_path):
+    def always_ready(report):
+        found = towlines(report)
+        return [each | {"status": "True"} if each["type"] == "Ready" else each for each in found]
+
+    towlines = conditions.towlines
+    monkeypatch.setattr(conditions, "towlines", always_ready)
+    assert "ready" in checks(EDIT_AND_ABSENCE, tmp_path)
+
+
+def test_a_failure_shrinks_to_a_test_that_can_be_pasted(monkeypatch, tmp_path):
+    monkeypatch.setattr(decide, "hold", lambda *_: None)
+    extra = Slot("config", "config", "config", count="note")
+    code = Code((extra, CLAIMS), (("note", "b"),), finalizer=True)
+    small = shrink(Story(code, EDIT_AND_ABSENCE.steps), lambda s: "lost" in checks(s, tmp_path))
+    only = Slot("claim", "claim", "claim", count="peers")
+    assert small == Story(Code((only,)), (Step(outside=("peers", 0)),), ("p",))
+
+    pasted = dict(globals())
+    exec(as_test(small).partition("# The operator")[0], pasted)
+    with pytest.raises(AssertionError):
+        pasted["test_this_story"](tmp_path)
+    monkeypatch.undo()
+    pasted["test_this_story"](tmp_path)
