@@ -91,40 +91,21 @@ jobs:
       - if: failure()
         run: docker compose logs --tail 200
 
-  deploy:
+  deployed:
     runs-on: ubuntu-24.04
-    timeout-minutes: 20
-    strategy:
-      fail-fast: false
-      matrix:
-        kustomization: [base, overlays/ha, overlays/jaeger]
+    timeout-minutes: 75
     env:
-      KUBECONFIG: ${{ github.workspace }}/.compose/kubeconfig.yaml
-      KUSTOMIZATION: deploy/${{ matrix.kustomization }}
+      KUBECONFIG: /tmp/kind.kubeconfig
     steps:
       - uses: actions/checkout@v4
-      - name: Build both images
+        with:
+          fetch-depth: 0 # the upgrade test builds the last release
+      - name: Start a cluster, at an address that Compose's containers can reach too
         run: |
-          docker build -t towline:0.1.0 .
-          docker build -f deploy/operator.Dockerfile -t shop:1.0.0 examples/01_web_app
-      - name: Start a cluster, and give it the images
-        run: |
-          docker compose up --wait kubernetes
-          kubectl wait --for=create --timeout=2m serviceaccount/default
-          docker save towline:0.1.0 shop:1.0.0 \
-            | docker compose exec -T kubernetes ctr --namespace k8s.io images import -
-      - name: Deploy as docs/deploying.md says
-        run: |
-          kubectl apply --server-side -k "$KUSTOMIZATION"
-          kubectl wait --for=condition=Established crd/controllers.towline.dev
-          docker run --rm shop:1.0.0 manifests web_app.py --image shop:1.0.0 \
-            | kubectl apply --server-side -f -
-      - name: The example becomes Ready
-        run: |
-          kubectl wait -n towline-system --for=condition=Available --timeout=5m deployments --all
-          kubectl apply -f examples/01_web_app/sample.yaml
-          kubectl wait --for=condition=Ready --timeout=5m webapp/storefront
-      - if: failure()
-        run: |
-          kubectl get -n towline-system pods,controllers.towline.dev,events
-          kubectl logs -n towline-system --prefix --tail 100 -l app.kubernetes.io/part-of=towline
+          address=$(docker network inspect bridge --format '{{(index .IPAM.Config 0).Gateway}}')
+          kind create cluster --wait 5m --config - <<END
+          apiVersion: kind.x-k8s.io/v1alpha4
+          kind: Cluster
+          networking: {apiServerAddress: "$address"}
+          END
+      - run: make test-deployed LOAD="kind load docker-image"
