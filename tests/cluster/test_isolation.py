@@ -127,7 +127,7 @@ def test_a_slot_that_reads_the_status_is_rendered_again_when_it_changes(ops, kub
     data(kube, "echo", {"heard": "two"})
     at_rest(ops.towline)
     writes = [each.resource for each in ours(audit.writes(mark), kube.namespace)]
-    assert writes == ["echos", "configmaps"]
+    assert writes == ["echos", "configmaps", "echos"], "Ready comes only after the child"
 
 
 def test_guarantee_11_a_secret_is_masked_when_quoted_cut_short_or_logged_from_elsewhere(ops, kube):

@@ -43,7 +43,16 @@ class StatusChange:
             authors = [each for type_, each in earlier.items() if type_ not in conditions.OURS]
 
         generation = report.parent.generation
-        if given.reread and self._is_news(fields, generation):
+        stored = conditions.by_type(self.current.get("conditions")).get("Ready", {})
+        says_ready = (stored.get("status"), stored.get("observedGeneration")) == (
+            "True",
+            generation,
+        )
+        # The reconcile that follows at once will say more, and meanwhile nothing false stands.
+        self._can_wait = not says_ready and conditions.is_all_but_seen(report)
+        # Only once, and only on the way to Ready, since a status may differ every time.
+        may_settle = not says_ready and stored.get("reason") != conditions.SETTLING
+        if given.reread and may_settle and _authors(fields) != _authors(self._ours):
             why = "its status has changed, and the functions that read it have yet to run again"
             unseen = [*report.unseen, Problem(conditions.SETTLING, why)]
             report = msgspec.structs.replace(report, unseen=unseen)
@@ -70,15 +79,7 @@ class StatusChange:
     def needed(self) -> bool:
         present = self.wanted.keys() - {marks.HISTORY} <= self.current.keys()
         differs = not present or _comparable(self.wanted) != _comparable(self._ours)
-        return differs or self._history_changed
-
-    def _is_news(self, fields: Json, generation: int) -> bool:
-        """Only once, and only on the way to Ready, since a status may differ every time."""
-        ready = conditions.by_type(self.current.get("conditions")).get("Ready", {})
-        is_ready = ready.get("status") == "True" and ready.get("observedGeneration") == generation
-        if is_ready or ready.get("reason") == conditions.SETTLING:
-            return False
-        return _authors(fields) != _authors(self._ours)
+        return (differs or self._history_changed) and not self._can_wait
 
 
 def _resources(report: Report) -> list[Json]:

@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import msgspec
+
 from towline.protocol import marks
 from towline.protocol.absent import DROPPED
 from towline.protocol.holds import Hold
@@ -55,6 +57,11 @@ def _towlines(report: Report) -> list[Json]:
 
 def is_ready(report: Report) -> bool:
     return report.problem is None and _ready(report)["status"] == "True"
+
+
+def is_all_but_seen(report: Report) -> bool:
+    """Whether the parent would be Ready, had its functions seen what was just written."""
+    return bool(report.unseen) and is_ready(msgspec.structs.replace(report, unseen=[]))
 
 
 def held(holds: Sequence[Hold], kind: str, parent: Parent) -> str:
