@@ -166,8 +166,13 @@ def test_guarantee_6_an_old_child_goes_only_once_its_slot_is_applied_in_full(lab
 
 
 def test_a_forgotten_return_is_a_failure_and_never_a_delete(lab, kube):
-    kube.create(lab.broken, "b", spec={"value": "forget"})
+    kube.create(lab.broken, "b", spec={"value": "remember"})
+    child = kube.wait("ConfigMap", "b-broken")
+
+    kube.edit(lab.broken, "b", value="forget")
+
     kube.synced(lab.broken, "b", status="False", says='add "| None" to its return annotation')
+    assert kube.get("ConfigMap", "b-broken") == child
 
 
 def test_a_kept_child_is_never_pruned_and_outlives_its_parent(lab, kube):

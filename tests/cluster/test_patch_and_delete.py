@@ -345,7 +345,7 @@ def test_a_pod_waits_for_its_disruption_budget_and_holds_up_nothing_else(lab, ku
     kube.create(lab.tuner, "t", spec={"evict": True})
 
     waiting = kube.ready(lab.tuner, "t", status="False", says="can't be evicted yet")
-    assert condition(waiting, "Synced")["status"] == "True"
+    assert condition(waiting, "Synced")["reason"] == "Waiting"
     assert uid(kube.get("Pod", "p")) == uid(pod)
     kube.edit(budget, "b", minAvailable=0)
     kube.wait_gone("Pod", "p")

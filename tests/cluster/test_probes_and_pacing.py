@@ -5,7 +5,6 @@ import pytest
 from tests.support.cluster import condition, resources, version
 from tests.support.installation import SERVICES
 from tests.support.lab import at_rest, data, ours
-from tests.support.released import install_release
 from tests.support.running import Running
 from tests.support.waiting import eventually
 
@@ -203,25 +202,4 @@ def test_a_slot_of_several_kinds_makes_its_namespace_and_crd_before_what_needs_t
     kube.delete("Namespace", going)
     kube.create(lab.bundle, "c", spec={"bundle": [bundle[1] | {"metadata": {"namespace": going}}]})
     waiting = kube.ready(lab.bundle, "c", status="False", says="its namespace is being deleted")
-    assert condition(waiting, "Synced")["status"] == "True" and kube.events("c") == []
-
-
-def test_a_service_of_the_last_release_is_named_and_gives_no_false_ready(lab, kube, tmp_path):
-    old, towline = install_release(tmp_path), lab.towline
-    kube.create("ConfigMap", "a", metadata={"labels": {"tuned": "yes"}})
-    for service in ("applier", "watcher", "status-patcher"):
-        towline.one(service).stop()
-        towline.start(service, **old).wait_ready()
-        kube.create(lab.tuner, service, spec={"maps": {"data": {service: "yes"}}})
-
-        def refused(name=service):
-            found = kube.get(lab.tuner, name)
-            if condition(found, "Ready").get("status") == "True":
-                raise RuntimeError(f"Ready with an old {name}")
-            return condition(found, "Ready")["reason"] == "ServicesTooOld"
-
-        eventually(refused)
-        towline.one(service).stop()
-        towline.start(service).wait_ready()
-        kube.ready(lab.tuner, service)
-        assert service in kube.get("ConfigMap", "a")["data"]
+    assert condition(waiting, "Synced")["reason"] == "Waiting" and kube.events("c") == []

@@ -1,4 +1,4 @@
-"""What a release may and may not do, a case at a time. Each test leaves the first build running."""
+"""What a release may and may not do, a case at a time."""
 
 import json
 
@@ -12,19 +12,12 @@ from towline.documents import read_documents
 PARENTS = 6
 
 
-@pytest.fixture(scope="module")
-def shared(install_for_module, sandbox, admin, tmp_path_factory):
-    made = Stores(install_for_module, sandbox, admin, tmp_path_factory.mktemp("builds"))
-    made.populate(PARENTS)
-    return made
-
-
 @pytest.fixture
-def stores(shared):
-    eventually(lambda: len(shared.claims()) == PARENTS)
-    shared.all_ready()
-    shared.settled()
-    return shared
+def stores(install, sandbox, admin, tmp_path):
+    made = Stores(install, sandbox, admin, tmp_path)
+    made.populate(PARENTS)
+    made.settled()
+    return made
 
 
 def restart_watcher(stores):
@@ -42,10 +35,8 @@ def test_a_release_that_changes_no_render_writes_no_child_and_holds_no_later_edi
     restart_watcher(stores)
     kube.edit(stores.kind, "s000", storage=False)
     kube.create("ConfigMap", "s001-lease")
-    for name in ("s000", "s001"):
-        kube.wait_gone(CLAIM, name)
-    kube.edit(stores.kind, "s000", storage=True)
-    kube.delete("ConfigMap", "s001-lease")
+    kube.wait_gone(CLAIM, "s000")
+    kube.wait_condition(stores.kind, "s001", "Synced", "False", "towline approve")
 
 
 def test_guarantee_16_an_edit_during_a_release_frees_only_what_the_edit_deletes(stores):
@@ -66,8 +57,6 @@ def test_guarantee_16_an_edit_during_a_release_frees_only_what_the_edit_deletes(
     kube.wait_condition(stores.kind, "s002", "Synced", "False", "towline approve")
     assert kube.get("ConfigMap", "s002")["data"]["note"] == "edited later"
     assert stores.claims() == {name: each for name, each in claims.items() if name != "s000"}
-    stores.release()
-    kube.edit(stores.kind, "s000", storage=True)
 
 
 @pytest.mark.long
@@ -94,7 +83,6 @@ def test_guarantee_16_a_recreate_is_marked_by_diff_held_and_approved_by_an_annot
     approve("*")
     stores.release()
     eventually(lambda: modes() == [["ReadWriteOnce"]] * PARENTS)
-    approve(None)
 
 
 @pytest.mark.long
@@ -115,7 +103,6 @@ def test_guarantee_16_a_delete_function_is_held_unless_an_edit_causes_it(stores)
     assert kube.get("Secret", "s001-backup")
     stores.towline.cli("approve", CONTROLLER)
     kube.wait_gone("Secret", "s001-backup")
-    stores.release("plain")
 
 
 @pytest.mark.long
@@ -147,7 +134,6 @@ def test_a_halted_rollout_lets_edits_and_repairs_ahead_and_approval_resumes_one_
     assert stores.rollout("--wait")[0] == 0
     assert set(stores.images().values()) == {"store:2"}
     assert stores.record()["batch"] == 2
-    stores.release("unpaced")
 
 
 @pytest.mark.long
@@ -165,7 +151,6 @@ def test_a_release_that_changes_only_a_patch_is_paced_too(stores):
 
     stores.release("unsigned", signs=None)
     kube.wait("ConfigMap", "board", lambda found: "data" not in found)
-    stores.release("plain")
 
 
 def test_guarantee_10_a_second_build_of_a_revision_stands_by_until_the_first_stops(stores):
@@ -183,7 +168,6 @@ def test_guarantee_10_a_second_build_of_a_revision_stands_by_until_the_first_sto
     first.stop()
     eventually(lambda: set(stores.images().values()) == {"store:3"})
     eventually(lambda: not condition(stores.controller(), "BuildConflict"))
-    stores.release()
 
 
 def test_guarantee_16_a_renamed_field_is_refused_and_is_never_erased_unasked(stores, tmp_path):
@@ -205,7 +189,7 @@ def test_guarantee_16_a_renamed_field_is_refused_and_is_never_erased_unasked(sto
     assert "WouldEraseFields" in [each["reason"] for each in kube.events("s000")]
     apply_crd(stores.build())
     stores.release()
-    stores.wait(lambda record: record["surveyed"] and not record["erasable"])
+    stores.wait(lambda record: record["examined"] and not record["erasable"])
     assert [each["spec"]["storage"] for each in kube.list(stores.kind)] == [True] * PARENTS
 
     stores.towline.cli("install", renamed, "--allow-data-loss", TOWLINE_REVISION=stores.revision)
@@ -221,6 +205,7 @@ def test_guarantee_16_a_renamed_field_is_refused_and_is_never_erased_unasked(sto
     assert uid(kube.get(CLAIM, "s000")) == claims["s000"]
 
 
+@pytest.mark.long
 def test_a_field_that_was_applied_as_null_is_not_taken_for_a_dropped_one(stores):
     version, _, kind = stores.kind.rpartition("/")
     document = {"apiVersion": version, "kind": kind, "metadata": {"name": "s005"}}
@@ -251,10 +236,9 @@ def test_guarantee_16_narrowing_a_controller_is_held_and_an_edit_that_leaves_is_
     stores.wait(lambda record: record["held"] == len(claims))
     stores.release(scope=narrow)
     restart_watcher(stores)
-    stores.wait(lambda record: record["surveyed"] and record["held"] == len(claims))
+    stores.wait(lambda record: record["examined"] and record["held"] == len(claims))
     kube.wait_condition(stores.kind, "s001", "Synced", "False", "towline approve")
     assert stores.claims() == claims
 
     stores.towline.cli("approve", CONTROLLER)
     eventually(lambda: not stores.claims())
-    stores.release("whole")

@@ -188,5 +188,7 @@ def plain(parent: Plain) -> Manifest:
 
 @brokens.child("v1", "ConfigMap")
 def broken(parent: Broken) -> Manifest:
+    if parent.spec.value == "remember":
+        return named(parent, "broken")
     if parent.spec.value != "forget":
         raise RuntimeError("every render fails")

@@ -18,7 +18,7 @@ class Noted(msgspec.Struct, frozen=True, array_like=True):
 NOTE = Note("probes", Noted, Noted())
 
 
-def epoch(generation: int, children: Children, ready: set[ObjectKey]) -> str:
+def epoch(generation: int, children: Children, unready: set[ObjectKey]) -> str:
     """It changes when the parent is edited, and when a child is written or becomes ready."""
-    states = sorted((each.uid, each.written, key in ready) for key, each in children.items())
+    states = sorted((each.uid, each.written, key in unready) for key, each in children.items())
     return digest(generation, states)[:12]

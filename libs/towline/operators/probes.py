@@ -4,6 +4,8 @@ the probe, which the watcher asks for on a schedule, reads those notes and gives
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from towline.authoring.signals import Fail, Wait
 from towline.engine.errors import Explained, StepNotRun, describe
 from towline.engine.render import Render
@@ -41,12 +43,12 @@ def note(render: Render, inputs: Inputs, givers: Iterable[Node], *, gates_ready:
     """With `gates_ready`, a result counts only if the probe saw the children as they are now."""
     children = render.children if gates_ready else {}
     wanted = (child for slot in render.results.values() for child in slot.wanted)
-    ready = {each.identity for each in wanted if each.readiness and each.readiness.state == "Ready"}
+    unready = {c.identity for c in wanted if c.readiness and c.readiness.state != "Ready"}
     if gates_ready:
         render.read.update(name for name, slot in render.results.items() if slot.kind)
     noted = Noted(
         {each.name: _note(render, inputs, each) for each in givers},
-        epoch(render.change.parent.generation, children, ready),
+        epoch(render.change.parent.generation, children, unready),
     )
     render.output.memo = NOTE.write(render.output.memo, noted)
 
@@ -110,8 +112,11 @@ def run(
         for each in render.output.events
     ]
     reasons = [each.reason for each in events]
-    same = digest(value, cause, reasons, gates_ready and began_after)
-    answer.result = ProbeResult(same, value, render.clean(why), began_after, events)
+    same, last = digest(value, cause, reasons), change.probed.get(node.name)
+    result = ProbeResult(same, value, render.clean(why), began_after, events)
+    if last is not None and last.digest.startswith(same):  # so that a failure is told once
+        result = replace(last, epoch=began_after)
+    answer.result = replace(result, digest=same + began_after * gates_ready)
     answer.lacks_input = not called
     answer.retry_after = answer.retry_after or render.output.requeue_after
     return answer

@@ -29,4 +29,4 @@ def require(
     for node in probes:
         result = change.probed.get(node.name)
         if result is not None and result.epoch != now:
-            output.unmet.append(f"{node} has not run since the parent or a child last changed")
+            output.unmet.append(f"{node} has not run since the last edit, or change of a child")

@@ -241,7 +241,8 @@ class ReportBuilder:
             yield Problem(HELD, conditions.held(held, kind, parent))
         for subject in behind:
             if isinstance(result := self.results.get(subject), Withheld):
-                yield Problem(result.reason, self._clean(f"{subject.target}: {result.why}"))
+                state = " is not updated yet" * (result.reason == conditions.REPLACING)
+                yield Problem(result.reason, self._clean(f"{subject.target}{state}: {result.why}"))
 
     def _unfinished(self, behind: Iterable[Subject]) -> Iterator[str]:
         """The functions that an edit of the parent may have yet to take effect on."""
