@@ -198,7 +198,7 @@ def test_a_missing_crd_and_a_forbidden_kind_are_named_and_heal(
     assert "secrets is forbidden" in resources(kit, "secret")[0]["message"]
     assert kube.get("ConfigMap", "kit-a")
     where = lab.towline.namespace
-    kube.synced("Controller", "lab-kit", status="False", says="install its CRD", namespace=where)
+    kube.synced("Controller", "lab-kit", status="False", says="is forbidden", namespace=where)
 
     admin.define(lab.bucket, "buckets")
     more = [{"op": "add", "path": "/rules/0/resources/-", "value": "secrets"}]

@@ -78,7 +78,7 @@ def towline(install_for_module, admin, tmp_path_factory):
     ]
     target = tmp_path_factory.mktemp("safety") / "platform.yaml"
     target.write_text(yaml.safe_dump_all(documents))
-    return install_for_module(str(target), ("run",), wait=False)
+    return install_for_module(str(target), ("run",))
 
 
 def is_going(found):

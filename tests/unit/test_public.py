@@ -69,7 +69,7 @@ FLAGS = {
     "crds": "--towline-namespace",
     "manifests": """--image --target-in-image --revision --replicas --kind --retired --retired-patch
         --allow-escalation --issuer-image --cert-manager --towline-namespace""",
-    "diff": f"-n --namespace --all -o --output {CLUSTER}",
+    "diff": f"-f --filename -n --namespace --all -o --output {CLUSTER}",
     "install": f"--take-over-crds --allow-data-loss --revision {CLUSTER} {ISSUING}",
     "rollout": f"--wait --timeout -o --output {CLUSTER}",
     "approve": f"-n --namespace --allow-data-loss {CLUSTER}",

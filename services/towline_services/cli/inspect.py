@@ -5,6 +5,7 @@ import contextlib
 import json
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -19,9 +20,27 @@ from towline_services.cli.options import (
     with_settings,
 )
 
+if TYPE_CHECKING:
+    from towline.documents import Document
+
 _output = click.option(
     "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="Default: text."
 )
+
+
+def _read(name: str, *, may_be_empty: bool = False) -> "list[Document]":
+    """A file named - is standard input."""
+    from towline.documents import DocumentError, parse_documents, read_documents
+    from towline.documents.limits import MAX_BYTES
+
+    if name == "-":
+        name = "standard input"
+        found = parse_documents(sys.stdin.buffer.read(MAX_BYTES + 1), name)
+    else:
+        found = read_documents(Path(name))
+    if not (found or may_be_empty):
+        raise DocumentError(name, None, "it is empty")
+    return found
 
 
 @click.command(short_help="Print what TARGET makes of a parent, with no cluster.")
@@ -50,21 +69,13 @@ def render(
     standard input. Exits 1 if a slot failed, and 2 for bad input.
     """
     from towline import targets
-    from towline.documents import Document, DocumentError, parse_documents, read_documents
-    from towline.documents.limits import MAX_BYTES
     from towline.generate.yaml_stream import dump_documents
     from towline.testing.offline import render_all
     from towline_services.cli.terminal import console, line
 
-    def read(name: str) -> list[Document]:
-        if name == "-":
-            return parse_documents(sys.stdin.buffer.read(MAX_BYTES + 1), "standard input")
-        return read_documents(Path(name))
-
     operators = targets.load(target, offline=True)
-    if not (given := read(parent)):
-        raise DocumentError("standard input" if parent == "-" else parent, None, "it is empty")
-    live = [document for name in observed for document in read(name)]
+    given = _read(parent)
+    live = [document for name in observed for document in _read(name, may_be_empty=True)]
     with contextlib.redirect_stdout(sys.stderr):  # a slot's print must not land in the YAML
         results = render_all(operators, given, live, steps=steps, assume_ready=assume_ready)
     for each in results:
@@ -84,6 +95,14 @@ def render(
 @click.command(short_help="Show what TARGET would change across every live parent.")
 @click.argument("target")
 @click.option("-n", "--namespace", "only", callback=check_namespace, help="Only the parents there.")
+@click.option(
+    "-f",
+    "--filename",
+    "files",
+    metavar="FILE",
+    multiple=True,
+    help="Show what applying the edited or new parents in it would do. May be repeated.",
+)
 @click.option("--all", "everything", is_flag=True, help="Show each child and value, ungrouped.")
 @_output
 @with_rollout
@@ -92,22 +111,24 @@ def diff(
     settings: Settings,
     target: str,
     only: str | None,
+    files: tuple[str, ...],
     everything: bool,
     output: str,
     rollout: Rollout | None,
 ) -> None:
     """Show what TARGET would create, change and delete across every live parent.
 
-    It uses server-side dry runs, writes nothing and runs no step. Exits 1 if anything would change
-    or newly fail.
+    With -f, show that for an edit of a parent, before it is applied. It uses server-side dry runs,
+    writes nothing and runs no step. Exits 1 if anything would change or newly fail.
     """
     from towline import targets
     from towline_services.cli.diff import command, display
     from towline_services.cli.terminal import console, print_json
 
+    edited = [document for name in files for document in _read(name)]
     operators = targets.pace(targets.load(target), rollout)
     with display.progress() as advance, contextlib.redirect_stdout(sys.stderr):
-        found = asyncio.run(command.diff(settings, operators, only, advance))
+        found = asyncio.run(command.diff(settings, operators, only, advance, edited))
     if output == "json":
         print_json(found)
     else:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from towline.kube.discovery import APIResource
-from towline.kube.errors import ApiError
+from towline.kube.errors import ApiError, UnknownKind
 from towline.kube.informer import Stream
 from towline.protocol.keys import kind_key
 from towline.protocol.objects import RawObject
@@ -37,6 +37,11 @@ class EventHandler(ABC):
     @property
     def is_current(self) -> bool:
         return self.synced and not self.interrupted and self._failing is None
+
+    @property
+    def is_absent(self) -> bool:
+        """The cluster has no such kind, in any version."""
+        return isinstance(self.error, UnknownKind) and self.error.status == 404
 
     @property
     def problem(self) -> str:

@@ -113,7 +113,10 @@ class Sources:
         self._relisting = asyncio.get_running_loop().call_later(_NEW_SCHEMA_SECONDS, list_parents)
 
     def problems(self) -> list[str]:
-        needed = (handler for handler in self._handlers if handler not in self._optional)
+        """A kind that no parent wants need not exist. A parent that wants it says so itself."""
+        parents = self.cache.parents
+        handlers = (each for each in self._handlers if each in parents or not each.is_absent)
+        needed = (handler for handler in handlers if handler not in self._optional)
         return [] if self._forbidden() else [handler.problem for handler in needed]
 
     def drained_kinds(self) -> list[str]:

@@ -9,6 +9,7 @@ import msgspec
 from towline import targets
 from towline.authoring.model import to_cluster
 from towline.authoring.resource import ObjectMeta
+from towline.documents import Document
 from towline.engine.program import Program
 from towline.generate.install import controller_spec, operator_crds
 from towline.kube.client import Client
@@ -19,14 +20,14 @@ from towline.protocol.controller import ControllerResource, ControllerStatus
 from towline.protocol.objects import RawObject
 from towline.protocol.settings import Settings
 from towline.telemetry.tracing import Tracing
-from towline_services.applier.executor import each
+from towline_services.applier.executor import Act, each
 from towline_services.cli import data_loss
 from towline_services.cli.diff.dry_run import DryRun
+from towline_services.cli.diff.edits import Edits, Supposing
 from towline_services.cli.diff.result import LOSS, Diff, ObjectDiff, Remark, changed_fields
 from towline_services.cli.diff.snapshots import Snapshots
 from towline_services.cli.installation import Installation
 from towline_services.cli.takeover.matching import Takeover
-from towline_services.cli.takeover.preview import Preview
 from towline_services.cli.takeover.survey import survey
 
 Advance = Callable[[int, int], None]
@@ -36,11 +37,16 @@ _CRD = "CustomResourceDefinition"
 
 
 async def diff(
-    settings: Settings, operators: list[Operator], only: str | None, advance: Advance
+    settings: Settings,
+    operators: list[Operator],
+    only: str | None,
+    advance: Advance,
+    edited: Sequence[Document] = (),
 ) -> Diff:
+    """With `edited`, only those parents are compared, as they are written there."""
     async with connect(settings, "towline-diff") as real:
         takeover = await survey(real, operators)
-        return await compare(real, settings, operators, takeover, only, advance)
+        return await compare(real, settings, operators, takeover, only, advance, edited)
 
 
 async def compare(
@@ -50,6 +56,7 @@ async def compare(
     takeover: Takeover,
     only: str | None,
     advance: Advance,
+    edited: Sequence[Document] = (),
 ) -> Diff:
     os.environ["OTEL_SDK_DISABLED"] = "true"  # a dry run must not look like a reconcile
     found, tracing = Diff(), Tracing("diff")
@@ -58,27 +65,38 @@ async def compare(
         f"{crd['spec']['names']['kind']}.{crd['spec']['group']}": crd
         for crd in operator_crds(operators)
     }
-    client = Preview(real, takeover)
+    client = Supposing(real, takeover)
     listed = await Installation(client, settings, print).controllers()
     installed = {controller.metadata.name: controller for controller in listed}
     altered = {key for key, crd in crds.items() if await _compare_crd(client, crd, found)}
     _note_dropped(listed, operators, programs, found)
     served = {each.spec.parent.key for each in listed} | {p.spec.parent.key for p in programs}
+    upcoming = {
+        p.name: _next_controller(p, installed.get(p.name), settings, found) for p in programs
+    }
+    followed = {program.spec.parent.key for program in programs if edited}
     work: list[tuple[Program, Snapshots, RawObject]] = []
-    for program in programs:
-        controller = _next_controller(program, installed.get(program.name), settings, found)
-        snapshots = Snapshots(client, controller, crds, served, program.build)
-        await snapshots.load(only)
-        work += [(program, snapshots, parent) for parent in snapshots.parents]
 
-    async def dry_run(item: tuple[Program, Snapshots, RawObject]) -> None:
-        running = installed.get(item[0].name)
+    def snapshots_of(program: Program) -> Snapshots:
+        return Snapshots(client, upcoming[program.name], crds, served, program.build)
+
+    async def dry_run(program: Program, snapshots: Snapshots, parent: RawObject) -> list[Act]:
+        running = installed.get(program.name)
         secrets = running is None or any(k.key == "Secret" for k in running.spec.related)
-        await DryRun(*item, tracing, altered).run(found, read_secrets=secrets)
+        run = DryRun(program, snapshots, parent, tracing, altered, followed)
+        await run.run(found, read_secrets=secrets)
         found.parents += 1
-        advance(found.parents, len(work))
+        advance(found.parents, max(len(work), found.parents))
+        return run.acts
 
-    await each(work, dry_run)
+    if edited:
+        new_crds = {key: crds[key] for key in altered}
+        await Edits(client, programs, snapshots_of, dry_run, new_crds, found).compare(edited, only)
+    else:
+        for program in programs:
+            await (snapshots := snapshots_of(program)).load(only)
+            work += [(program, snapshots, parent) for parent in snapshots.parents]
+        await each(work, lambda item: dry_run(*item))
     client.add_to(found, only)
     found.changes.sort(key=lambda c: (c.parent, c.slot, c.kind, c.namespace, c.name))
     for remarks in (found.failures, found.unknown, found.notes):

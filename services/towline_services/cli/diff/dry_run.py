@@ -63,7 +63,8 @@ class _OptimisticRender(Render):
 
 
 class DryRun:
-    """`altered` has the keys of the kinds whose CRD the new revision changes or adds."""
+    """`altered` has the keys of the kinds whose CRD the new revision changes or adds, and
+    `followed` those of the nested parents whose own dry run comes next."""
 
     def __init__(
         self,
@@ -72,12 +73,14 @@ class DryRun:
         parent: RawObject,
         tracing: Tracing,
         altered: Collection[str],
+        followed: Collection[str] = (),
     ) -> None:
         self._program = program
         self._snapshots = snapshots
         self._parent = parent
         self._tracing = tracing
         self._altered = altered
+        self._followed = followed
         self._name = str(parent.identity)
         self._before = snapshots.children(parent)
         self._live = dict(self._before)
@@ -91,6 +94,11 @@ class DryRun:
         self._memo = Memo()
         self._holds = not approves_everything(snapshots.controller)
         self._held: set[ObjectKey] = set()
+
+    @property
+    def acts(self) -> list[Act]:
+        """What `run` found would happen to each child."""
+        return list(self._acts.values())
 
     async def run(self, into: Diff, *, read_secrets: bool) -> None:
         """`read_secrets` says that the running code reads Secrets, which its children may quote."""
@@ -259,7 +267,8 @@ class DryRun:
             if waits and (entry.slot, entry.state, entry.message) not in current:
                 say(into.unknown, f'slot "{entry.slot}" would wait: {entry.message}')
         for act in self._acts.values():
-            if act.identity.kind_key in plan.nested and act.verb != "delete":
+            key = act.identity.kind_key
+            if key in plan.nested and key not in self._followed and act.verb != "delete":
                 say(into.unknown, f'what the {act.identity.kind} of slot "{act.slot}" does in turn')
 
     def _is_written(self, kind: str, name: str) -> bool:

@@ -59,21 +59,31 @@ class Snapshots:
         places = [only] if only else self.controller.parent_scope
         for namespace in places if kind.namespaced else () if only else [""]:
             async for parent in client.objects(kind, namespace):
-                meta = parent.meta
-                if spec.serves(meta.namespace, meta.name, meta.labels, meta.annotations):
-                    self.parents.append(client.parent(parent))
-                elif (
-                    spec.on_leave
-                    and marks.finalizer(self.controller.metadata.name) in meta.finalizers
-                ):
-                    self.parents.append(parent)
-                    self.leaving.add(meta.uid)
+                self._add(parent)
+        await self._load_children(only)
+
+    async def load_one(self, parent: RawObject) -> None:
+        """Only that parent, as it is given, if this controller would serve or finalize it."""
+        self._add(parent)
+        own = f",{marks.PARENT_UID}={parent.meta.uid}"
+        await self._load_children(parent.meta.namespace or None, own)
+
+    def _add(self, parent: RawObject) -> None:
+        spec, meta = self.controller.spec, parent.meta
+        if spec.serves(meta.namespace, meta.name, meta.labels, meta.annotations):
+            self.parents.append(self.client.parent(parent))
+        elif spec.on_leave and marks.finalizer(self.controller.metadata.name) in meta.finalizers:
+            self.parents.append(parent)
+            self.leaving.add(meta.uid)
+
+    async def _load_children(self, only: str | None, more_labels: str = "") -> None:
+        spec, client = self.controller.spec, self.client
         for each in (*spec.related, *self.controller.former_patch_kinds):
             with tolerating(404):
                 if not (await client.resolve(each.api_version, each.kind)).namespaced:
                     self._cluster_scoped.append(each.key)
         places = [only, *spec.child_namespaces] if only else self.controller.child_scope
-        label = f"{marks.CONTROLLER}={token(self.controller.metadata.name)}"
+        label = f"{marks.CONTROLLER}={token(self.controller.metadata.name)}{more_labels}"
         for each in self.controller.child_kinds if self.parents else ():
             try:
                 kind = await client.resolve(each.api_version, each.kind)
