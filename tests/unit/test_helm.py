@@ -6,10 +6,12 @@ import shutil
 import pytest
 
 import towline
+from tests.operators import shelves
 from tests.support.installation import ROOT
-from towline import Fail
-from towline.sandbox.binaries import find_binary
+from towline import Fail, testing
+from towline.sandbox import find_binary, free_port
 
+CHARTS = ROOT / "tests/charts"
 HOOK = """apiVersion: v1
 kind: ConfigMap
 metadata: {{name: {0}, annotations: {{helm.sh/hook: {0}}}}}
@@ -47,6 +49,46 @@ def test_a_hook_for_a_delete_or_a_test_is_left_out(chart):
     for hook in ("pre-install", "pre-delete", "test"):
         (chart / f"templates/{hook}.yaml").write_text(HOOK.format(hook))
     assert [name for name in template(chart) if "ConfigMap" in name] == ["ConfigMap/pre-install"]
+
+
+def test_a_manifest_goes_to_the_releases_namespace_and_a_repeated_keys_last_wins(chart):
+    metadata = template(CHARTS / "sloppy")["ConfigMap/repeats"]["metadata"]
+    assert (metadata["namespace"], metadata["labels"]) == ("n", {"app": "last"})
+
+
+def test_an_archive_gives_the_same_as_its_folder(chart, tmp_path):
+    archive = shutil.make_archive(tmp_path / "packed", "gztar", CHARTS, "definitions")
+    made = template(archive, word="two")
+    assert made == template(CHARTS / "definitions", word="two")
+    assert made["Widget/shop"]["spec"]["gadgets"] is True
+
+
+def test_a_kind_that_a_template_defines_can_be_used_at_once(chart):
+    shutil.copy(CHARTS / "definitions/crds/parts.yaml", chart / "templates")
+    shutil.copy(CHARTS / "definitions/templates/all.yaml", chart / "templates")
+    assert "Widget/shop" in template(chart)
+
+
+def test_the_environment_cannot_lead_helm_to_a_cluster(chart, monkeypatch):
+    monkeypatch.setenv("HELM_KUBEAPISERVER", f"http://127.0.0.1:{free_port()}")
+    made = template(CHARTS / "capabilities")
+    assert made["PodDisruptionBudget/budget"]["apiVersion"] == "policy/v1"
+
+
+def test_with_no_cluster_a_lookup_sees_the_observed_objects(chart):
+    def stored(kind, name, **data):
+        return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "data": data}
+
+    spec = shelves.ShelfSpec(chart="passwords")
+    shelf = shelves.Shelf(metadata=towline.ObjectMeta(name="a"), spec=spec)
+    observed = [
+        stored("ConfigMap", "given", colour="red"),
+        stored("Secret", "login", password="cHc="),
+    ]
+    rendered = testing.render(shelves.operator, shelf, observed=observed)
+    made = {each["metadata"]["name"]: each["data"] for each in rendered.children}
+    assert (made["found"]["given"], made["login"]["password"]) == ("red", "cHc=")
+    assert not rendered.warnings
 
 
 def test_mistakes_are_named(chart):

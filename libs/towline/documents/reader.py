@@ -39,11 +39,13 @@ def read_documents(path: Path) -> list[Document]:
     return parse_documents(content, str(path))
 
 
-def parse_documents(content: bytes, name: str) -> list[Document]:
-    """As `read_documents`, for bytes that came from elsewhere."""
+def parse_documents(content: bytes, name: str, *, generated: bool = False) -> list[Document]:
+    """As `read_documents`, for other bytes. In `generated` text, a repeated key's last wins."""
     if len(content) > MAX_BYTES:
         raise DocumentError(name, None, f"larger than the limit of {MAX_BYTES >> 20} MiB")
-    values = [each for each in _values(_text(content, name), name) if each[1] is not None]
+    text = _text(content, name)
+    parsed = yaml_values(text, name, generated=True) if generated else _values(text, name)
+    values = [each for each in parsed if each[1] is not None]
     return [
         document
         for number, (line, value) in enumerate(values, 1)

@@ -8,10 +8,8 @@ from towline.engine.errors import Explained
 from towline.engine.manifest import plain
 from towline.protocol.controller import KindRef
 
-_HELM_POLICY = "helm.sh/resource-policy"
 
-
-def checked(returned: Iterable[Any], kinds: Sequence[KindRef], *, keep: bool) -> list[Manifest]:
+def checked(returned: Iterable[Any], kinds: Sequence[KindRef]) -> list[Manifest]:
     declared = {(each.api_version, each.kind) for each in kinds}
     manifests, missing = [], dict[str, None]()
     for each in map(plain, returned):
@@ -22,12 +20,6 @@ def checked(returned: Iterable[Any], kinds: Sequence[KindRef], *, keep: bool) ->
             raise Explained("each of its manifests needs an apiVersion and a kind")
         if (api_version, kind) not in declared:
             missing[f'("{api_version}", "{kind}")'] = None
-        metadata = Observed({"metadata": each.get("metadata")})
-        if not keep and metadata.at("metadata", "annotations", _HELM_POLICY, default="") == "keep":
-            raise Explained(
-                f"its {kind} is annotated {_HELM_POLICY}: keep, but this slot would delete it; "
-                "return it from a slot with keep=True, or drop the annotation"
-            )
         manifests.append(each)
     if missing:
         raise Explained(

@@ -177,13 +177,14 @@ class Render(Snapshot):
         """Raise if the API server is known to refuse it. With a cluster, that server is asked."""
 
     def members(self, result: SlotResult) -> list[DesiredChild]:
-        """What a slot wants, less the names that it passes over."""
+        """What a slot wants, less the names that it passes over and what is not to be its child."""
+        wanted = [each for each in result.wanted if each.is_member]
         if result.options.on_conflict != "skip":
-            return result.wanted
+            return wanted
         passed = {*self.change.memo.blocked}
         passed.update(each.child.identity for each in self.entries if each.state == "Skipped")
         passed -= self.children.keys()
-        return [each for each in result.wanted if each.identity not in passed]
+        return [each for each in wanted if each.identity not in passed]
 
     def hold(
         self, slot: str, error: BaseException, api_version: str = "", kind: str = ""
@@ -269,7 +270,7 @@ class Render(Snapshot):
         return build_plan(self, self.output)
 
     @functools.cached_property
-    def _records(self) -> dict[str, str]:
+    def records(self) -> dict[str, str]:
         """Of every slot, so that renaming one runs nothing again."""
         return {render: end for slot in self.finished.values() for render, end in slot.items()}
 
@@ -283,7 +284,7 @@ class Render(Snapshot):
             return self.body_of(live)
 
         is_current = live is not None and live.hash == child.hash
-        record = self._records.get(render)
+        record = self.records.get(render)
         return finished.judge(
             render, record, live, child.readiness, is_current=is_current, read=read
         )

@@ -13,7 +13,7 @@ from towline.generate.install import OPERATOR, Json
 from towline.generate.kinds import Facts, Kinds
 from towline.protocol import once
 from towline.protocol.controller import ANYWHERE, ControllerSpec
-from towline.protocol.readiness import CLAIM
+from towline.protocol.readiness import CLAIM, SILENT_WORKLOADS
 
 EVERYWHERE = ""
 
@@ -68,6 +68,8 @@ def grants(
         yield from _allow("watcher", "list watch", _STORAGE_CLASSES, home)
     if spec.status:  # to notice when the parents' CRD hides a field
         yield from _allow("watcher", "list watch", _DEFINITIONS, home)
+    if any(kind.key in SILENT_WORKLOADS for kind in spec.children):
+        yield from _allow("watcher", "list watch", _EVENTS, reach)
 
     yield from _allow("applier", "get", parent, home)
     # Any Job may turn out to have a TTL, and then its end is recorded on the parent.

@@ -11,9 +11,11 @@ import msgspec
 
 from towline.kube.errors import ApiError, NoRoute, UnknownKind, UnservedVersion
 from towline.kube.transport import Transport
+from towline.protocol.builtin import GROUPS, Apis
 from towline.protocol.keys import group_of
 
 _FRESH_SECONDS = 1
+_SURVEY_SECONDS = 30
 
 
 class APIResource(NamedTuple):
@@ -61,6 +63,7 @@ class Discovery:
         self._kinds: dict[str, dict[str, APIResource]] = {}
         self._answers: dict[str, tuple[float, bytes | NoRoute]] = {}
         self._locks: dict[str, asyncio.Lock] = {}
+        self._surveyed: dict[str, float] = {}
 
     async def resolve(self, api_version: str, kind: str) -> APIResource:
         """Raises UnknownKind. A kind that is missing is asked for again at most once a second."""
@@ -91,6 +94,26 @@ class Discovery:
             if other != api_version and kind in await self._kinds_in(other):
                 raise UnservedVersion(api_version, kind, other)
         raise UnknownKind(api_version, kind)
+
+    async def apis(self) -> Apis:
+        """All that is served. A new API version shows at once, and a new kind within 30 s."""
+        version = msgspec.json.decode(await self._ask("/version"))["gitVersion"]
+        groups = msgspec.json.decode(await self._ask("/apis"), type=_Groups).groups
+        served = ["v1", *(v.group_version for each in groups for v in each.versions)]
+        since = time.monotonic() - _SURVEY_SECONDS
+        due = (each for each in served if self._surveyed.get(each, -math.inf) < since)
+        await asyncio.gather(*map(self._survey, due))
+        kinds = {each: self._kinds.get(each, {}).values() for each in served}
+        return Apis(version, {v: {k.kind: k.namespaced for k in kinds[v]} for v in served})
+
+    async def _survey(self, api_version: str) -> None:
+        try:
+            await self._kinds_in(api_version)
+        except ApiError as error:
+            is_down = error.status == 503 and group_of(api_version) not in GROUPS  # an extension
+            if not (is_down or api_version in self._kinds):
+                raise
+        self._surveyed[api_version] = time.monotonic()
 
     async def _kinds_in(self, api_version: str) -> dict[str, APIResource]:
         listed = msgspec.json.decode(await self._ask(_root(api_version)), type=_Resources)

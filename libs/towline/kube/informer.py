@@ -56,10 +56,11 @@ class Stream(NamedTuple):
     """Only the object of this name, for which a right by name is enough."""
     any_version: bool = False
     """Use another version of the kind if this one is not served."""
+    field_selector: str = ""
 
     @property
     def fields(self) -> str:
-        return self.name and f"metadata.name={self.name}"
+        return f"metadata.name={self.name}" if self.name else self.field_selector
 
 
 class Listener(Protocol):

@@ -25,6 +25,9 @@ from towline.protocol.controller import ControllerSpec, KindRef, ProbeSpec, dist
 from towline.protocol.keys import kind_key
 from towline.protocol.messages import Probed
 
+_POD = KindRef(api_version="v1", kind="Pod")
+"""A chart's Pod may be a hook, whose end is recorded on the parent."""
+
 
 class FunctionProgram(Program):
     def __init__(
@@ -276,7 +279,9 @@ class FunctionProgram(Program):
             finalizer=any(
                 (self._of(Role.FINALIZER), after, kinds(Role.PATCH), self._base.on_leave)
             ),
-            patches_parent=any(node.options.once for node in self._of(Role.SLOT))
+            patches_parent=any(
+                node.options.once or _POD in node.kinds for node in self._of(Role.SLOT)
+            )
             or any(node.of is None for node in self._of(Role.PATCH)),
             patches=kinds(Role.PATCH) or None,
             deletes=kinds(Role.DELETE) or None,

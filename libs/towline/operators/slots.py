@@ -5,7 +5,7 @@ from typing import Any
 
 from towline.authoring.observed import Observed
 from towline.authoring.signals import Wait
-from towline.engine import mixed, pacing
+from towline.engine import chart_order, charts, mixed, pacing
 from towline.engine.errors import Explained
 from towline.engine.manifest import drain
 from towline.engine.render import Render
@@ -19,7 +19,8 @@ def put(render: Render, inputs: Inputs, node: Node, gate: Callable[[], Wait | No
     result = _put_with_own(render, inputs, node)
     if node.options.max_unavailable and render.paced:
         pacing.limit_unavailable(render, result, node.options.max_unavailable)
-    missing = node.gates and any(each.identity not in render.children for each in result.wanted)
+    members = render.members(result) if node.gates else []
+    missing = any(each.identity not in render.children for each in members)
     if missing and (wait := gate()):
         waiting = pacing.defer_creation(render, result, wait.why)
         if waiting == len(result.wanted) and not render.existing(node.name):
@@ -45,23 +46,24 @@ def _put_with_own(render: Render, inputs: Inputs, node: Node) -> SlotResult:
 
 
 def _put(render: Render, inputs: Inputs, node: Node, arguments: dict[str, Any]) -> SlotResult:
-    returned = node.function(inputs.parent(node), **arguments)
+    with charts.scope(render, inputs.read) as chart:
+        returned = node.function(inputs.parent(node), **arguments)
+        several = isinstance(returned, list | tuple | Iterator)
+        if several and not node.many:
+            raise Explained("it returned a list; annotate it -> list[Manifest]")
+        manifests = drain(returned) if several else [] if returned is None else [returned]
     if returned is None and not node.optional:
         raise Explained(
             "it returned None; if that means the child is not wanted, "
             'add "| None" to its return annotation'
         )
-    several = isinstance(returned, list | tuple | Iterator)
-    if several and not node.many:
-        raise Explained("it returned a list; annotate it -> list[Manifest]")
-    manifests = drain(returned) if several else [] if returned is None else [returned]
     if node.kinds:
-        manifests = mixed.checked(manifests, node.kinds, keep=node.options.keep)
+        manifests = mixed.checked(manifests, node.kinds)
         render.defined_kinds |= mixed.defined_kinds(manifests)
     for trait in node.traits:
         manifests = [_reshape(render, inputs, trait, node, each) for each in manifests]
         if node.kinds:
-            manifests = mixed.checked(manifests, node.kinds, keep=node.options.keep)
+            manifests = mixed.checked(manifests, node.kinds)
     check = node.ready
     result = render.put(
         node.name,
@@ -72,7 +74,8 @@ def _put(render: Render, inputs: Inputs, node: Node, arguments: dict[str, Any]) 
         ready=None if check is None else lambda live: bool(check(Observed(live, node.name))),
         inputs=render.inputs(inputs.read),
     )
-    result.derived = all(map(inputs.is_reproducible, (node, *node.traits)))
+    result.derived = not chart.is_used and all(map(inputs.is_reproducible, (node, *node.traits)))
+    chart_order.arrange(chart, result)
     return result
 
 

@@ -169,6 +169,8 @@ class ReadinessFacts(Struct, frozen=True, omit_defaults=True, gc=False):
     """The keys of the child kinds that have a status subresource."""
     late_binding: list[str] = []
     """The StorageClasses that bind a claim only once a Pod uses it."""
+    refusals: dict[str, str] = {}
+    """By a workload's uid, why its controller last failed to create a Pod."""
 
 
 class Change(Work, kw_only=True):
@@ -221,6 +223,20 @@ class Once(Struct, frozen=True, array_like=True, gc=False):
     """Its end is stored on the parent."""
 
 
+class Handling(enum.IntEnum):
+    """How one child is treated, where a chart asks for something other than its slot's way."""
+
+    AS_ITS_SLOT = 0
+    KEPT = 1
+    """As if its slot had `keep`."""
+    SHARED = 2
+    """It is created if it is absent, and then is nobody's."""
+    UNTOUCHED = 3
+    """The live object is neither written nor pruned."""
+    REMOVED = 4
+    """The live object is deleted, and then made again unless it has finished."""
+
+
 class DesiredChild(Struct, array_like=True, gc=False):
     """A child as rendered."""
 
@@ -233,10 +249,17 @@ class DesiredChild(Struct, array_like=True, gc=False):
     once: Once | None = None
     deferred: str = ""
     """Why it may not be written yet."""
+    handling: Handling = Handling.AS_ITS_SLOT
 
     @property
     def has_finished(self) -> bool:
         return self.once is not None and self.once.failure is not None
+
+    @property
+    def is_member(self) -> bool:
+        """Whether it is to be found among the parent's children."""
+        is_spent = self.handling is Handling.REMOVED and self.has_finished
+        return not (is_spent or self.handling is Handling.SHARED)
 
 
 class Verdict(enum.Enum):

@@ -22,6 +22,9 @@ TERMINATING = Readiness("Waiting", "it is being deleted, and will be made again 
 
 RUN_TO_COMPLETION = ("Job.batch", "Pod")
 
+SILENT_WORKLOADS = ("DaemonSet.apps", "Job.batch", "StatefulSet.apps")
+"""When a Pod of theirs is refused, as by a quota, only an Event says so."""
+
 CLAIM = "PersistentVolumeClaim"
 
 _NO_FACTS = ReadinessFacts()
@@ -30,6 +33,7 @@ _ALWAYS_READY = frozenset({"ConfigMap", "Secret", "ServiceAccount"})
 
 
 class _Metadata(TypedDict, total=False):
+    uid: str
     generation: int
     annotations: dict[str, str] | None
     deletionTimestamp: str | None
@@ -110,7 +114,12 @@ def readiness(
         return _progressing("its controller has not given it a status yet")
     if key == CLAIM and _awaits_consumer(live, facts.late_binding):
         return Readiness("Ready", "it is bound once a Pod uses it")
-    return _RULES.get(key, _by_conditions)(_mapping(live, "spec"), status)
+    spec = _mapping(live, "spec")
+    state = _RULES.get(key, _by_conditions)(spec, status)
+    refusal = facts.refusals.get(metadata.get("uid", ""))
+    if refusal and state.state == "Progressing" and _awaits_creation(key, spec, status):
+        return _progressing(f"{state.message}; its last Pod was refused: {refusal}")
+    return state
 
 
 def end_of_run(key: str, live: Json) -> Readiness | None:
@@ -224,6 +233,20 @@ def _pod(_: Json, status: Json) -> Readiness:
     if _is(status, "PodScheduled", "False"):
         return _progressing(_why(status, "PodScheduled"))
     return _progressing(f"the Pod is {phase} and not ready")
+
+
+def _awaits_creation(key: str, spec: Json, status: Json) -> bool:
+    """Whether its next step is to create a Pod. If not, an earlier refusal is out of date."""
+    if key == "Job.batch":
+        return not (status.get("active") or spec.get("suspend"))
+    if key == "DaemonSet.apps":
+        return bool(
+            status.get("currentNumberScheduled", 0) < status.get("desiredNumberScheduled", 0)
+        )
+    made, in_order = status.get("replicas", 0), spec.get("podManagementPolicy") != "Parallel"
+    return made < spec.get("replicas", 1) and not (
+        in_order and status.get("readyReplicas", 0) < made
+    )
 
 
 def _awaits_consumer(claim: Json, late_binding: Collection[str]) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from towline.protocol.absent import absent
 from towline.protocol.controller import KindRef
@@ -47,16 +48,20 @@ def build_snapshot(
     kinds: KindFacts,
     memo: Memo | None = None,
 ) -> Change:
+    children, facts = list(children), kinds.facts
+    if refusals := facts.refusals:
+        own = {each.uid: refusals[each.uid] for each in children if each.uid in refusals}
+        facts = replace(facts, refusals=own)
     return Change(
         ticket=ticket,
         parent=observed.parent,
         memo=memo or Memo(),
         body=observed.body,
         status_applied=observed.status_applied,
-        children=list(children),
+        children=children,
         cluster_scoped=kinds.cluster_scoped,
         unavailable=kinds.unavailable,
         nested=kinds.nested,
-        facts=kinds.facts,
+        facts=facts,
         once_patched=[(each.api_version, each.kind) for each in kinds.once_patched],
     )

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from towline import helm, targets
+from towline import targets
 from towline.authoring.observed import Manifest, format_path
 from towline.authoring.request import Request
 from towline.documents import Document
@@ -215,11 +215,9 @@ def _render(
         )
 
     plan = plan_with(live, run_steps=steps is True)
-    helm.forget()  # its cache would hide a chart's random values
     # A value that is generated once differs until its child exists, so that gets a third render.
     if unstable := _differing(plan, plan_with(live)):
         made = [_manifest(w) for slot in plan.slots if slot.name in unstable for w in slot.wanted]
-        helm.forget()
         again = _differing(plan, plan_with([*live, *made]))
         unstable = {slot: where for slot, where in again.items() if slot in unstable}
     warnings = [

@@ -13,7 +13,7 @@ from towline.protocol.messages import Outcome, UncachedChild, Verdict
 from towline.protocol.objects import TRIMMED, ObservedChild, as_child
 from towline.status import entries
 from towline_services.applier import results
-from towline_services.applier.child.write import ChildWriter, Due, judge
+from towline_services.applier.child.write import ChildWriter, Due, judge, stays
 from towline_services.applier.executor import Act, Executor, StaleSnapshot, each
 from towline_services.applier.gates import prune
 from towline_services.applier.related.deletes import delete_related
@@ -78,7 +78,7 @@ class Apply:
         """Returns why the parent has no finalizer, if it needs one."""
         executor, plan, unprotected = self._executor, self._plan, ""
         unreferenced = (
-            executor.owner.lacks_owner_reference(desired.identity, keep=slot.options.keep)
+            executor.owner.lacks_owner_reference(desired.identity, keep=stays(slot, desired))
             for slot in plan.slots
             for desired in slot.wanted
         )
@@ -108,9 +108,8 @@ class Apply:
             for desired in slot.wanted:
                 identity = desired.identity
                 found = judge(executor, slot, desired, self._live.get(identity))
-                if unprotected and executor.owner.lacks_owner_reference(
-                    identity, keep=slot.options.keep
-                ):
+                keep = stays(slot, desired)
+                if unprotected and executor.owner.lacks_owner_reference(identity, keep=keep):
                     found = Refused(unprotected)
                 if isinstance(found, Due):
                     due.append(found)

@@ -26,7 +26,7 @@ def _all_but_status(child: ObservedChild) -> tuple[object, object]:
 
 
 def _state(child: ObservedChild) -> object:
-    """Its kind is taken to have a status, so that the first one always counts."""
+    """It is taken to have a status and a refused Pod, so that any change to those counts."""
     key = child.identity.kind_key
-    facts = ReadinessFacts(with_status=[key])
+    facts = ReadinessFacts(with_status=[key], refusals={child.uid: "?"})
     return readiness.of_child(key, lambda: msgspec.json.decode(child.body), (), facts=facts)

@@ -13,6 +13,7 @@ from towline.authoring.selector import Selector
 from towline.kube.client import Client
 from towline.kube.errors import ApiError
 from towline.kube.informer import Stream
+from towline.protocol.builtin import APIS_KIND
 from towline.protocol.controller import ControllerResource, distinct
 from towline.protocol.keys import ObjectKey, kind_key
 from towline.protocol.limits import MAX_RELATED, MAX_RELATED_METADATA
@@ -129,7 +130,8 @@ class Related:
             self._wake(uid)
 
     def _refusal(self, need: RelatedQuery, parent_namespace: str) -> str:
-        key = kind_key(need.api_version, need.kind)
+        if (key := kind_key(need.api_version, need.kind)) == APIS_KIND:
+            return ""
         handlers = [handler for handler in self.handlers if handler.key == key]
         if not handlers:
             return f"the Controller does not list {key} among its related kinds"
@@ -146,14 +148,16 @@ class Related:
         result, members = await fetch(self._client, need)
         if interest.fetch is asyncio.current_task():
             interest.members = members
-            if result.error:
+            if members is None:  # no watch will say when to ask again
                 interest.fetch = None
         return result
 
 
 async def fetch(client: Client, need: RelatedQuery) -> tuple[RelatedResult, set[ObjectKey] | None]:
-    """The answer to a lookup and, unless it failed, the keys of the objects in it."""
+    """The answer to a lookup and, if it found objects, their keys."""
     try:
+        if need.kind == APIS_KIND:
+            return RelatedResult(need, [msgspec.json.encode(await client.discovery.apis())]), None
         objects = await _read(client, need)
     except ApiError as error:
         what = f"{need.kind} {need.name}".strip()

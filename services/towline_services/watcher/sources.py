@@ -9,13 +9,14 @@ from typing import Protocol
 from towline.kube.cluster import Cluster
 from towline.protocol import patches
 from towline.protocol.controller import ANYWHERE, ControllerResource
-from towline.protocol.keys import group_of
+from towline.protocol.keys import ObjectKey, group_of
 from towline.protocol.messages import ReadinessFacts
-from towline.protocol.readiness import CLAIM
+from towline.protocol.readiness import CLAIM, SILENT_WORKLOADS
 from towline.protocol.snapshot import KindFacts
 from towline_services.watcher.cache import Cache, Observer
 from towline_services.watcher.definitions import Definitions
 from towline_services.watcher.handler import EventHandler
+from towline_services.watcher.refusals import PodRefusals
 from towline_services.watcher.related import Related
 from towline_services.watcher.storage import StorageClasses
 
@@ -54,7 +55,13 @@ class Sources:
         self._definitions = Definitions(controller.metadata.name, self._changed, self._redefined)
         if controller.spec.status:
             self._handlers.append(self._definitions)
-        self._optional = (self._storage, self._definitions)
+        has_workloads = any(kind.key in SILENT_WORKLOADS for kind in controller.spec.children)
+        self._refusals = [
+            PodRefusals(controller.metadata.name, where, self._changed, self._pod_refused)
+            for where in (controller.child_scope if has_workloads else ())
+        ]
+        self._handlers += self._refusals
+        self._optional = (self._storage, self._definitions, *self._refusals)
         self._relisting: asyncio.TimerHandle | None = None
         self._once_patched = controller.former_patch_kinds
         self.synced = False
@@ -85,7 +92,8 @@ class Sources:
         with_status = [
             each.key for each in self.cache.children if each.kind and each.kind.has_status
         ]
-        facts = ReadinessFacts(with_status, list(self._storage.late_binding))
+        refusals = {uid: why for each in self._refusals for uid, why in each.messages.items()}
+        facts = ReadinessFacts(with_status, list(self._storage.late_binding), refusals)
         return KindFacts(self._cluster_scoped, self._unavailable, nested, self._once_patched, facts)
 
     def relist(self) -> None:
@@ -94,6 +102,10 @@ class Sources:
             _log.warning("the cluster keeps contradicting the cache; listing again")
             for stream in {handler.stream for handler in self._handlers}:
                 self._cluster.informers.relist(stream)
+
+    def _pod_refused(self, workload: ObjectKey) -> None:
+        for uid in [uid for uid, each in self.cache.entries.items() if workload in each.children]:
+            self._subscriber.related_changed(uid)
 
     def _redefined(self, crd: str) -> None:
         """No reconcile starts until the parents have been read through the new schema."""

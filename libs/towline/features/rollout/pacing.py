@@ -72,7 +72,7 @@ def changes_children(live: Children, now: Rendering, entries: Sequence[Entry]) -
         or any(
             child.hash != desired.hash
             if (child := live.get(identity))
-            else not (desired.has_finished or identity in skipped)
+            else desired.is_member and not (desired.has_finished or identity in skipped)
             for identity, desired in now.wanted.items()
         )
         or any(

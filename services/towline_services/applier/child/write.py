@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from towline.features.holds import decide, provenance
-from towline.kube.errors import ApiError
+from towline.kube.errors import ApiError, tolerating
 from towline.protocol import readiness
 from towline.protocol.keys import ObjectKey
-from towline.protocol.messages import DesiredChild, Event, Outcome, Readiness, SlotResult
+from towline.protocol.messages import DesiredChild, Event, Handling, Outcome, Readiness, SlotResult
 from towline.protocol.names import digest
 from towline.protocol.objects import ObservedChild
 from towline.status import entries
@@ -17,7 +18,7 @@ from towline_services.applier.child import drift, expiry, recreate
 from towline_services.applier.child.create import create
 from towline_services.applier.child.update import Update
 from towline_services.applier.executor import Act, Executor, StaleSnapshot
-from towline_services.applier.gates import refusals
+from towline_services.applier.gates import prune, refusals
 from towline_services.applier.gates.limiter import Repeat
 from towline_services.applier.gates.ownership import Blocked, Json
 from towline_services.applier.report import ReportBuilder
@@ -47,6 +48,11 @@ class Due(NamedTuple):
     drift: drift.Drift
 
 
+def stays(slot: SlotResult, desired: DesiredChild) -> bool:
+    """Whether it outlives the parent."""
+    return slot.options.keep or desired.handling in (Handling.KEPT, Handling.SHARED)
+
+
 def judge(
     executor: Executor, slot: SlotResult, desired: DesiredChild, live: ObservedChild | None
 ) -> Result | Due:
@@ -61,6 +67,12 @@ def judge(
         )
     if desired.deferred:
         return Withheld(desired.deferred) if live is None else Withheld(desired.deferred, REPLACING)
+    if desired.handling is Handling.UNTOUCHED:
+        return InSync(desired.readiness)
+    if desired.handling in (Handling.SHARED, Handling.REMOVED):
+        return Due(slot, desired, live, msgspec.json.decode(desired.manifest), drift.CHANGED)
+    if desired.handling is Handling.KEPT:
+        slot = replace(slot, options=replace(slot.options, keep=True))
     manifest = executor.owner.mark(slot, desired)
     expiry.withhold(manifest, desired)
     found = _MISSING if live is None else drift.find(manifest, desired, live)
@@ -99,6 +111,10 @@ class ChildWriter:
         """None if it is held."""
         executor, report, limiter = self._executor, self._report, self._report.limiter
         slot, desired, live, manifest, found = due
+        if desired.handling is Handling.SHARED:
+            return await self._share(due)
+        if desired.handling is Handling.REMOVED and live is not None:
+            return await self._remove(subject, due, live)
         update = Update(executor, report, slot, desired, manifest, live) if live else None
         if update and not found.certain:
             if (confirmed := await update.confirm_drift()) is None:
@@ -131,6 +147,37 @@ class ChildWriter:
             limiter.count(each, executor.now())
         result = self._written(due, act, update.live.resource_version if update else "")
         return Refused(why, Outcome.WAITING) if is_fought else result
+
+    async def _share(self, due: Due) -> Result:
+        """It has none of Towline's marks, so nothing ever updates, prunes or collects it."""
+        executor, identity, slot = self._executor, due.desired.identity, due.slot.name
+        body = found = await executor.read(due.desired)
+        if body is None:
+            with executor.working_on("create", slot, identity, due.manifest), tolerating(409):
+                body = await executor.create(due.desired, due.manifest)
+                executor.acts.append(Act("create", slot, identity, None, body))
+            if body is None:
+                raise StaleSnapshot
+        state = readiness.after_write(identity.kind_key, body, (), has_check=False)
+        if state != readiness.READY:
+            self._report.requeue(_RECHECK_SECONDS if found else 0.5)  # no watch covers it
+        return InSync(state) if found else Written(state)
+
+    async def _remove(self, subject: Subject, due: Due, live: ObservedChild) -> Result | None:
+        """None if it is held. A later reconcile makes it again, unless it has finished."""
+        executor, child = self._executor, replace(live, keep=False)
+        gate = prune.gate(
+            executor.owner.uid, [child], self._plan.evidence, cause=prune.Cause.RECREATE
+        )
+        if not all(self._report.allows(subject, hold) for _, hold in gate.holds):
+            return None
+        for deletion in gate.deletions:
+            with executor.working_on("delete", due.slot.name, live.identity):
+                await executor.delete(deletion)
+        if due.desired.has_finished:
+            executor.acts.append(Act("delete", due.slot.name, live.identity, live.body))
+            return Written(due.desired.readiness)
+        return self._written(due, Act("recreate", due.slot.name, live.identity, live.body), "")
 
     def _repeats(
         self, subject: Subject, due: Due, found: drift.Drift, *, again: bool
