@@ -17,6 +17,8 @@ ALONE = {
     "recovery": recovery.recovery,
     "busy": recovery.busy,
     "crowd": extremes.crowd,
+    "failing": extremes.failing_slot,
+    "releases": extremes.releases,
     "admission": admission,
     "runners": runners.runners,
     "replicator": running.replicator,

@@ -6,9 +6,10 @@ import time
 from benchmarks import workload
 from benchmarks.race import Figures, names
 from benchmarks.rig import SERVICES, Rig, cpu_seconds, fresh, megabytes, until
-from benchmarks.scaling import RECONCILES, reconciled, towlines_cpu
+from benchmarks.scaling import RECONCILES, at_rest, reconciled, towlines_cpu
 
 CONTROLLERS = 50
+RELEASES = 20
 
 
 async def hundred_thousand(parents: int) -> Figures:
@@ -44,6 +45,66 @@ async def hundred_thousand(parents: int) -> Figures:
         # An edit is one write of ours, and costs Towline two.
         figures["other writes since the restart"] = (await rig.requests() - requests)["writes"] - 15
         return figures | {"peak MB, restarted watcher": megabytes(watcher.pid)}
+
+
+async def failing_slot(parents: int) -> Figures:
+    """A slot of ten Secrets for each of `parents` fails, three times, while a sibling is edited."""
+    async with fresh() as rig:
+        rig.install("Ring")
+        await rig.follow("Ring")
+        processes = {each: rig.towline(each, metrics=each == "watcher") for each in SERVICES}
+        await rig.create("Ring", ["wide"], width=parents * 10)
+        await rig.create("Ring", ["small"], width=1)
+        await rig.greeted("Ring", ["wide", "small"])
+        await at_rest(rig, processes["watcher"])
+
+        async def edit(name: str, greeting: str) -> float:
+            asked = time.monotonic()
+            await rig.edit("Ring", [name], greeting)
+            return await rig.greeted("Ring", [name], greeting) - asked
+
+        calm = [await edit("small", f"calm-{index}") for index in range(20)]
+        before = {name: cpu_seconds(each.pid) for name, each in processes.items()}
+        waits: list[float] = []
+        failures = []
+        for index in range(3):
+            failure = asyncio.create_task(edit("wide", f"fail-{index}"))
+            while not failure.done():
+                waits.append(await edit("small", f"edit-{len(waits)}"))
+                await asyncio.sleep(0.05)
+            failures.append(failure.result())
+        return {
+            "Secrets": parents * 10,
+            "slowest edit of the sibling before, s": max(calm),
+            "slowest edit of the sibling meanwhile, s": max(waits),
+            "edits meanwhile": len(waits),
+            "slowest failure, to its status, s": max(failures),
+        } | {f"{n} CPU s": cpu_seconds(each.pid) - before[n] for n, each in processes.items()}
+
+
+async def releases(parents: int) -> Figures:
+    """The watcher's memory as W is released again and again, each time under a new revision."""
+    async with fresh() as rig:
+        rig.install()
+        await rig.create("App", names(parents))
+        await rig.follow("App")
+        watcher, renderer, *_ = [rig.towline(each, metrics=each == "watcher") for each in SERVICES]
+        await rig.greeted("App", names(parents))
+        await at_rest(rig, watcher)
+        sizes = [megabytes(watcher.pid, "VmRSS")]
+        for index in range(RELEASES):
+            before = await rig.metric(watcher, RECONCILES)
+            await asyncio.to_thread(rig.install, TOWLINE_REVISION=f"release-{index}")
+            earlier, renderer = renderer, rig.towline("renderer")
+            rig.kill([earlier])
+            await reconciled(rig, [watcher], before + parents)
+            sizes.append(megabytes(watcher.pid, "VmRSS"))
+        return {
+            "watcher MB before": sizes[0],
+            "after one release": sizes[1],
+            f"after {RELEASES}": sizes[-1],
+            "ratio": sizes[-1] / sizes[1],
+        }
 
 
 async def crowd(parents: int) -> Figures:

@@ -9,7 +9,7 @@ from collections.abc import Awaitable
 from benchmarks.probed import EVERY_SECONDS
 from benchmarks.race import Figures, names
 from benchmarks.rig import SERVICES, Rig, cpu_seconds, fresh, megabytes, until
-from benchmarks.scaling import RECONCILES
+from benchmarks.scaling import RECONCILES, at_rest
 
 _REPLICATOR = "examples/14_replicator/replicator.py"
 _SOURCE = "/api/v1/namespaces/platform/secrets"
@@ -23,16 +23,6 @@ def _serve(rig: Rig, target: str) -> Services:
     rig.command("install", target)
     services = {name: rig.towline(name, metrics=True) for name in SERVICES if name != "renderer"}
     return services | {"renderer": rig.spawn("towline_services", "renderer", target)}
-
-
-async def _at_rest(rig: Rig, watcher: subprocess.Popen[bytes]) -> None:
-    async def still() -> bool:
-        before = await rig.metric(watcher, RECONCILES)
-        await asyncio.sleep(5)
-        busy = await rig.metric(watcher, "towline_queue_age_seconds")
-        return not busy and await rig.metric(watcher, RECONCILES) == before
-
-    await until(still)
 
 
 async def replicator(parents: int) -> Figures:
@@ -51,7 +41,7 @@ async def replicator(parents: int) -> Figures:
 
         async def seconds(change: Awaitable[object], event: str, times: int) -> float:
             """From a request until that many copies have had that event."""
-            await _at_rest(rig, services["watcher"])
+            await at_rest(rig, services["watcher"])
             since = (await rig.client.get("/api/v1/secrets?limit=1"))["metadata"]["resourceVersion"]
             began, seen = time.monotonic(), set()
             await change
@@ -85,7 +75,7 @@ async def probes(parents: int) -> Figures:
         await rig.follow("App")
         await rig.create("App", names(parents))
         await rig.greeted("App", names(parents))
-        await _at_rest(rig, watcher)
+        await at_rest(rig, watcher)
 
         async def counts() -> Figures:
             return {

@@ -18,6 +18,16 @@ async def reconciled(rig: Rig, watchers: list[subprocess.Popen[bytes]], count: f
     await until(enough, 0.1)
 
 
+async def at_rest(rig: Rig, watcher: subprocess.Popen[bytes]) -> None:
+    async def still() -> bool:
+        before = await rig.metric(watcher, RECONCILES)
+        await asyncio.sleep(5)
+        busy = await rig.metric(watcher, "towline_queue_age_seconds")
+        return not busy and await rig.metric(watcher, RECONCILES) == before
+
+    await until(still)
+
+
 async def many_parents(parents: int) -> Figures:
     """W is run on both sides of ten times W, since the machine drifts."""
     before = await race("four processes", parents)

@@ -44,6 +44,11 @@ class Fan(App):
 
 
 @resource(f"{workload.GROUP}/v1")
+class Ring(App):
+    """A parent with many different Secrets, whose slot fails when it is told to."""
+
+
+@resource(f"{workload.GROUP}/v1")
 class Burner(App):
     """A render that costs 20 ms of CPU."""
 
@@ -97,6 +102,19 @@ def serve_fan(fans: Controller) -> None:
         return Status(greeting=f"{ready} of {len(blades)}")
 
 
+def serve_ring(rings: Controller) -> None:
+    @rings.child("v1", "Secret")
+    def keys(ring: Ring) -> list[Manifest]:
+        if ring.spec.greeting.startswith("fail"):
+            raise RuntimeError("the key service is down")
+        names = [f"{ring.metadata.name}-{index}" for index in range(ring.spec.width)]
+        return [{"metadata": {"name": n}, "stringData": {"k": f"password-of-{n}"}} for n in names]
+
+    @rings.status
+    def status(ring: Ring) -> Status:
+        return Status(greeting=ring.spec.greeting)
+
+
 def serve_burner(burners: Controller) -> None:
     @burners.status
     def status(burner: Burner) -> Status:
@@ -108,7 +126,7 @@ def serve_burner(burners: Controller) -> None:
 
 operator = Operator("bench")
 _SERVERS = {App: serve_w, Calm: serve_w, Plain: serve_w, Fan: serve_fan, Burner: serve_burner}
-_SERVERS[Single] = serve_single
+_SERVERS |= {Single: serve_single, Ring: serve_ring}
 for _kind, _serve in _SERVERS.items():
     if _kind.__name__ in os.environ.get("BENCH_KINDS", "App").split():
         _shards = int(os.environ.get("BENCH_SHARDS", "1"))

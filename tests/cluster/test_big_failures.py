@@ -1,8 +1,13 @@
-"""One parent fails on a large scale, and its status still says why."""
+"""A parent that fails on a large scale says why, and what is large does not pile up."""
+
+import re
+import secrets
+from pathlib import Path
 
 import pytest
 
 from tests.support.cluster import condition
+from tests.support.lab import Lab
 
 VAULT = "big.example.com/v1/Vault"
 
@@ -69,3 +74,19 @@ def test_a_failed_slot_of_thousands_of_children_is_reported_and_masked(big, kube
     assert "password-7" not in str(vault["status"])
     assert condition(vault, "Ready")["status"] == "False"
     assert kube.get("Secret", "key-8499")
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not Path("/proc/self").exists(), reason="it reads Linux's /proc")
+def test_the_watcher_keeps_no_copy_of_its_cache_from_an_earlier_release(install, admin, kube):
+    lab = Lab(install, admin)
+    for index in range(16):
+        lab.make(kube, f"kit-{index}", maps={"a": {"v": secrets.token_urlsafe(500_000)}})
+    status, megabytes = Path(f"/proc/{lab.towline.one('watcher').popen.pid}/status"), []
+
+    for release in range(8):
+        lab.towline.install(LAB_TIMEOUT=20 + release).wait_controllers()
+        megabytes.append(int(re.findall(r"VmRSS:\s+(\d+)", status.read_text())[0]) // 1000)
+
+    one_copy = 20
+    assert min(megabytes[-3:]) - max(megabytes[:2]) < 2 * one_copy, megabytes
