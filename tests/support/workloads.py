@@ -16,6 +16,7 @@ from pathlib import Path
 
 from tests.support.installation import clean_env
 from tests.support.waiting import eventually
+from towline.protocol.names import digest
 from towline.sandbox import find_binary, free_port
 
 # As a kubelet's probe, it checks no certificate.
@@ -151,6 +152,7 @@ class Pods(Processes):
 
     def _environment(self, container, pod_name):
         fields = {"metadata.name": pod_name, "metadata.namespace": self.kube.namespace}
+        fields["metadata.labels['pod-template-hash']"] = digest(container)[:10]
         env = {}
         for source in container.get("envFrom", []):
             env |= self.kube.get("ConfigMap", source["configMapRef"]["name"])["data"]

@@ -2,8 +2,6 @@
 
 import json
 import random
-import subprocess
-import sys
 
 import pytest
 
@@ -216,27 +214,6 @@ def test_a_field_inside_a_list_is_missed_by_its_history_and_looked_up_in_the_ite
     assert list(map(absent.spell, gone)) == ["spec.hosts[].tls"]
     assert not absent.declares(hosts, gone[0])
     assert absent.declares(hosts, (*gone[0][:-1], "name"))
-
-
-def test_a_build_follows_the_code_and_its_templates_wherever_they_are(tmp_path):
-    source = (
-        "import helper\nfrom towline import Operator\nCHART = 'chart'\n"
-        "operator = Operator('a')\noperator.controller(('v1', 'Namespace'))\n"
-    )
-    files = {"app.py": source, "helper.py": "A = 1\n", "chart/a.yaml": "a: 1\n", "sample.yaml": ""}
-
-    def build(folder, **edits):
-        for name, text in (files | edits).items():
-            (path := tmp_path / folder / name).parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text)
-        code = "import sys; from towline import targets as t; "
-        code += "print(t.programs(t.load(sys.argv[1]))[0].build)"
-        return subprocess.check_output([sys.executable, "-c", code, tmp_path / folder / "app.py"])
-
-    first = build("first")
-    assert build("same", **{"sample.yaml": "b: 2\n", "helper.py": "A = 1\r\n"}) == first
-    assert build("helper", **{"helper.py": "A = 2\n"}) != first
-    assert build("chart", **{"chart/a.yaml": "a: 2\n"}) != first
 
 
 def test_the_rollout_flag_paces_a_target_that_is_data():

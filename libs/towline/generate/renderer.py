@@ -20,11 +20,14 @@ from towline.protocol.errors import TowlineError
 from towline.protocol.names import token
 
 DATA_DIRECTORY = "/etc/towline/target"
+POD_TEMPLATE = "TOWLINE_POD_TEMPLATE"
+"""The variable that tells a renderer which template its Pod was made from."""
 
 _LOGIN_DIRECTORY = "/etc/towline/nats"
 _MAX_CONFIG_MAP = 1024 * 1024
 _PORT = 8080
 _RBAC = "rbac.authorization.k8s.io"
+_TEMPLATE_HASH = "metadata.labels['pod-template-hash']"
 
 
 class Source(NamedTuple):
@@ -192,6 +195,7 @@ def _container(target: str, namespace: str, image: str, revision: str, port: int
         "env": [
             {"name": "TOWLINE_NAMESPACE", "value": namespace},
             {"name": "TOWLINE_REVISION", "value": revision},
+            {"name": POD_TEMPLATE, "valueFrom": {"fieldRef": {"fieldPath": _TEMPLATE_HASH}}},
             {"name": "TOWLINE_HTTP_HOST", "value": "*"},
             {"name": "TOWLINE_HTTP_PORT", "value": str(port)},
         ],

@@ -29,6 +29,7 @@ class Registry:
         self.all: dict[str, ControllerResource] = {}
         self.refused: dict[str, str] = {}
         self.running: dict[str, ControllerResource] = {}
+        """Those that may run, each with the spec that is in effect."""
         self.synced = asyncio.Event()
         self._failure: tuple[float, str] | None = (
             -math.inf,
@@ -87,7 +88,7 @@ class Registry:
         self._failure = None
 
     def _changed(self) -> None:
-        present = {n: c for n, c in self.all.items() if c.metadata.deletion_timestamp is None}
+        present = {n: c.in_effect for n, c in self.all.items() if not c.metadata.deletion_timestamp}
         self.refused = refusals(present.values())
         self.running = {name: c for name, c in present.items() if name not in self.refused}
         for callback in self._callbacks:

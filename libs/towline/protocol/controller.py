@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from towline.authoring.markers import Column, ListMap
 from towline.authoring.model import Model
@@ -159,6 +160,8 @@ class ControllerStatus(Model):
     """Whether the controller is being served."""
 
     observed_generation: int = 0
+    observed_spec: ControllerSpec | None = None
+    """The spec of that generation. It stays in effect until a newer revision has a renderer."""
     conditions: Annotated[list[Condition], ListMap("type")] = []
     child_kinds: list[KindRef] = []
     """Every kind that may still have children, those of earlier revisions too."""
@@ -191,6 +194,17 @@ class ControllerResource(Resource):
     @property
     def release(self) -> ReleaseStatus | None:
         return self.status.release if self.status else None
+
+    @property
+    def in_effect(self) -> "ControllerResource":
+        """The Controller that the services follow: as it was, until a new revision starts."""
+        status = self.status
+        if status is None or status.observed_spec is None or status.release is None:
+            return self
+        if not self.spec.revision != status.observed_spec.revision == status.release.revision:
+            return self
+        metadata = replace(self.metadata, generation=status.observed_generation)
+        return replace(self, metadata=metadata, spec=status.observed_spec)
 
     @property
     def child_kinds(self) -> list[KindRef]:

@@ -38,6 +38,8 @@ PATCHED_BY = "patched-by.towline.dev/"
 # Set by users.
 ADOPT = "towline.dev/adopt"
 PAUSED = "towline.dev/paused"
+INSTALLED = "towline.dev/installed"
+"""On a Controller: the build that `install` had, and the release that it replaces."""
 APPROVE = "towline.dev/approve"
 ALLOW_DATA_LOSS = "towline.dev/allow-data-loss"
 """On a Controller, each of these two names a release."""

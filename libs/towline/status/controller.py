@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from towline.authoring.model import to_cluster
 from towline.features.rollout import record as release
+from towline.features.rollout import start
 from towline.protocol.beats import Beat, ShardHealth, Stranger
-from towline.protocol.controller import ANYWHERE, API_VERSION, ControllerResource
+from towline.protocol.controller import ANYWHERE, API_VERSION, ControllerResource, ControllerStatus
 from towline.protocol.rollout import ReleaseStatus
 from towline.status.conditions import Json, condition, stamp
 
@@ -15,6 +18,7 @@ Why = tuple[str, str]
 """A condition's reason and message."""
 
 UPGRADE_NEEDED = "UpgradeNeeded"
+_NO_RENDERER = "NoRenderer"
 
 
 class Replicas(NamedTuple):
@@ -27,7 +31,7 @@ class Replicas(NamedTuple):
 
 
 def assess(
-    controller: ControllerResource,
+    stored: ControllerResource,
     refusal: str,
     replicas: Replicas,
     now: str,
@@ -35,6 +39,7 @@ def assess(
     has_heard_all: bool = True,
 ) -> Json:
     """Unless it `has_heard_all`, a build that seems to have gone may only be slow to reconnect."""
+    controller = start.to_serve(stored, replicas.renderers)
     meta, spec = controller.metadata, controller.spec
     held = [
         (beat, shard)
@@ -56,7 +61,12 @@ def assess(
             unready = ("Listing", "the watcher has not taken up this release yet")
     trouble = release.trouble(meta.name, record) if record else None
     conflict = release.conflict(record, spec.revision, running)
+    recorded = ControllerStatus(release=record)
+    waiting = start.why_not_started(replace(stored, status=recorded)) if record else ""
+    if waiting and unready and unready[0] == _NO_RENDERER:
+        unready = _NO_RENDERER, _no_renderer(stored.spec.revision)
     warnings = (
+        waiting,
         trouble[1] if trouble else "",
         conflict,
         max((s.warning for s in shards), default=""),
@@ -67,7 +77,7 @@ def assess(
         condition("Ready", unready is None, *(unready or ("Ready", warning))),
     ]
     if record is not None:
-        found.append(_released(record, spec.revision, trouble))
+        found.append(_released(record, waiting, trouble))
     if conflict:
         found.append(condition("BuildConflict", True, "SeveralBuilds", conflict))
     kinds = [
@@ -86,18 +96,23 @@ def assess(
         if not (everyone and all(namespace in shard.released for shard in shards))
     ]
     earlier = to_cluster(controller.status.conditions) if controller.status else []
+    conditions = stamp(found, earlier, stored.metadata.generation, now)
+    for each in conditions:
+        if each["type"] in ("Synced", "Ready") and each["status"] == "True":
+            each["observedGeneration"] = meta.generation  # it says nothing of a spec that waits
     return {
         "observedGeneration": meta.generation,
-        "conditions": stamp(found, earlier, meta.generation, now),
+        "observedSpec": to_cluster(spec),
+        "conditions": conditions,
         "childKinds": to_cluster(kinds),
         "namespaces": sorted([*(spec.namespaces or [ANYWHERE]), *former]),
         **({"patchKinds": to_cluster(patched)} if patched else {}),
     } | ({"release": to_cluster(record)} if record else {})
 
 
-def _released(record: ReleaseStatus, revision: str, trouble: Why | None) -> Json:
-    if record.revision != revision:
-        return condition("Released", False, "Progressing", "its renderer has not started")
+def _released(record: ReleaseStatus, waiting: str, trouble: Why | None) -> Json:
+    if waiting:
+        return condition("Released", False, "NotStarted", waiting)
     if trouble is not None:
         return condition("Released", False, *trouble)
     if record.phase == "Complete":
@@ -106,6 +121,10 @@ def _released(record: ReleaseStatus, revision: str, trouble: Why | None) -> Json
         f"batch {record.batch}; {record.pending:,} of {record.parents:,} parents are still to come"
     )
     return condition("Released", False, "Progressing", why if record.batch else "")
+
+
+def _no_renderer(revision: str) -> str:
+    return f'no renderer of revision "{revision}" is running'
 
 
 def _seconds(timestamp: str) -> float:
@@ -158,7 +177,7 @@ def _why_not_ready(
         return UPGRADE_NEEDED, "; ".join(remedies)
     renderers = [beat for beat in replicas.renderers if beat.renders.get(name) == revision]
     if not renderers:
-        return "NoRenderer", f'no renderer of revision "{revision}" is running'
+        return _NO_RENDERER, _no_renderer(revision)
     if unsynced is not None:
         return unsynced
     if not replicas.appliers:

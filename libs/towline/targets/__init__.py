@@ -43,6 +43,7 @@ def _load(target: str, to_run: bool, offline: bool, functions: Functions) -> lis
             operators = load_python(target)
         for program in programs(operators):
             program.check()
+            program.build = build.in_pod(program.build)
         webhooks = Webhooks(operators)
     except DefinitionError as error:
         raise TowlineError(f"{target}: {error}") from None

@@ -7,6 +7,7 @@ import msgspec
 
 from towline import targets
 from towline.authoring.resource import decode_resource
+from towline.features.rollout.start import installed_note
 from towline.generate import install
 from towline.generate.install import Json
 from towline.kube.client import Client
@@ -85,15 +86,14 @@ class Installation:
             self._weigh([said for each in losses for said in each.messages], allow_data_loss)
         builds = {program.name: program.build for program in targets.programs(list(operators))}
         for controller in wanted:
-            metadata = controller["metadata"]
+            name = controller["metadata"]["name"]
+            notes = controller["metadata"].setdefault("annotations", {})
+            notes[marks.INSTALLED] = installed_note(installed.get(name), builds[name])
             if unguarded:
-                notes = (marks.APPROVE, marks.ALLOW_DATA_LOSS)
-                metadata["annotations"] = dict.fromkeys(notes, EVERY_RELEASE)
+                notes |= dict.fromkeys((marks.APPROVE, marks.ALLOW_DATA_LOSS), EVERY_RELEASE)
             elif allow_data_loss:
-                release = ReleaseStatus(
-                    revision=self._revision, build=builds[metadata["name"]], number=1
-                )
-                metadata["annotations"] = {marks.ALLOW_DATA_LOSS: release.name}
+                release = ReleaseStatus(revision=self._revision, build=builds[name], number=1)
+                notes[marks.ALLOW_DATA_LOSS] = release.name
 
         if endpoint:
             configured = await hooks.wanted_configurations(client, webhooks, endpoint, definitions)

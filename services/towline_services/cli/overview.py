@@ -72,7 +72,7 @@ async def survey(settings: Settings) -> Overview:
 
 
 async def _row(client: Client, controller: ControllerResource) -> Row:
-    spec, why = controller.spec, controller_trouble(controller)
+    spec, why = controller.in_effect.spec, controller_trouble(controller)
     row = Row(controller.metadata.name, spec.parent.kind, spec.revision, not why, why)
     with tolerating(400, 403, 404):
         states: Counter[str] = Counter()

@@ -14,6 +14,7 @@ from rich.table import Table
 
 from towline.features.rollout import approvals
 from towline.features.rollout.record import trouble
+from towline.features.rollout.start import why_not_started
 from towline.kube.client import Client
 from towline.kube.cluster import connect
 from towline.kube.errors import ApiError
@@ -46,8 +47,8 @@ class Progress(msgspec.Struct):
 def progress(controller: ControllerResource) -> Progress:
     name, record = controller.metadata.name, controller.release
     unserved = controller_trouble(controller)
-    if record is None or record.revision != controller.spec.revision:
-        return Progress(name, "Progressing", message=unserved or "its renderer has not started")
+    if (waiting := why_not_started(controller)) or record is None:
+        return Progress(name, "Progressing", message=waiting if record else unserved or waiting)
     found = Progress(
         name,
         "Progressing",
@@ -74,8 +75,8 @@ def progress(controller: ControllerResource) -> Progress:
         found.message = conflict.message
     elif unserved or is_taking_effect:
         pass
-    elif waiting := trouble(name, acting):
-        found.state, found.message = "Halted" if acting.phase == "Halted" else "Holding", waiting[1]
+    elif stuck := trouble(name, acting):
+        found.state, found.message = "Halted" if acting.phase == "Halted" else "Holding", stuck[1]
     elif record.phase == "Complete" and not (record.held or record.erasable):
         found.state = "Complete"
     return found

@@ -39,6 +39,6 @@ def controller_trouble(controller: ControllerResource) -> str:
         return "it has no status; is `towline status-patcher` running?"
     if ready.status != "True":
         return ready.message or ready.reason
-    if (ready.observed_generation or 0) < controller.metadata.generation:
+    if (ready.observed_generation or 0) < controller.in_effect.metadata.generation:
         return "its latest revision has not been taken up yet"
     return ""

@@ -97,9 +97,8 @@ class ControllerStatuses:
         # The watchers wait for a release's record.
         recorded = ("childKinds", "patchKinds", "namespaces", "release")
         urgent = any(wanted.get(k, []) != current.get(k, []) for k in recorded)
-        settled = current.get("observedGeneration") == meta.generation and statuses.is_ready(
-            current
-        )
+        same = current.get("observedGeneration") == wanted["observedGeneration"]
+        settled = same and statuses.is_ready(current)
         stalled = by_type(wanted["conditions"])["Ready"]["reason"] == "Stalled"
         grace = _GRACE_SECONDS if settled and not stalled else _FIRST_GRACE_SECONDS
         waited = now - self._differs_since.setdefault(meta.name, now)

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from msgspec.structs import replace
 
 from towline.features.rollout import approvals
+from towline.features.rollout.start import awaited_build
 from towline.protocol.beats import Beat
 from towline.protocol.controller import ControllerResource, ControllerSpec
 from towline.protocol.names import digest
@@ -38,6 +39,8 @@ def choose(controller: ControllerResource, running: Collection[str], *, wait: bo
     """The build that renders. With `wait`, the one on record stays even if it is not running."""
     recorded = controller.release
     on_record = recorded is not None and recorded.revision == controller.spec.revision
+    if not wait and (installed := awaited_build(controller)) in running:
+        return installed
     if recorded is not None and on_record and (wait or recorded.build in running):
         return recorded.build
     return min(running, default=None)
