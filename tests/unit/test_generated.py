@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.generated import model, stories
+from tests.generated import model, seeds, stories
 from tests.generated.pure import play
 from tests.generated.shrink import as_test, shrink
 from tests.generated.stories import Code, Slot, Step, Story
@@ -15,6 +15,11 @@ from towline.status import conditions
 
 CLAIMS = Slot("claim", "claim", "claim", count="min(a, peers)")
 EDIT_AND_ABSENCE = Story(Code((CLAIMS,)), (Step(edit=("p", "a", 2)), Step(outside=("peers", 0))))
+
+
+@pytest.mark.parametrize("seed", range(0, 20 * seeds.BATCH, seeds.BATCH))
+def test_guarantee_16_holds_for_a_generated_operator(seed, tmp_path):
+    assert not play(seeds.story(seed), tmp_path)
 
 
 FOUND = {
