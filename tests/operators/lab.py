@@ -186,7 +186,7 @@ def plain(parent: Plain) -> Manifest:
     return named(parent, "plain", data={"value": parent.spec.value})
 
 
-@brokens.child("v1", "ConfigMap")
+@brokens.child("v1", "ConfigMap")  # noqa: RET503  It forgets to return, on purpose.
 def broken(parent: Broken) -> Manifest:
     if parent.spec.value == "remember":
         return named(parent, "broken")
