@@ -16,7 +16,7 @@ test-long: $(READY)  ## The slow ones that `make test` leaves out
 	$(BIN)/pytest -n $(JOBS) --dist loadfile -m long $(ARGS)
 
 # The pure decisions, and the unit tests that must cover them with no cluster.
-DECISIONS := libs/towline/engine/finished.py libs/towline/protocol/once.py \
+DECISIONS := libs/towline/features/finished/children.py libs/towline/features/finished/once.py \
 	$(patsubst %,libs/towline/features/holds/%.py,decide history stand_ins updates) \
 	$(patsubst %,services/towline_services/applier/%.py,results \
 		$(addprefix child/,adoption autoscaler collisions derived drift expiry managed recreate takeover) \

@@ -13,7 +13,7 @@ from tests.support.cluster import condition, resources, uid, version
 from tests.support.installation import ROOT, clean_env
 from tests.support.releases import variant
 from tests.support.waiting import eventually
-from towline.protocol.builtin import BUILT_IN_APIS
+from towline.k8s.builtin import BUILT_IN_APIS
 from towline.sandbox import find_binary
 
 SHELF, WIDGET, CRD = "shelves.test/v1/Shelf", "parts.test/v1/Widget", "CustomResourceDefinition"

@@ -31,15 +31,15 @@ from towline.engine.render import Render
 from towline.generate.install import controllers
 from towline.kube.client import Client
 from towline.kube.registry import Registry
-from towline.operators.effects import Effects
+from towline.operators.calls.effects import Effects
 from towline.operators.operator import contents
 from towline.protocol.beats import Beat
 from towline.protocol.errors import TowlineError
 from towline.protocol.messages import Lookup, Probed
 from towline.protocol.settings import Settings
 from towline.telemetry.tracing import Tracing
+from towline_services.admin import approval, rollouts
 from towline_services.applier.service import Applier
-from towline_services.cli import approval, rollouts
 from towline_services.status_patcher.controllers import ControllerStatuses
 from towline_services.status_patcher.service import StatusPatcher
 from towline_services.watcher import shard

@@ -2,9 +2,9 @@
 
 import json
 
+from towline.k8s.keys import ObjectKey
 from towline.protocol import marks
 from towline.protocol.controller import KindRef
-from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import DesiredChild, SlotResult, Verdict
 from towline.protocol.objects import Meta, as_child, as_parent, read_object
 from towline.protocol.slots import SlotOptions

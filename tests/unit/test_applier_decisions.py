@@ -5,9 +5,9 @@ import json
 import pytest
 
 from tests.support.applier import KEY, OURS, desired, entry, found, observed, owner, slot, whole
+from towline.k8s.keys import ObjectKey
 from towline.protocol import marks
 from towline.protocol.holds import Evidence
-from towline.protocol.keys import ObjectKey
 from towline_services.applier.child import adoption, autoscaler, drift, recreate, takeover
 from towline_services.applier.child.managed import Managed
 from towline_services.applier.gates import preconditions, prune

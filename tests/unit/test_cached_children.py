@@ -5,8 +5,8 @@ import pytest
 
 from towline.protocol.messages import Memo, Streak
 from towline.protocol.objects import as_child, read_object
-from towline_services.watcher.compact import compact, compact_memo, expand
-from towline_services.watcher.predicates import only_status_changed
+from towline_services.watcher.caching.compact import compact, compact_memo, expand
+from towline_services.watcher.caching.predicates import only_status_changed
 
 READY = {"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1}
 

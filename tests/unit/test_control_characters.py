@@ -8,7 +8,7 @@ import yaml
 
 from towline.generate.yaml_stream import dump_documents
 from towline.telemetry.logs import _Formatter
-from towline_services.cli.terminal import line
+from towline_services.admin.terminal import line
 
 pytestmark = pytest.mark.parametrize("odd", "\x1b\x7f\x85\x9b\u061c\u200f\u2028\u202e\u2066")
 

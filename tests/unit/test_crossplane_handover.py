@@ -3,7 +3,7 @@
 import pytest
 
 from towline.documents.compare import merged
-from towline_services.cli.takeover.handover import Adopt, Release, is_crossplanes
+from towline_services.admin.takeover.handover import Adopt, Release, is_crossplanes
 
 THEIRS = "apiextensions.crossplane.io"
 FINALIZER = f"composite.{THEIRS}"

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from towline_services.cli.dev_reads import Reads
+from towline_services.admin.dev.reads import Reads
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from towline_services.cli.diff.edited import as_edited
+from towline_services.admin.diff.edited import as_edited
 
 
 def fields(value):

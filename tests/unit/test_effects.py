@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from towline.engine.errors import Explained
-from towline.operators.effects import Effects
+from towline.operators.calls.effects import Effects
 
 
 async def client_of(shared):

@@ -5,11 +5,12 @@ import json
 import pytest
 
 from tests.support.applier import desired, observed, slot
-from towline.engine.finished import judge
-from towline.protocol import marks, once
-from towline.protocol.keys import ObjectKey
-from towline.protocol.messages import Once, Readiness, SlotResult, Verdict
-from towline.protocol.readiness import of_child
+from towline.features.finished import once
+from towline.features.finished.children import judge
+from towline.k8s.keys import ObjectKey
+from towline.k8s.readiness import Readiness, of_child
+from towline.protocol import marks
+from towline.protocol.messages import Once, SlotResult, Verdict
 from towline_services.applier.child import expiry
 
 JOB = ObjectKey("batch", "Job", "home", "web")

@@ -12,16 +12,16 @@ from hypothesis import strategies as st
 from towline import Selector
 from towline.authoring.resource import decode_resource
 from towline.bus import subjects
+from towline.k8s.fields import lost_path, project
+from towline.k8s.keys import ObjectKey
+from towline.k8s.readiness import readiness
+from towline.k8s.secrets import Scrubber, secret_values
 from towline.kube.errors import ApiError, Cause
 from towline.kube.limiter import FairLimiter
 from towline.protocol import marks
 from towline.protocol.controller import ControllerResource
-from towline.protocol.fields import lost_path, project
-from towline.protocol.keys import ObjectKey
 from towline.protocol.names import DNS_LABEL, token
 from towline.protocol.objects import as_child, read_object
-from towline.protocol.readiness import readiness
-from towline.protocol.secrets import Scrubber, secret_values
 from towline.telemetry.logs import printable
 from towline.telemetry.tracing import exporter_names
 from towline_services.applier.gates.refusals import is_immutable

@@ -3,8 +3,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from towline.k8s.keys import ObjectKey
 from towline.protocol.holds import Action, Approval, Evidence
-from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import Deletes, DesiredChild, SlotResult, Verdict
 from towline.protocol.objects import ObservedChild
 from towline.protocol.slots import SlotOptions

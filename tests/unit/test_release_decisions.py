@@ -21,8 +21,8 @@ from towline.protocol.messages import Done, Memo, Outcome
 from towline.protocol.objects import read_object
 from towline.protocol.rollout import Candidate, HeldLoss, ReleaseStatus, RolloutSpec, RolloutSummary
 from towline.protocol.snapshot import local_ticket, observe_parent
-from towline_services.cli import data_loss
-from towline_services.watcher.cache import CacheEntry
+from towline_services.admin import data_loss
+from towline_services.watcher.caching.cache import CacheEntry
 
 
 def controller(record=None, approval="", batch="10%", revision="1"):

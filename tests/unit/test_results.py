@@ -4,9 +4,10 @@ import pytest
 
 from tests.support.applier import KEY, desired, observed, slot
 from towline import ObjectMeta
+from towline.k8s.readiness import Readiness
 from towline.protocol.controller import ControllerResource, ControllerSpec, KindRef
 from towline.protocol.holds import Action, Hold
-from towline.protocol.messages import Deletes, Memo, Mode, Patch, Plan, Readiness, StatusInput
+from towline.protocol.messages import Deletes, Memo, Mode, Patch, Plan, StatusInput
 from towline.protocol.objects import Meta, as_parent
 from towline.protocol.snapshot import local_ticket
 from towline.status import conditions

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from yarl import URL
 
-from towline.protocol.secrets import RecentScrubber, Scrubber
+from towline.k8s.secrets import RecentScrubber, Scrubber
 
 PASSWORD = "p@ss/w0rd +é:#9xQ"
 LONG = "".join(f"{index:03x}-" for index in range(100))

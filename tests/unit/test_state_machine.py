@@ -7,7 +7,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from towline.protocol.keys import ObjectKey
+from towline.k8s.keys import ObjectKey
 from towline.protocol.messages import Memo, Outcome, RelatedQuery, UncachedChild, Write
 from towline_services.watcher import state_machine as machine
 from towline_services.watcher.priority import Priority

@@ -14,10 +14,10 @@ from nats.aio.msg import Msg
 from nats.aio.subscription import Subscription
 
 from towline.bus import subjects
+from towline.k8s.tls import client_context
 from towline.protocol import logins
 from towline.protocol.errors import TowlineError
 from towline.protocol.settings import DEFAULT_NATS_URL, Settings
-from towline.protocol.tls import client_context
 from towline.telemetry.logs import ThrottledLog
 
 Handler = Callable[[Msg], Awaitable[None]]

@@ -13,9 +13,9 @@ from towline.crossplane.decode import Json, Mistake, within
 from towline.crossplane.marks import KINDS, READ_KINDS
 from towline.engine.fieldpath import get
 from towline.engine.render import Render
+from towline.k8s.keys import group_of
 from towline.operators.controller import kind_ref
 from towline.protocol.controller import ControllerSpec, KindRef, distinct
-from towline.protocol.keys import group_of
 
 NONE = "none"
 """As the list of kinds, for a Composition that only writes its composite's status."""

@@ -22,9 +22,9 @@ from towline.crossplane.sources.repository import Repository
 from towline.documents import Document
 from towline.engine.fieldpath import get
 from towline.engine.program import Program
+from towline.k8s.keys import group_of
 from towline.operators.operator import Operator, contents
 from towline.protocol.controller import KindRef
-from towline.protocol.keys import group_of
 
 _GROUP = "apiextensions.crossplane.io"
 _DEFINITION, _COMPOSITION = "CompositeResourceDefinition", "Composition"

@@ -13,9 +13,9 @@ from towline.crossplane.marks import RESOURCE_NAME, USAGES
 from towline.engine.fieldpath import get
 from towline.engine.render import Render
 from towline.engine.snapshot import NotLookedUp
+from towline.k8s.fields import project
+from towline.k8s.keys import ObjectKey, group_of, kind_key
 from towline.protocol.controller import KindRef
-from towline.protocol.fields import project
-from towline.protocol.keys import ObjectKey, group_of, kind_key
 
 K = TypeVar("K")
 T = TypeVar("T")

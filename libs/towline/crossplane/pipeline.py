@@ -21,8 +21,8 @@ from towline.crossplane.functions.messages import Condition, Result
 from towline.crossplane.observed import Observed, gather
 from towline.engine import fieldpath
 from towline.engine.errors import Explained
+from towline.k8s.readiness import Readiness
 from towline.protocol.controller import KindRef
-from towline.protocol.messages import Readiness
 
 ENVIRONMENT = "apiextensions.crossplane.io/environment"
 """The environment's key in the context."""

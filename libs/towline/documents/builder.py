@@ -13,7 +13,7 @@ import yaml
 from towline.documents import scalars
 from towline.documents.errors import DocumentError
 from towline.documents.limits import MAX_BYTES, MAX_DEPTH, MAX_VALUES
-from towline.protocol import yaml_mistakes
+from towline.k8s import yaml_mistakes
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _COLLECTION_TAGS = (None, "!", "tag:yaml.org,2002:map", "tag:yaml.org,2002:seq")

@@ -4,14 +4,15 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from towline.engine import charts, finished
+from towline.engine import charts
 from towline.engine.charts import ChartScope
 from towline.engine.render import Render
-from towline.protocol import once
+from towline.features.finished import children as finished
+from towline.features.finished import once
+from towline.k8s.readiness import READY, RUN_TO_COMPLETION
 from towline.protocol.messages import DesiredChild, Handling, SlotResult
 from towline.protocol.names import canonical, digest
 from towline.protocol.objects import ObservedChild
-from towline.protocol.readiness import READY, RUN_TO_COMPLETION
 
 Json = dict[str, Any]
 

@@ -11,11 +11,11 @@ import msgspec
 from towline.engine.errors import Explained
 from towline.engine.render import Render
 from towline.engine.snapshot import NotLookedUp
-from towline.protocol.builtin import APIS_KIND, BUILT_IN_APIS, GROUPS, Apis
-from towline.protocol.keys import ObjectKey, group_of, kind_key
+from towline.k8s.builtin import APIS_KIND, BUILT_IN_APIS, GROUPS, Apis
+from towline.k8s.keys import ObjectKey, group_of, kind_key
+from towline.k8s.readiness import RUN_TO_COMPLETION
 from towline.protocol.messages import RelatedQuery
 from towline.protocol.objects import TRIMMED
-from towline.protocol.readiness import RUN_TO_COMPLETION
 
 Json = dict[str, Any]
 

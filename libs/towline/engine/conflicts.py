@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from towline.protocol.keys import ObjectKey
+from towline.k8s.keys import ObjectKey
 from towline.protocol.messages import SlotResult, Verdict
 from towline.protocol.objects import ObservedChild
 

@@ -9,20 +9,13 @@ from towline.authoring.selector import Selector
 from towline.authoring.signals import Fail
 from towline.engine.program import Program, evaluate
 from towline.engine.render import ReadyCheck, Render
+from towline.k8s.builtin import CLUSTER_SCOPED
+from towline.k8s.keys import ObjectKey, kind_key
+from towline.k8s.readiness import READY, Readiness
 from towline.protocol import marks
-from towline.protocol.builtin import CLUSTER_SCOPED
-from towline.protocol.keys import ObjectKey, kind_key
-from towline.protocol.messages import (
-    Change,
-    Plan,
-    ProbeResult,
-    Readiness,
-    RelatedQuery,
-    RelatedResult,
-)
+from towline.protocol.messages import Change, Plan, ProbeResult, RelatedQuery, RelatedResult
 from towline.protocol.names import canonical
 from towline.protocol.objects import ObservedChild, RawObject, as_child, metadata_of, read_object
-from towline.protocol.readiness import READY
 from towline.protocol.snapshot import KindFacts, build_snapshot, local_ticket, observe_parent
 
 Check = Callable[[Mapping[str, Any]], str]

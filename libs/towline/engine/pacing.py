@@ -3,7 +3,7 @@
 from typing import Any
 
 from towline.engine.render import Render
-from towline.protocol import readiness
+from towline.k8s import readiness
 from towline.protocol.messages import DesiredChild, SlotResult
 
 

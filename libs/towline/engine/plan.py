@@ -6,7 +6,8 @@ import msgspec
 
 from towline.engine.conflicts import fail_conflicts
 from towline.engine.snapshot import Snapshot
-from towline.protocol import limits, readiness
+from towline.k8s import readiness
+from towline.protocol import limits
 from towline.protocol.holds import Evidence
 from towline.protocol.messages import (
     Deletes,

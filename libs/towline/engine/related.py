@@ -10,13 +10,14 @@ from towline.engine import manifest as manifests
 from towline.engine.errors import Explained
 from towline.engine.render import Render
 from towline.engine.snapshot import NotLookedUp
-from towline.protocol import limits, marks, patches
+from towline.features import patches
+from towline.k8s.keys import ObjectKey, group_of, kind_key
+from towline.k8s.secrets import secret_values
+from towline.protocol import limits, marks
 from towline.protocol.controller import ANYWHERE
-from towline.protocol.keys import ObjectKey, group_of, kind_key
 from towline.protocol.messages import Deletes, Patch
 from towline.protocol.names import canonical, digest
 from towline.protocol.objects import TRIMMED, ObservedChild, as_child, read_object
-from towline.protocol.secrets import secret_values
 
 Json = dict[str, Any]
 

@@ -8,15 +8,19 @@ import msgspec
 
 from towline.authoring.observed import Manifest
 from towline.authoring.signals import Fail, Wait
-from towline.engine import finished
 from towline.engine import manifest as manifests
 from towline.engine.deadline import Deadline
 from towline.engine.errors import Explained, KindUnavailable, describe
 from towline.engine.plan import Output, build_plan
 from towline.engine.snapshot import Snapshot, Unreadable
-from towline.protocol import limits, marks, readiness
+from towline.features.finished import children as finished
+from towline.features.finished.once import has_ttl
+from towline.k8s import readiness
+from towline.k8s.keys import ObjectKey, group_of, kind_key
+from towline.k8s.readiness import Readiness
+from towline.k8s.secrets import secret_values
+from towline.protocol import limits, marks
 from towline.protocol.controller import ControllerSpec
-from towline.protocol.keys import ObjectKey, group_of, kind_key
 from towline.protocol.messages import (
     MIXED,
     Change,
@@ -27,15 +31,12 @@ from towline.protocol.messages import (
     Once,
     Plan,
     Problem,
-    Readiness,
     SlotResult,
     StatusInput,
     Verdict,
 )
 from towline.protocol.names import canonical, digest
 from towline.protocol.objects import ObservedChild
-from towline.protocol.once import has_ttl
-from towline.protocol.secrets import secret_values
 from towline.protocol.slots import DEFAULTS, SlotOptions
 
 ReadyCheck = Callable[[dict[str, Any]], bool | Readiness]

@@ -11,11 +11,11 @@ from towline.features.holds import evidence, history, leaving
 from towline.features.holds.evidence import Case, Policy
 from towline.features.rendering import Children, Rendering
 from towline.features.rollout import pacing
+from towline.k8s.readiness import condition
 from towline.protocol import absent
 from towline.protocol.messages import Mode
 from towline.protocol.nesting import is_too_deep
 from towline.protocol.objects import read_meta, status_of
-from towline.protocol.readiness import condition
 
 Run = Callable[[Render], None]
 """Runs the operator's code over a snapshot."""

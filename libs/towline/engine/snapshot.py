@@ -8,16 +8,16 @@ import msgspec
 from towline.authoring.selector import Selector
 from towline.authoring.signals import Wait
 from towline.engine.errors import Explained
+from towline.features.finished import once
 from towline.features.holds import history, stand_ins
-from towline.protocol import once
+from towline.k8s.keys import ObjectKey, kind_key
+from towline.k8s.secrets import Scrubber, secret_values
 from towline.protocol.controller import ANYWHERE, ControllerSpec
-from towline.protocol.keys import ObjectKey, kind_key
 from towline.protocol.limits import MAX_RELATED, shorten
 from towline.protocol.messages import Change, Entry, RelatedQuery
 from towline.protocol.names import DNS_LABEL, is_path_segment
 from towline.protocol.nesting import is_too_deep, why_too_deep
 from towline.protocol.objects import TRIMMED, ObservedChild, status_of
-from towline.protocol.secrets import Scrubber, secret_values
 
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 

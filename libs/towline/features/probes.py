@@ -3,7 +3,7 @@
 import msgspec
 
 from towline.features.rendering import Children
-from towline.protocol.keys import ObjectKey
+from towline.k8s.keys import ObjectKey
 from towline.protocol.messages import ProbeInput
 from towline.protocol.names import digest
 from towline.protocol.notes import Note

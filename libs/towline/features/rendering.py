@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from towline.protocol.keys import ObjectKey
+from towline.k8s.keys import ObjectKey
 from towline.protocol.messages import Deletes, DesiredChild, SlotResult, StatusInput, Verdict
 from towline.protocol.objects import ObservedChild
 

@@ -10,11 +10,11 @@ from typing import Any
 
 from towline.authoring.model import DefinitionError
 from towline.authoring.resource import ResourceInfo, resource_info
-from towline.generate import kubectl
-from towline.generate.node import Node, Schema
-from towline.generate.schema import schema_tree
-from towline.generate.status import add_towline_status, check_status
-from towline.generate.versions import check_compatible, served_versions
+from towline.generate.schemas import kubectl
+from towline.generate.schemas.node import Node, Schema
+from towline.generate.schemas.status import add_towline_status, check_status
+from towline.generate.schemas.tree import schema_tree
+from towline.generate.schemas.versions import check_compatible, served_versions
 
 _PROTECTED_GROUP = re.compile(r"(.*\.)?(k8s|kubernetes)\.io")
 

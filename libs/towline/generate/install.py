@@ -9,7 +9,7 @@ from towline.authoring.model import to_cluster
 from towline.authoring.resource import resource_info
 from towline.engine.program import Program
 from towline.generate.crd import crds
-from towline.generate.status import add_completed_steps
+from towline.generate.schemas.status import add_completed_steps
 from towline.operators.operator import Operator, contents
 from towline.operators.webhooks import Webhooks
 from towline.protocol.controller import API_VERSION, Anchor, ControllerResource, ControllerSpec

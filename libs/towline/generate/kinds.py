@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from towline.authoring.plurals import guess_plural
 from towline.generate.install import Json
-from towline.protocol.builtin import CLUSTER_SCOPED, GROUPS
+from towline.k8s.builtin import CLUSTER_SCOPED, GROUPS
 from towline.protocol.errors import TowlineError
 
 _BUILT_IN_WITH_REPLICAS = {

@@ -9,11 +9,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from towline.features.finished import once
 from towline.generate.install import OPERATOR, Json
 from towline.generate.kinds import Facts, Kinds
-from towline.protocol import once
+from towline.k8s.readiness import CLAIM, SILENT_WORKLOADS
 from towline.protocol.controller import ANYWHERE, ControllerSpec
-from towline.protocol.readiness import CLAIM, SILENT_WORKLOADS
 
 EVERYWHERE = ""
 

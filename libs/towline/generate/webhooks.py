@@ -8,10 +8,10 @@ from typing import Any
 from towline.authoring.selector import Selector
 from towline.generate.install import OPERATOR, Json
 from towline.generate.kinds import Kinds
+from towline.k8s.keys import group_of
 from towline.operators.hooks import AdmissionHook
 from towline.operators.webhooks import Webhooks, short
 from towline.protocol import marks
-from towline.protocol.keys import group_of
 from towline.protocol.webhooks import (
     CONFIGURATION_VERSION,
     CONFIGURATIONS,

@@ -17,8 +17,8 @@ from towline.authoring.signals import Fail
 from towline.documents import DocumentError, parse_documents
 from towline.engine.errors import Explained
 from towline.helm.stand_in import Find, StandIn
-from towline.protocol.builtin import Apis
-from towline.protocol.keys import ObjectKey
+from towline.k8s.builtin import Apis
+from towline.k8s.keys import ObjectKey
 from towline.protocol.names import canonical, digest
 
 _SECONDS = 30

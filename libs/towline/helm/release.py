@@ -13,9 +13,9 @@ from towline.engine import charts
 from towline.engine.charts import ChartScope
 from towline.helm import command, randoms
 from towline.helm.command import Inputs, Output
+from towline.k8s.builtin import BUILT_IN_APIS, Apis
+from towline.k8s.keys import ObjectKey, group_of
 from towline.protocol import marks
-from towline.protocol.builtin import BUILT_IN_APIS, Apis
-from towline.protocol.keys import ObjectKey, group_of
 from towline.protocol.names import digest
 
 

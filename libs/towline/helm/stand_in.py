@@ -14,8 +14,8 @@ from urllib.parse import unquote, urlsplit
 
 import msgspec
 
-from towline.protocol.builtin import Apis
-from towline.protocol.keys import ObjectKey, group_of
+from towline.k8s.builtin import Apis
+from towline.k8s.keys import ObjectKey, group_of
 
 Json = dict[str, Any]
 Find = Callable[[ObjectKey], list[Json]]

@@ -7,11 +7,11 @@ from collections.abc import Collection
 
 import msgspec
 
+from towline.k8s.keys import group_of, kind_key
 from towline.kube.client import Client
 from towline.kube.discovery import APIResource
 from towline.kube.errors import ApiError
 from towline.protocol.errors import TowlineError
-from towline.protocol.keys import group_of, kind_key
 
 
 class Catalog:

@@ -20,13 +20,13 @@ from kubernetes_asyncio.config import load_kube_config_from_dict
 from kubernetes_asyncio.config.incluster_config import InClusterConfigLoader
 from yarl import URL
 
+from towline.k8s.tls import client_context
 from towline.kube import exec_plugin, kubeconfig
 from towline.kube.curl import Route
 from towline.kube.exec_plugin import ExecStatus
 from towline.kube.kubeconfig import AuthProvider, Cluster, Context, KubeconfigError, User
 from towline.kube.proxies import proxy_for
 from towline.protocol.errors import TowlineError
-from towline.protocol.tls import client_context
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 

@@ -9,10 +9,10 @@ from urllib.parse import quote
 
 import msgspec
 
+from towline.k8s.builtin import GROUPS, Apis
+from towline.k8s.keys import group_of
 from towline.kube.errors import ApiError, NoRoute, UnknownKind, UnservedVersion
 from towline.kube.transport import Transport
-from towline.protocol.builtin import GROUPS, Apis
-from towline.protocol.keys import group_of
 
 _FRESH_SECONDS = 1
 _SURVEY_SECONDS = 30

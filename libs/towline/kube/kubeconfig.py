@@ -13,7 +13,7 @@ import msgspec
 import yaml
 from msgspec import Struct, field
 
-from towline.protocol import yaml_mistakes
+from towline.k8s import yaml_mistakes
 from towline.protocol.errors import TowlineError
 
 

@@ -9,6 +9,7 @@ from towline.authoring.signals import Fail, Wait
 from towline.engine.errors import Explained
 from towline.engine.program import Program
 from towline.engine.render import Render
+from towline.k8s.keys import kind_key
 from towline.oam.dataflow import Dataflow
 from towline.oam.kinds import Kind, own
 from towline.oam.pieces import Assembly, Instance, Piece
@@ -22,7 +23,6 @@ from towline.oam.types import (
     WorkloadStatus,
 )
 from towline.protocol.controller import ControllerSpec
-from towline.protocol.keys import kind_key
 from towline.protocol.names import digest
 from towline.protocol.slots import SlotOptions, Strategy
 

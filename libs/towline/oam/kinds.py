@@ -8,10 +8,10 @@ from towline.authoring.plurals import guess_plural
 from towline.authoring.selector import Selector
 from towline.engine.fieldpath import get
 from towline.engine.render import Render
+from towline.k8s.keys import group_of
 from towline.oam.types import API_VERSION
 from towline.operators.controller import kind_ref
 from towline.protocol.controller import KindRef
-from towline.protocol.keys import group_of
 
 Json: TypeAlias = dict[str, Any]
 Given: TypeAlias = tuple[str, str] | tuple[str, str, str]

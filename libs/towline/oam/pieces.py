@@ -18,6 +18,7 @@ from towline.engine.errors import Explained
 from towline.engine.fieldpath import get, parse, write
 from towline.engine.inherited import generated_name, inheritable, label_value
 from towline.engine.render import Render
+from towline.k8s.keys import kind_key
 from towline.oam.kinds import Json, Kind
 from towline.oam.revisions import REVISION
 from towline.oam.types import (
@@ -28,7 +29,6 @@ from towline.oam.types import (
     Connected,
     Reference,
 )
-from towline.protocol.keys import kind_key
 
 _TRAIT_TYPE = "trait.oam.dev/type"
 _SCALER = kind_key(API_VERSION, "ManualScalerTrait")

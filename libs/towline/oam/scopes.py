@@ -18,12 +18,12 @@ from towline.engine.errors import Explained
 from towline.engine.fieldpath import get, parse, write
 from towline.engine.program import Program
 from towline.engine.render import Render
+from towline.k8s.keys import kind_key
+from towline.k8s.readiness import readiness
 from towline.oam.kinds import Json, Kind, own
 from towline.oam.types import API_VERSION, Reference
 from towline.protocol.controller import ControllerSpec, distinct
-from towline.protocol.keys import kind_key
 from towline.protocol.names import token
-from towline.protocol.readiness import readiness
 
 _MEMBERS = "towline.dev/oam-members"
 

@@ -13,7 +13,8 @@ from towline.authoring.context import Context
 from towline.authoring.foreign import lightkube_kind
 from towline.authoring.model import DefinitionError
 from towline.authoring.selector import Selector
-from towline.operators import annotations, values
+from towline.operators import annotations
+from towline.operators.calls import values
 from towline.operators.nodes import Function, Node, Parameter, Role, Source
 
 _NAMED = (Role.SLOT, Role.RELATED, Role.STEP, Role.PROBE)

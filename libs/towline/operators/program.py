@@ -14,15 +14,15 @@ from towline.engine.errors import Explained
 from towline.engine.program import Program
 from towline.engine.related import Patches, may_have_patched
 from towline.engine.render import Render
-from towline.operators import probes, readiness
-from towline.operators.effects import Effects
-from towline.operators.evaluation import Evaluation
+from towline.k8s.keys import kind_key
+from towline.operators.calls import probes, readiness
+from towline.operators.calls.effects import Effects
+from towline.operators.calls.evaluation import Evaluation
+from towline.operators.calls.once_per import RecentRuns, Records
+from towline.operators.calls.status_reads import watch_status
 from towline.operators.graph import needs, wire
 from towline.operators.nodes import Function, Node, Role
-from towline.operators.once_per import RecentRuns, Records
-from towline.operators.status_reads import watch_status
 from towline.protocol.controller import ControllerSpec, KindRef, ProbeSpec, distinct
-from towline.protocol.keys import kind_key
 from towline.protocol.messages import Probed
 
 _POD = KindRef(api_version="v1", kind="Pod")

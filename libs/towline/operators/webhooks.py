@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from towline.authoring.model import DefinitionError
 from towline.authoring.resource import Resource, resource_info
+from towline.k8s.keys import kind_key
 from towline.operators.hooks import AdmissionHook
 from towline.operators.operator import Operator, contents
-from towline.protocol.keys import kind_key
 from towline.protocol.names import digest
 
 

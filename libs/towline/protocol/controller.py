@@ -11,8 +11,8 @@ from towline.authoring.markers import Column, ListMap
 from towline.authoring.model import Model
 from towline.authoring.resource import Condition, Resource, resource
 from towline.authoring.selector import Selector
+from towline.k8s.keys import ObjectKey, group_of, kind_key
 from towline.protocol import marks
-from towline.protocol.keys import ObjectKey, group_of, kind_key
 from towline.protocol.rollout import ReleaseStatus, RolloutSpec
 
 API_VERSION = "towline.dev/v1alpha1"

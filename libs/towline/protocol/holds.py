@@ -4,7 +4,7 @@ import enum
 
 from msgspec import Struct
 
-from towline.protocol.keys import ObjectKey
+from towline.k8s.keys import ObjectKey
 
 HELD = "DeleteHeld"
 """The reason of a parent's Synced condition while a loss is held."""

@@ -3,7 +3,7 @@
 They outlive every process and every release: none may change its name or its meaning.
 """
 
-from towline.protocol.keys import ObjectKey
+from towline.k8s.keys import ObjectKey
 from towline.protocol.names import digest, token
 
 # Labels find children. They prove nothing.

@@ -5,12 +5,13 @@ it could then give a wrong result, raise the number: services of different numbe
 """
 
 import enum
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from msgspec import Struct
 
+from towline.k8s.keys import ObjectKey, group_of
+from towline.k8s.readiness import Readiness, ReadinessFacts, State
 from towline.protocol.holds import Evidence, Hold
-from towline.protocol.keys import ObjectKey, group_of
 from towline.protocol.limits import MANY
 from towline.protocol.objects import ObservedChild, Parent
 from towline.protocol.rollout import Release
@@ -19,8 +20,6 @@ from towline.protocol.slots import DEFAULTS, SlotOptions
 PROTOCOL = 3
 MIXED = ("v1", "List")
 """The apiVersion and kind of a slot of several kinds."""
-
-State: TypeAlias = Literal["Ready", "Progressing", "Waiting", "Failed", "Skipped"]
 
 
 class Ticket(Struct, array_like=True, gc=False):
@@ -162,17 +161,6 @@ class Work(Message, kw_only=True):
     memo: Memo
 
 
-class ReadinessFacts(Struct, frozen=True, omit_defaults=True, gc=False):
-    """What the rules of readiness need to know of the cluster, besides the child itself."""
-
-    with_status: list[str] = []
-    """The keys of the child kinds that have a status subresource."""
-    late_binding: list[str] = []
-    """The StorageClasses that bind a claim only once a Pod uses it."""
-    refusals: dict[str, str] = {}
-    """By a workload's uid, why its controller last failed to create a Pod."""
-
-
 class Change(Work, kw_only=True):
     """A whole snapshot of one parent."""
 
@@ -205,11 +193,6 @@ class Change(Work, kw_only=True):
         """Whether it may be compressed. What is large for any other cause would not shrink."""
         objects = len(self.children) + sum(len(each.bodies) for each in self.related)
         return objects > MANY
-
-
-class Readiness(Struct, frozen=True, array_like=True, gc=False):
-    state: State
-    message: str = ""
 
 
 class Once(Struct, frozen=True, array_like=True, gc=False):

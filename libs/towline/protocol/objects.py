@@ -9,9 +9,9 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw, Struct
 
+from towline.k8s.builtin import DATALESS_GROUPS, GROUPS
+from towline.k8s.keys import ObjectKey, group_of
 from towline.protocol import marks
-from towline.protocol.builtin import DATALESS_GROUPS, GROUPS
-from towline.protocol.keys import ObjectKey, group_of
 from towline.protocol.names import digest
 from towline.protocol.nesting import truncate
 

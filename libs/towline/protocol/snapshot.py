@@ -8,9 +8,10 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from towline.k8s.readiness import ReadinessFacts
 from towline.protocol.absent import absent
 from towline.protocol.controller import KindRef
-from towline.protocol.messages import Change, Memo, ReadinessFacts, Ticket
+from towline.protocol.messages import Change, Memo, Ticket
 from towline.protocol.objects import ObservedChild, Parent, RawObject, as_parent
 
 

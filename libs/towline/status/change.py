@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
+from towline.k8s.fields import project
 from towline.protocol import marks
-from towline.protocol.fields import project
 from towline.protocol.messages import Mode, Problem, Report
 from towline.status import conditions
 from towline.status.conditions import Json

@@ -6,18 +6,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import msgspec
 
-from towline.protocol import readiness
-from towline.protocol.keys import ObjectKey
+from towline.k8s import readiness
+from towline.k8s.keys import ObjectKey
+from towline.k8s.readiness import Readiness, State
 from towline.protocol.limits import MAX_LISTED
-from towline.protocol.messages import (
-    Entry,
-    Plan,
-    Readiness,
-    SlotResult,
-    State,
-    UncachedChild,
-    Verdict,
-)
+from towline.protocol.messages import Entry, Plan, SlotResult, UncachedChild, Verdict
 from towline.protocol.objects import TRIMMED, ObservedChild
 
 _LISTED_OF_A_STATE = 100

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
+from towline.k8s.readiness import condition
 from towline.protocol.messages import Entry, Plan, Verdict
-from towline.protocol.readiness import condition
 
 
 def may_stay(plan: Plan, entries: Sequence[Entry], *, waits: int, has_failed: bool) -> bool:

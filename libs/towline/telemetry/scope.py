@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from towline.protocol.secrets import RecentScrubber
+from towline.k8s.secrets import RecentScrubber
 
 
 class Scope(NamedTuple):

@@ -8,10 +8,10 @@ from towline.authoring.request import Operation, Request
 from towline.authoring.signals import Fail
 from towline.documents import Document
 from towline.engine.errors import describe
+from towline.k8s.keys import kind_key
 from towline.operators.operator import Operator
 from towline.operators.webhooks import Webhooks
 from towline.protocol.errors import TowlineError
-from towline.protocol.keys import kind_key
 from towline.webhooks import admission, conversion
 
 Json = dict[str, Any]

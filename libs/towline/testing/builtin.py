@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from towline.documents.schema import Schema, problems
-from towline.protocol.builtin import GROUPS
-from towline.protocol.keys import group_of
+from towline.k8s.builtin import GROUPS
+from towline.k8s.keys import group_of
 
 _MAX_PROBLEMS = 5
 _ANYTHING: Schema = {"x-kubernetes-preserve-unknown-fields": True, "nullable": True}

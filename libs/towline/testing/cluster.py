@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, Self
 from towline.authoring.model import to_cluster
 from towline.authoring.observed import Observed
 from towline.generate.yaml_stream import dump_documents
+from towline.k8s.readiness import readiness
 from towline.protocol.errors import TowlineError
-from towline.protocol.readiness import readiness
 from towline.sandbox import Sandbox
 from towline.sandbox.environment import TOWLINE, confined
 from towline.sandbox.workspace import Process, Workspace

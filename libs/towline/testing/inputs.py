@@ -16,10 +16,10 @@ from towline.documents import Document, read_documents
 from towline.documents.schema import Schema, closest, defaulted, object_schema, problems
 from towline.engine.program import Program
 from towline.generate.install import operator_crds
+from towline.k8s.builtin import CLUSTER_SCOPED
+from towline.k8s.keys import group_of, kind_key
 from towline.operators.operator import Operator
-from towline.protocol.builtin import CLUSTER_SCOPED
 from towline.protocol.controller import KindRef, distinct
-from towline.protocol.keys import group_of, kind_key
 from towline.testing.admission import InvalidObject, OfflineHooks
 
 Json = dict[str, Any]

@@ -18,8 +18,9 @@ from towline.documents import Document
 from towline.documents.compare import differences, merged
 from towline.engine.offline import plan_offline
 from towline.engine.program import Program
+from towline.k8s import readiness
+from towline.k8s.readiness import Readiness
 from towline.operators.operator import Operator
-from towline.protocol import readiness
 from towline.protocol.messages import (
     DesiredChild,
     Mode,
@@ -27,7 +28,6 @@ from towline.protocol.messages import (
     Plan,
     ProbeResult,
     Problem,
-    Readiness,
     Report,
     SlotResult,
     Verdict,

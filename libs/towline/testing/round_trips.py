@@ -17,7 +17,7 @@ from towline.authoring.scalars import QUANTITY_PATTERN
 from towline.documents.compare import differences
 from towline.documents.schema import defaulted, problems
 from towline.engine.errors import describe
-from towline.generate.schema import schema_tree
+from towline.generate.schemas.tree import schema_tree
 from towline.operators.operator import Operator
 from towline.operators.webhooks import Webhooks
 from towline.protocol.errors import TowlineError

@@ -14,10 +14,10 @@ from towline.authoring.request import Request
 from towline.authoring.resource import decode_resource
 from towline.authoring.signals import Fail
 from towline.engine.errors import Explained
+from towline.k8s.keys import kind_key
+from towline.k8s.secrets import Scrubber, secret_values
 from towline.operators.hooks import AdmissionHook
 from towline.operators.webhooks import Webhooks, short
-from towline.protocol.keys import kind_key
-from towline.protocol.secrets import Scrubber, secret_values
 from towline.webhooks.conversion import convert
 from towline.webhooks.origins import Origins
 from towline.webhooks.patch import rebase

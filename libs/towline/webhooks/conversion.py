@@ -9,11 +9,11 @@ import msgspec
 from towline.authoring.model import from_cluster, to_cluster
 from towline.authoring.resource import ObjectMeta, Resource, decode_resource, resource_info
 from towline.engine.errors import Explained
-from towline.generate.schema import schema_tree
-from towline.generate.versions import served_versions
+from towline.generate.schemas.tree import schema_tree
+from towline.generate.schemas.versions import served_versions
+from towline.k8s.keys import kind_key
 from towline.operators.hooks import Function
 from towline.operators.webhooks import Webhooks
-from towline.protocol.keys import kind_key
 from towline.protocol.marks import STATUS_FIELDS
 from towline.webhooks import partial
 

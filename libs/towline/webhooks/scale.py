@@ -7,9 +7,9 @@ import functools
 from typing import Any
 
 from towline.authoring.resource import Resource, resource_info
-from towline.generate.kubectl import scale_subresource
-from towline.generate.schema import schema_tree
-from towline.generate.versions import served_versions
+from towline.generate.schemas.kubectl import scale_subresource
+from towline.generate.schemas.tree import schema_tree
+from towline.generate.schemas.versions import served_versions
 
 Json = dict[str, Any]
 

@@ -5,10 +5,11 @@ The order is: the parent's finalizer and patch, the children, pruning, then othe
 
 from msgspec.structs import replace
 
+from towline.features.finished import once
 from towline.features.holds import provenance
+from towline.k8s import readiness
+from towline.k8s.keys import ObjectKey
 from towline.kube.errors import ApiError
-from towline.protocol import once, readiness
-from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import Outcome, UncachedChild, Verdict
 from towline.protocol.objects import TRIMMED, ObservedChild, as_child
 from towline.status import entries

@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 
 from towline.features.holds import history
+from towline.k8s.keys import group_of
+from towline.k8s.readiness import condition
 from towline.kube.errors import tolerating
 from towline.protocol import absent, marks
-from towline.protocol.keys import group_of
 from towline.protocol.messages import Event, Outcome
-from towline.protocol.readiness import condition
 from towline_services.applier.executor import Executor
 from towline_services.applier.report import ReportBuilder
 

@@ -17,13 +17,13 @@ from typing import Literal, NamedTuple, Protocol, TypeVar
 import msgspec
 
 from towline.documents.compare import merged
+from towline.k8s.keys import ObjectKey, group_of
 from towline.kube.client import Client
 from towline.kube.discovery import APIResource
 from towline.kube.errors import ApiError, tolerating
 from towline.kube.eviction import evict
 from towline.protocol import marks
 from towline.protocol.controller import API_VERSION, ControllerResource
-from towline.protocol.keys import ObjectKey, group_of
 from towline.protocol.messages import Plan, UncachedChild, Write
 from towline.protocol.objects import (
     Meta,

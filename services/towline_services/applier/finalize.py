@@ -9,14 +9,14 @@ import contextlib
 
 import msgspec
 
+from towline.k8s.keys import ObjectKey
+from towline.k8s.readiness import Readiness, condition
 from towline.kube.errors import tolerating
 from towline.protocol import marks
 from towline.protocol.controller import ANYWHERE
-from towline.protocol.keys import ObjectKey
-from towline.protocol.messages import Outcome, Plan, Readiness, Verdict
+from towline.protocol.messages import Outcome, Plan, Verdict
 from towline.protocol.names import token
 from towline.protocol.objects import Meta, ObservedChild, RawObject, as_child
-from towline.protocol.readiness import condition
 from towline.status import entries
 from towline.status.conditions import NOT_SERVED
 from towline_services.applier.apply import delete_child

@@ -7,7 +7,7 @@ under the code before still does.
 import msgspec
 
 from towline.features.rollout import pacing
-from towline.protocol import readiness
+from towline.k8s import readiness
 from towline.protocol.messages import Entry, Outcome, Plan
 from towline.status import entries
 from towline_services.applier.child import drift, expiry

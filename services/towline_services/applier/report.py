@@ -7,20 +7,12 @@ from typing import NamedTuple
 import msgspec
 
 from towline.features.holds import history
+from towline.k8s.keys import ObjectKey
+from towline.k8s.readiness import Readiness
+from towline.k8s.secrets import Scrubber
 from towline.protocol.holds import HELD, Hold
-from towline.protocol.keys import ObjectKey
 from towline.protocol.limits import MAX_EVENTS, shorten
-from towline.protocol.messages import (
-    Entry,
-    Event,
-    Mode,
-    Outcome,
-    Problem,
-    Readiness,
-    Report,
-    Verdict,
-)
-from towline.protocol.secrets import Scrubber
+from towline.protocol.messages import Entry, Event, Mode, Outcome, Problem, Report, Verdict
 from towline.status import conditions, resumed
 from towline.status.entries import bound_messages, title
 from towline_services.applier.executor import Executor

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
+from towline.k8s.keys import ObjectKey
+from towline.k8s.readiness import Readiness
 from towline.protocol.holds import Hold
-from towline.protocol.keys import ObjectKey
-from towline.protocol.messages import Outcome, Plan, Readiness, Verdict
+from towline.protocol.messages import Outcome, Plan, Verdict
 from towline.protocol.objects import ObservedChild
 from towline.status.conditions import WAITING
 from towline_services.applier.gates.prune import is_deletable

@@ -5,10 +5,10 @@ import logging
 import time
 
 from towline.bus.clocks import Clocks
+from towline.k8s.readiness import condition
 from towline.kube.cluster import Cluster
 from towline.kube.errors import ApiError
 from towline.protocol.controller import API_VERSION
-from towline.protocol.readiness import condition
 from towline.status import controller as statuses
 from towline.status.conditions import timestamp
 from towline.telemetry.logs import ThrottledLog

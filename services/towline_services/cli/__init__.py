@@ -14,7 +14,16 @@ import click
 from towline.authoring.model import DefinitionError
 from towline.protocol.errors import TowlineError
 from towline.telemetry.logs import printable
-from towline_services.cli import adopt, dev, generate, inspect, install, release, serve, webhooks
+from towline_services.cli.commands import (
+    adopt,
+    dev,
+    generate,
+    inspect,
+    install,
+    release,
+    serve,
+    webhooks,
+)
 from towline_services.cli.options import with_functions
 
 _SECTIONS = {

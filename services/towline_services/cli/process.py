@@ -78,7 +78,7 @@ async def _serve(
             services["renderer"] = Renderer(dependencies, targets.programs(operators), hooks)
         if client:
             if install:
-                from towline_services.cli.installation import Installation
+                from towline_services.admin.installation import Installation
 
                 installation = Installation(client, settings, _log.info)
                 await installation.install(
@@ -108,7 +108,7 @@ async def _with_webhook_address(
 ) -> Settings:
     """What `run` needs to serve hooks, where it was not told."""
     from towline.sandbox.ports import free_port
-    from towline_services.cli.webhook_installation import find_endpoint
+    from towline_services.admin.webhook_installation import find_endpoint
 
     default = f"https://127.0.0.1:{free_port()}" if install else LOOPBACK_URL
     endpoint = await find_endpoint(client, settings, webhooks.name, default)

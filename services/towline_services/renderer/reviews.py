@@ -16,9 +16,9 @@ from towline.authoring.resource import resource_info
 from towline.authoring.signals import Fail
 from towline.bus.connection import Connection
 from towline.engine.errors import Explained, describe
+from towline.k8s.keys import kind_key
 from towline.operators.hooks import AdmissionHook
 from towline.operators.webhooks import Webhooks
-from towline.protocol.keys import kind_key
 from towline.protocol.limits import shorten
 from towline.protocol.nesting import decode_envelope, is_too_deep, truncate, why_too_deep
 from towline.protocol.webhooks import LOOKUP_SECONDS

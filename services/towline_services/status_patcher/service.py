@@ -10,13 +10,13 @@ import msgspec
 
 from towline.bus import queues
 from towline.bus.subjects import Hop
+from towline.k8s.readiness import condition
 from towline.kube.client import Client
 from towline.kube.errors import ApiError
 from towline.protocol.controller import ControllerSpec
 from towline.protocol.limits import shorten
 from towline.protocol.messages import Done, Event, Mode, Outcome, Report, Write
 from towline.protocol.objects import read_version
-from towline.protocol.readiness import condition
 from towline.service.consumer import ConsumerService
 from towline.status import conditions
 from towline.status.change import StatusChange

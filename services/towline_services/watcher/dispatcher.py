@@ -24,13 +24,13 @@ from towline.protocol.snapshot import build_snapshot
 from towline.service.base import Service
 from towline.telemetry import metrics, tracing
 from towline_services.watcher import states
-from towline_services.watcher.compact import compact_memo, expand
+from towline_services.watcher.caching.compact import compact_memo, expand
+from towline_services.watcher.caching.sources import Sources
 from towline_services.watcher.gauges import Gauges, summarize
 from towline_services.watcher.priority import Priority
 from towline_services.watcher.prober import Prober
 from towline_services.watcher.progress import Progress
 from towline_services.watcher.scheduler import WINDOW, Scheduler
-from towline_services.watcher.sources import Sources
 from towline_services.watcher.trim import trim
 
 _log = logging.getLogger("towline.watcher")

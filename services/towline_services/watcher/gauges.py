@@ -7,8 +7,9 @@ from collections.abc import Collection, Mapping
 
 from prometheus_client import Gauge
 
+from towline.k8s.readiness import State
 from towline.protocol.controller import ControllerResource
-from towline.protocol.messages import Done, Outcome, State
+from towline.protocol.messages import Done, Outcome
 from towline.protocol.rollout import RolloutSummary
 from towline.telemetry import metrics
 from towline_services.watcher.states import Summary

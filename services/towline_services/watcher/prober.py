@@ -13,9 +13,9 @@ from towline.protocol.messages import Change, Memo, Probed, ProbeResult, Ticket
 from towline.protocol.snapshot import build_snapshot
 from towline.service.base import Service
 from towline.telemetry import metrics
-from towline_services.watcher.compact import expand
+from towline_services.watcher.caching.compact import expand
+from towline_services.watcher.caching.sources import Sources
 from towline_services.watcher.probe_schedule import SLACK_SECONDS, Probe, ProbeSchedule
-from towline_services.watcher.sources import Sources
 
 _TICK_SECONDS = 0.1
 """What falls due in one tick crosses the bus together, which costs far less than one by one."""

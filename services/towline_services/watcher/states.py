@@ -5,7 +5,8 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from towline.protocol.messages import Memo, Outcome, RelatedQuery, State, UncachedChild, Write
+from towline.k8s.readiness import State
+from towline.protocol.messages import Memo, Outcome, RelatedQuery, UncachedChild, Write
 from towline_services.watcher.expectations import Expectations, Version
 from towline_services.watcher.priority import Priority
 

@@ -6,10 +6,9 @@ from typing import Literal
 from towline.crossplane.builtin import golang
 from towline.crossplane.decode import Json, Part, need
 from towline.engine import fieldpath
-from towline.protocol import readiness as kstatus
-from towline.protocol.keys import group_of
-from towline.protocol.messages import Readiness
-from towline.protocol.readiness import READY, condition
+from towline.k8s import readiness as kstatus
+from towline.k8s.keys import group_of
+from towline.k8s.readiness import READY, Readiness, condition
 
 _KUBERNETES_GROUPS = frozenset(
     {"", "apps", "autoscaling", "batch", "policy"}

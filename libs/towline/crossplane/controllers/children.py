@@ -19,11 +19,10 @@ from towline.engine.errors import Explained
 from towline.engine.fieldpath import get, type_name, write
 from towline.engine.inherited import generated_name
 from towline.engine.snapshot import Unreadable
+from towline.k8s.keys import ObjectKey, kind_key
+from towline.k8s.readiness import READY, Readiness
 from towline.protocol.controller import KindRef
-from towline.protocol.keys import ObjectKey, kind_key
-from towline.protocol.messages import Readiness
 from towline.protocol.names import digest
-from towline.protocol.readiness import READY
 
 MAX_DEPTH = 10
 """Composites inside composites, where a function makes them."""

@@ -21,10 +21,9 @@ from towline.engine.fieldpath import get, write
 from towline.engine.inherited import generated_name, label_value
 from towline.engine.program import Program
 from towline.engine.render import Render
+from towline.k8s.readiness import Readiness, condition, readiness
 from towline.protocol import marks
 from towline.protocol.controller import ANYWHERE, ControllerSpec, KindRef
-from towline.protocol.messages import Readiness
-from towline.protocol.readiness import condition, readiness
 
 SLOT = "composite"
 _SECRET_REFERENCE = "writeConnectionSecretToRef"

@@ -32,8 +32,8 @@ from towline.engine.fieldpath import get, write
 from towline.engine.inherited import label_value
 from towline.engine.program import Program
 from towline.engine.render import Render
+from towline.k8s.keys import group_of
 from towline.protocol.controller import ANYWHERE, ControllerSpec, distinct
-from towline.protocol.keys import group_of
 from towline.protocol.names import digest
 
 

@@ -17,10 +17,10 @@ from towline.crossplane.observed import Observed
 from towline.crossplane.pipeline import Desired, Stopped
 from towline.engine.fieldpath import get
 from towline.engine.render import Render
+from towline.k8s.fields import project
+from towline.k8s.readiness import Readiness
 from towline.protocol import limits
-from towline.protocol.fields import project
 from towline.protocol.holds import HELD
-from towline.protocol.messages import Readiness
 from towline.protocol.names import digest
 from towline.status.conditions import OURS, REPLACING, by_type, condition
 

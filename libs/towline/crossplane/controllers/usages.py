@@ -14,7 +14,7 @@ from towline.crossplane import marks
 from towline.crossplane.decode import Json
 from towline.engine.fieldpath import get
 from towline.engine.render import Render
-from towline.protocol.keys import kind_key
+from towline.k8s.keys import kind_key
 
 Order = dict[str, list[str]]
 """For each slot, the slots that may be deleted only once it has gone."""

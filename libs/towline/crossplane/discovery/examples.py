@@ -14,7 +14,7 @@ from towline.crossplane.sources.repository import Repository, walk
 from towline.documents import Document, DocumentError, read_documents
 from towline.documents.schema import defaulted
 from towline.engine.fieldpath import get
-from towline.protocol.keys import kind_key
+from towline.k8s.keys import kind_key
 
 PLACEHOLDER = "placeholder"
 """Stands for a string that nobody gave. A kind that is made from it is no real one."""

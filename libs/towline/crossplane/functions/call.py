@@ -17,11 +17,10 @@ from towline.crossplane.pipeline import ENVIRONMENT, Desired, Draft, Step
 from towline.engine.errors import Explained
 from towline.engine.fieldpath import get, type_name
 from towline.engine.snapshot import NotLookedUp
+from towline.k8s.readiness import READY, Readiness
+from towline.k8s.secrets import secret_values
 from towline.operators.controller import kind_ref
 from towline.protocol import limits
-from towline.protocol.messages import Readiness
-from towline.protocol.readiness import READY
-from towline.protocol.secrets import secret_values
 
 SECONDS = 10
 """For one call."""

@@ -15,9 +15,9 @@ from towline.crossplane.functions.messages import Requirements, ResourceSelector
 from towline.crossplane.kinds import KindList
 from towline.crossplane.observed import Observed, gather
 from towline.engine.fieldpath import get
+from towline.k8s.keys import group_of
 from towline.operators.controller import kind_ref
 from towline.protocol.controller import ANYWHERE, KindRef
-from towline.protocol.keys import group_of
 
 CRD = KindRef(api_version="apiextensions.k8s.io/v1", kind="CustomResourceDefinition")
 

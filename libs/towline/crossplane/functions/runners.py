@@ -21,7 +21,7 @@ from towline.crossplane.sources.repository import flag
 from towline.engine.errors import Explained
 from towline.engine.fieldpath import get
 from towline.generate.sidecars import Functions, Sidecar
-from towline.protocol.keys import group_of
+from towline.k8s.keys import group_of
 
 _RUNTIME = "render.crossplane.io/runtime"
 _ADDRESS = re.compile(

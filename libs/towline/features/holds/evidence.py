@@ -17,15 +17,15 @@ from towline.features.holds import decide, history, spreading, updates
 from towline.features.holds.history import PARENT, Edit, History, Json
 from towline.features.holds.replay import Replay
 from towline.features.rendering import Children, Rendering, Rerender
+from towline.k8s.builtin import GROUPS
+from towline.k8s.keys import ObjectKey
+from towline.k8s.secrets import secret_values
 from towline.protocol import absent
-from towline.protocol.builtin import GROUPS
 from towline.protocol.controller import ControllerSpec
 from towline.protocol.holds import Action, Evidence
-from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import Change, DesiredChild, Memo, SlotResult, UncachedChild
 from towline.protocol.notes import Note
 from towline.protocol.objects import ObservedChild, may_be_precious
-from towline.protocol.secrets import secret_values
 
 _DERIVED: Note[list[str]] = Note("derived", list[str], [])
 """The slots of Secrets with no mark that have been seen to be what a render gives back."""

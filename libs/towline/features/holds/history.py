@@ -13,9 +13,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from towline.k8s.builtin import GROUPS
+from towline.k8s.keys import group_of
 from towline.protocol import marks
-from towline.protocol.builtin import GROUPS
-from towline.protocol.keys import group_of
 from towline.protocol.messages import Memo, StatusInput
 from towline.protocol.names import canonical
 from towline.protocol.notes import Note

@@ -5,10 +5,10 @@ from typing import Any
 import msgspec
 
 from towline.features.holds.updates import SECRET
+from towline.k8s.builtin import GROUPS
+from towline.k8s.keys import ObjectKey
 from towline.protocol import marks
-from towline.protocol.builtin import GROUPS
 from towline.protocol.holds import Action
-from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import DesiredChild, Plan, SlotResult
 from towline.protocol.names import digest
 from towline.protocol.objects import ObservedChild, read_meta

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from towline.features.holds.history import Edit, Json, as_it_was
 from towline.features.rendering import Children, Rendering, Rerender
-from towline.protocol.keys import ObjectKey
+from towline.k8s.keys import ObjectKey
 from towline.protocol.messages import DesiredChild, StatusInput
 from towline.protocol.objects import TRIMMED, ObservedChild, as_child, read_object
 

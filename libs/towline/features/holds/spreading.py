@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from towline.features.holds.history import Edit, split
 from towline.features.rendering import Children, Rendering
+from towline.k8s.builtin import GROUPS
+from towline.k8s.keys import ObjectKey
 from towline.protocol import marks
-from towline.protocol.builtin import GROUPS
-from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import Change, DesiredChild
 from towline.protocol.objects import ObservedChild, status_of
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
+from towline.k8s.keys import ObjectKey
 from towline.protocol import marks
-from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import DesiredChild
 from towline.protocol.names import canonical, digest
 from towline.protocol.objects import ObservedChild, read_meta

@@ -10,11 +10,11 @@ from typing import Any
 import msgspec
 
 from towline.features.rendering import Children, Rendering
+from towline.k8s.readiness import condition
 from towline.protocol.holds import HELD
 from towline.protocol.messages import Change, Entry, Memo, Patch, Verdict
 from towline.protocol.names import digest
 from towline.protocol.notes import Note
-from towline.protocol.readiness import condition
 
 Json = Mapping[str, Any]
 

@@ -13,16 +13,17 @@ from typing import Protocol, TypeVar
 
 import msgspec
 
+from towline.features.finished import once
 from towline.features.holds import history
 from towline.features.rollout import approvals
 from towline.features.rollout.record import acts_on, pacing, record_of, scope
-from towline.protocol import marks, once
+from towline.k8s.keys import ObjectKey
+from towline.k8s.readiness import condition
+from towline.protocol import marks
 from towline.protocol.controller import ControllerResource
 from towline.protocol.holds import ANY_SLOT, Approval, Hold
-from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import Done, Outcome
 from towline.protocol.objects import ObservedChild
-from towline.protocol.readiness import condition
 from towline.protocol.rollout import (
     MAX_LISTED,
     Candidate,

@@ -7,7 +7,7 @@ leave any one of its fields in place, and the apply is refused.
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, NamedTuple
 
-from towline.protocol.fields import FieldSet
+from towline.k8s.fields import FieldSet
 from towline.protocol.objects import SYSTEM_MANAGERS
 from towline_services.applier.child.managed import FieldPath, Managed, describe, pair_items
 from towline_services.applier.gates.ownership import Json

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from towline.protocol.fields import lost_path
+from towline.k8s.fields import lost_path
 from towline.protocol.messages import DesiredChild
 from towline.protocol.objects import TRIMMED, ObservedChild
 from towline_services.applier.gates.ownership import Json

@@ -2,7 +2,8 @@
 
 import msgspec
 
-from towline.protocol import once, readiness
+from towline.features.finished import once
+from towline.k8s import readiness
 from towline.protocol.messages import DesiredChild
 from towline.protocol.objects import ObservedChild
 from towline_services.applier.gates.ownership import Json

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
+from towline.k8s.fields import FieldSet, Items
 from towline.protocol import marks
-from towline.protocol.fields import FieldSet, Items
 from towline.protocol.messages import DesiredChild
 from towline.protocol.objects import ObservedChild
 from towline_services.applier.gates.ownership import Json

@@ -4,9 +4,9 @@ Adoption takes what people and earlier tools wrote, but for a Secret's keys. The
 takes everything outside metadata and status. Neither takes what the control plane wrote.
 """
 
+from towline.k8s.fields import FieldSet
+from towline.k8s.keys import kind_key
 from towline.protocol import marks
-from towline.protocol.fields import FieldSet
-from towline.protocol.keys import kind_key
 from towline.protocol.messages import SlotResult
 from towline.protocol.objects import SYSTEM_MANAGERS, ObservedChild
 from towline_services.applier.child.managed import (

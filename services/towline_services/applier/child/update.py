@@ -3,8 +3,9 @@
 import msgspec
 
 from towline.features.holds import stand_ins
+from towline.k8s import readiness
 from towline.kube.errors import ApiError, tolerating
-from towline.protocol import marks, readiness
+from towline.protocol import marks
 from towline.protocol.messages import DesiredChild, Event, SlotResult
 from towline.protocol.objects import TRIMMED, ObservedChild, read_object, read_version
 from towline_services.applier.child import (

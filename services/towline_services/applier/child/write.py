@@ -6,10 +6,11 @@ import msgspec
 from msgspec.structs import replace
 
 from towline.features.holds import decide, provenance
+from towline.k8s import readiness
+from towline.k8s.keys import ObjectKey
+from towline.k8s.readiness import Readiness
 from towline.kube.errors import ApiError, tolerating
-from towline.protocol import readiness
-from towline.protocol.keys import ObjectKey
-from towline.protocol.messages import DesiredChild, Event, Handling, Outcome, Readiness, SlotResult
+from towline.protocol.messages import DesiredChild, Event, Handling, Outcome, SlotResult
 from towline.protocol.names import digest
 from towline.protocol.objects import ObservedChild
 from towline.status import entries

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
+from towline.k8s.keys import ObjectKey
 from towline.protocol import marks
 from towline.protocol.controller import KindRef
-from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import DesiredChild, SlotResult
 from towline.protocol.names import token
 from towline.protocol.objects import Parent, RawObject, owner_of

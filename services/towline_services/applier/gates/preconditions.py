@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from towline.k8s.keys import ObjectKey
 from towline.protocol import marks
-from towline.protocol.keys import ObjectKey
 from towline.protocol.messages import SlotResult
 from towline.protocol.objects import ObservedChild
 from towline_services.applier.gates.ownership import Json, Owner

@@ -30,8 +30,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from towline.features.holds import decide
+from towline.k8s.keys import ObjectKey, kind_key
 from towline.protocol.holds import Action, Evidence, Hold
-from towline.protocol.keys import ObjectKey, kind_key
 from towline.protocol.messages import MIXED, Deletes, SlotResult, Verdict
 from towline.protocol.objects import ObservedChild
 

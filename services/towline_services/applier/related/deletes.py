@@ -2,8 +2,9 @@
 
 from collections.abc import Collection
 
+from towline.k8s.readiness import Readiness
 from towline.kube.errors import ApiError
-from towline.protocol.messages import Outcome, Readiness
+from towline.protocol.messages import Outcome
 from towline_services.applier.executor import Act, Executor, StaleSnapshot, each
 from towline_services.applier.gates import prune
 from towline_services.applier.report import ReportBuilder

@@ -2,14 +2,15 @@
 
 import msgspec
 
+from towline.features import patches
+from towline.k8s.keys import ObjectKey
+from towline.k8s.secrets import secret_values
 from towline.kube.errors import ApiError, tolerating
-from towline.protocol import marks, patches
-from towline.protocol.keys import ObjectKey
+from towline.protocol import marks
 from towline.protocol.messages import Event, Outcome, Patch
 from towline.protocol.names import digest
 from towline.protocol.notes import Note
 from towline.protocol.objects import TRIMMED, RawObject, as_child, read_meta
-from towline.protocol.secrets import secret_values
 from towline_services.applier.child.managed import Managed, merge_patch
 from towline_services.applier.executor import Act, Executor, StaleSnapshot, each
 from towline_services.applier.gates import refusals

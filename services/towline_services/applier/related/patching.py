@@ -13,10 +13,11 @@ from typing import Any
 
 import msgspec
 
-from towline.protocol import marks, patches
-from towline.protocol.fields import FieldSet, lost_path
+from towline.features import patches
+from towline.features.patches import PatchRecord, Share
+from towline.k8s.fields import FieldSet, lost_path
+from towline.protocol import marks
 from towline.protocol.names import canonical
-from towline.protocol.patches import PatchRecord, Share
 from towline_services.applier.child.managed import FieldPath, Managed, at, describe, union
 from towline_services.applier.gates.ownership import Json
 from towline_services.applier.related import atomic

@@ -12,7 +12,7 @@ from gotpl.funcs.sprig._values import NilSlice
 from towline.crossplane.functions.languages import goyaml
 from towline.crossplane.functions.languages.conformance import NilMap, mended
 from towline.engine.fieldpath import get
-from towline.protocol.readiness import condition
+from towline.k8s.readiness import condition
 
 _SPRIG = sprig.text_func_map()
 _IN_CONTEXT = "apiextensions.crossplane.io/extra-resources"

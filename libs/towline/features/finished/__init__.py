@@ -1,0 +1,1 @@
+"""Work that finishes: children that are made once, and steps that run once for a key."""

@@ -1,0 +1,1 @@
+"""What Kubernetes does, as pure functions: identity, field sets, readiness, Secrets."""

@@ -1,0 +1,1 @@
+"""Calling a controller's functions in a render, each with the inputs that it names."""

@@ -1,0 +1,223 @@
+"""Calling one controller's functions for one parent, each with the arguments that it names."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from opentelemetry import trace
+
+from towline.authoring.signals import Fail, Wait
+from towline.engine import related
+from towline.engine.errors import Explained, StepNotRun
+from towline.engine.manifest import drain
+from towline.engine.render import Render
+from towline.operators.calls import lookups, probes, slots
+from towline.operators.calls.effects import Effects
+from towline.operators.calls.inputs import Inputs, Undecided, Upstream, typed
+from towline.operators.calls.once_per import Records
+from towline.operators.calls.status_reads import reads
+from towline.operators.nodes import Node, Role, Source
+from towline.protocol.messages import Deletes, Verdict
+from towline.protocol.names import digest
+
+_tracer = trace.get_tracer("towline")
+
+_EFFECT_RETRY_SECONDS = 10
+_RENDERS = (Role.SLOT, Role.RELATED, Role.PATCH, Role.DELETE)
+
+
+class Evaluation:
+    records: Records
+    """Only if a step has `once_per`."""
+    patches: related.Patches
+    """Only if there is a patch function."""
+
+    def __init__(
+        self,
+        render: Render,
+        nodes: Mapping[str, Node],
+        parent: Callable[[], Any],
+        effects: Effects,
+        seconds: float,
+    ) -> None:
+        self._render = render
+        self._nodes = nodes
+        self._effects = effects
+        self._seconds = seconds
+        self.inputs = Inputs(render, nodes, parent)
+
+    def run(self, node: Node) -> None:
+        self.inputs.read, status_reads = [], reads.count
+        try:
+            self._render.enter(node.name, self._seconds)
+            match node.role:
+                case Role.SLOT:
+                    self._require_ready(node.predecessors)
+                    slots.put(self._render, self.inputs, node, lambda: self._gate(node))
+                case Role.RELATED:
+                    self._lookup(node)
+                case Role.STATUS:
+                    self._status(node)
+                case Role.PROBE:
+                    probes.load(self._render, self.inputs, node)
+                case Role.PATCH:
+                    self._patch(node)
+                case Role.DELETE:
+                    self._delete(node)
+                case _ if node.once_per is not None:
+                    self._once(node, node.once_per)
+                case _:
+                    self._effect(node)
+        except (Exception, SystemExit) as error:
+            self._hold(node, error)
+        if reads.count != status_reads and node.role in _RENDERS:
+            self._render.read_parent_status = True
+
+    def call(self, node: Node, arguments: dict[str, Any], inputs: str = "") -> Any:
+        """Run a step, a finalizer or a probe."""
+        parent, change = self.inputs.parent(node), self._render.change
+        hooks = [each.name for each in node.parameters if each.source is Source.LIFESPAN]
+        is_async = inspect.iscoroutinefunction(node.function)
+        self._render.deadline.enter(node.name, node.timeout + self._seconds, is_effect=True)
+        with _tracer.start_as_current_span(
+            f"{node.role} {node.name}", record_exception=False, set_status_on_exception=False
+        ):
+            return (self._effects.run if is_async else self._effects.run_in_thread)(
+                lambda shared: node.function(parent, **arguments, **{h: shared[h] for h in hooks}),
+                node.timeout,
+                str(node),
+                change.parent.uid,
+                inputs or change.parent.intent,
+            )
+
+    def _hold(self, node: Node, error: BaseException) -> None:
+        render, held = self._render, self.inputs.held
+        if node.role is Role.SLOT:
+            result = render.hold(node.name, error, node.api_version, node.kind)
+            result.several = node.many
+        else:
+            result = render.hold(str(node), error)
+        if node.role is Role.DELETE:
+            render.output.deletes.append(Deletes(node.name, None, []))
+        if isinstance(error, Undecided):
+            self.inputs.undecided.add(node.name)
+            render.output.status.undecided = [*(render.output.status.undecided or ()), result.name]
+        elif node.role is Role.STATUS and result.verdict is Verdict.WAITING:
+            result.verdict = Verdict.REJECTED
+            result.message += "; a status function never waits, so use .at(..., default=)"
+        if isinstance(error, Upstream):
+            held[node.name] = error.why
+        elif result.verdict is Verdict.WAITING:
+            held[node.name] = f"{node} is waiting: {result.message}"
+        else:
+            held[node.name] = f"{node} failed"
+
+    def _require_ready(self, names: list[str]) -> None:
+        for name in names:
+            self.inputs.require(name)
+            if self._nodes[name].role is Role.SLOT and (why := self._render.unready(name)):
+                raise Wait(why)
+
+    def _gate(self, node: Node) -> Wait | None:
+        """Why the slot may make no child for the first time."""
+        try:
+            self._require_ready(node.gates)
+        except Wait as wait:
+            return wait
+        return None
+
+    def _lookup(self, node: Node) -> None:
+        returned = node.function(self.inputs.parent(node), **self.inputs.arguments(node))
+        asked = lookups.queries(self._render, node, returned)
+        self.inputs.related[node.name] = lookups.find(self._render, asked)
+
+    def _status(self, node: Node) -> None:
+        status = node.function(self.inputs.parent(node), **self.inputs.arguments(node))
+        if status is None and not node.optional:
+            raise Explained("it returned None, not a status")
+        self._render.set_status(status)
+
+    def _patch(self, node: Node) -> None:
+        """One object's trouble holds up no other. The first is what the parent reports."""
+        render, inputs = self._render, self.inputs
+        inputs.require(node.target)
+        found = inputs.related[node.target] if node.target else lookups.Found([render.parent()])
+        arguments, trouble = inputs.arguments(node), Wait(found.absent) if found.absent else None
+        read = render.inputs(inputs.read)
+        troubles: list[Exception] = []
+        for live in found.objects:
+            try:
+                name = f"{live['kind']} {live['metadata']['name']}"
+                target = [typed(live, node.target_model, name)] if node.target else []
+                returned = node.function(inputs.parent(node), *target, **arguments)
+                if returned is None and not node.optional:
+                    raise Explained(
+                        "it returned None; if that means no field is wanted, "
+                        'add "| None" to its return annotation'
+                    )
+                self.patches.put(node.name, live, returned, read)
+            except Exception as error:
+                self.patches.hold(node.name, live)
+                troubles.append(error)
+        self.patches.finish(node.name)
+        if first := min(troubles, key=lambda each: isinstance(each, Wait), default=trouble):
+            raise first
+
+    def _delete(self, node: Node) -> None:
+        render, inputs = self._render, self.inputs
+        inputs.require(node.target)
+        found = inputs.related[node.target]
+        if not found.objects:
+            render.output.deletes.append(Deletes(node.name, [], []))
+            return
+        returned = node.function(inputs.parent(node), **inputs.arguments(node))
+        if returned is None and not node.optional:
+            raise Explained("it returned None; return a list, which may be empty")
+        several = isinstance(returned, list | tuple | Iterator)
+        wanted = drain(returned) if several else [] if returned is None else [returned]
+        if wanted and any(map(render.is_in_doubt, found.queries)):
+            raise Wait(f"the watch of {node.kind} has been interrupted", retry_after=2)
+        taken = (self._nodes[each.name] for each in node.parameters if each.source is Source.NODE)
+        read = [each.name for each in taken if each.role is Role.SLOT]
+        related.delete(render, node.name, wanted, node.target, found.objects, read)
+
+    def _once(self, node: Node, key: Callable[[Any], object]) -> None:
+        """A key that is on record waits for no input, so a broken system can be rolled back."""
+        records, results = self.records, self.inputs.results
+
+        def run() -> str:
+            self._effect(node, lambda result: records.encode(node, result))
+            return records.encode(node, results.pop(node.name))
+
+        results[node.name] = records.result(node, key(self.inputs.parent(node)), run)
+
+    def _effect(self, node: Node, check: Callable[[Any], object] = id) -> None:
+        render, results = self._render, self.inputs.results
+        self._require_ready(node.predecessors)
+        if node.name in render.output.finalized:
+            return
+        arguments = self.inputs.arguments(node)
+        if node.name in results:
+            return
+        if render.output.pending:
+            render.output.withheld_steps = True
+            raise Undecided(f"{node} waits for the rollout to reach this parent")
+        if render.missing or not render.steps:
+            raise StepNotRun("it has not been run")
+        taken = [repr(results.get(each.name)) for each in node.parameters]
+        inputs = digest(render.inputs(self.inputs.read), taken)
+        earlier = render.change.memo.rejected.get(node.name)
+        try:
+            if earlier is not None and earlier[0] == inputs:
+                raise Fail(earlier[1])
+            check(result := self.call(node, arguments, inputs))
+        except Fail as failure:
+            render.output.rejected[node.name] = (inputs, render.scrub(failure.why))
+            raise
+        except Wait as wait:
+            if wait.retry_after is None:
+                wait.retry_after = _EFFECT_RETRY_SECONDS
+            raise
+        results[node.name] = result
+        if node.role is Role.FINALIZER:
+            render.output.finalized.append(node.name)

@@ -1,0 +1,1 @@
+"""`towline dev`: a cluster and the services, reloaded at each edit."""
