@@ -19,9 +19,11 @@ from towline.authoring.markers import (
     Rule,
     Scale,
     Selectable,
+    Sensitive,
 )
 from towline.authoring.model import DefinitionError, Model
 from towline.authoring.observed import Manifest, Observed
+from towline.authoring.provider import Provider
 from towline.authoring.request import Request
 from towline.authoring.resource import Condition, ObjectMeta, OwnerReference, Resource, resource
 from towline.authoring.rollout import Rollout
@@ -71,6 +73,7 @@ __all__ = [
     "Operator",
     "OwnerReference",
     "PreserveUnknown",
+    "Provider",
     "Quantity",
     "Request",
     "Resource",
@@ -79,6 +82,7 @@ __all__ = [
     "Scale",
     "Selectable",
     "Selector",
+    "Sensitive",
     "Wait",
     "resource",
 ]

@@ -5,7 +5,7 @@ from typing import Protocol
 
 
 class Recorder(Protocol):
-    def event(self, reason: str, message: str, warning: bool = False) -> None: ...
+    def event(self, reason: str, message: str, warning: bool, *, counts: bool) -> None: ...
 
     def requeue(self, after: float) -> None: ...
 
@@ -22,8 +22,8 @@ class Context:
         self.log = log
 
     def event(self, reason: str, message: str, warning: bool = False) -> None:
-        """Post an Event on the parent. The same Event is posted once for each generation."""
-        self._recorder.event(reason, message, warning)
+        """Post an Event on the parent. A repeat adds to that Event's count."""
+        self._recorder.event(reason, message, warning, counts=True)
 
     def requeue(self, after: float) -> None:
         """Reconcile this parent again in `after` seconds, even if nothing changes."""

@@ -120,5 +120,10 @@ class PreserveUnknown(Marker):
 
 
 @dataclass(frozen=True)
+class Sensitive(Marker):
+    """In an external or a step's result: the value is stored only in a Secret, and is masked."""
+
+
+@dataclass(frozen=True)
 class Embedded(Marker):
     """The object is a whole Kubernetes object. Authors use it as `EmbeddedResource`."""

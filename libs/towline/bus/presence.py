@@ -82,6 +82,7 @@ class Presence:
         beat.replica = f"{user}/{beat.replica}"
         beat.renders = {name: each for name, each in beat.renders.items() if name in own}
         beat.builds = {name: each for name, each in beat.builds.items() if name in own}
+        beat.busy = {name: each for name, each in beat.busy.items() if name in own}
         beat.problems = {name: why for name, why in beat.problems.items() if name in {"", *own}}
 
     async def _tick(self, message: Msg) -> None:

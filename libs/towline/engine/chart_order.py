@@ -39,6 +39,7 @@ def arrange(scope: ChartScope, result: SlotResult) -> None:
         if (kind, name) in scope.shared or (run and events and kind == "CustomResourceDefinition"):
             _share(child, render.children.get(child.identity))
         elif run and events:
+            render.work[result.name].pop(child.identity, None)  # it is meant to run at each upgrade
             hooks = before if f"pre-{run.partition(' ')[0]}" in events else after
             hooks.append(_Hook(charts.hook_weight(manifest), name, child, manifest))
         elif charts.note(manifest, charts.OBJECT):
@@ -119,7 +120,7 @@ def _judge(render: Render, hook: _Hook) -> str:
     if is_work or (may_record and charts.goes_on_success(hook.manifest)):
         key = digest(charts.note(hook.manifest, charts.OBJECT), run)
         child.once, child.readiness = finished.judge(
-            *(key, render.records.get(key), live, child.readiness),
+            *(key, render.stored.get(key), live, child.readiness),
             is_current=is_current,
             read=lambda: body,
         )

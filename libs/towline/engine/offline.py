@@ -1,6 +1,7 @@
 """Rendering with no cluster: a snapshot made from plain objects, and lookups answered from them."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -16,6 +17,8 @@ from towline.protocol import marks
 from towline.protocol.messages import Change, Plan, ProbeResult, RelatedQuery, RelatedResult
 from towline.protocol.names import canonical
 from towline.protocol.objects import ObservedChild, RawObject, as_child, metadata_of, read_object
+from towline.protocol.records import EXTERNAL
+from towline.protocol.settings import DEFAULT_NAMESPACE
 from towline.protocol.snapshot import KindFacts, build_snapshot, local_ticket, observe_parent
 
 Check = Callable[[Mapping[str, Any]], str]
@@ -50,6 +53,7 @@ def plan_offline(
     assume_ready: bool = False,
     why_refused: Check | None = None,
     probed: dict[str, ProbeResult] | None = None,
+    now: datetime | None = None,
 ) -> Plan:
     """An observed object is a child if a slot renders its identity, or if it carries a slot's name.
 
@@ -70,7 +74,9 @@ def plan_offline(
         stored.meta.finalizers.append(marks.finalizer(program.name))
     presumed = program.presumed_cluster_scoped(stored.meta.namespace)
     facts = KindFacts([*CLUSTER_SCOPED, *cluster_scoped, *presumed], {}, list(nested))
+    facts = facts._replace(records=DEFAULT_NAMESPACE if spec.records else "")
     ticket = local_ticket(program.name, spec.revision)
+    ticket.issued = ticket.issued if now is None else now.timestamp()
     change = build_snapshot(ticket, observe_parent(stored), children.values(), facts)
     change.probed = {} if probed is None else probed
     recognised: set[object] = set()
@@ -109,7 +115,8 @@ def plan_offline(
 def _run_probes(program: Program, change: Change, plan: Plan, given: Collection[str]) -> bool:
     """Whether any has a new result. One that could not be called yet is tried in the next round."""
     before = dict(change.probed)
-    for probe in program.spec.probes or ():
+    externals = {slot.name for slot in plan.slots if slot.kind == EXTERNAL}
+    for probe in (each for each in program.spec.probes or () if each.name not in externals):
         earlier = before.get(probe.name)
         if probe.name not in given and not (earlier and earlier.digest):
             asked = msgspec.structs.replace(change, memo=plan.memo, probe=probe.name)

@@ -7,6 +7,7 @@ import msgspec
 from towline.engine.conflicts import fail_conflicts
 from towline.engine.snapshot import Snapshot
 from towline.k8s import readiness
+from towline.k8s.readiness import Readiness
 from towline.protocol import limits
 from towline.protocol.holds import Evidence
 from towline.protocol.messages import (
@@ -24,6 +25,7 @@ from towline.protocol.messages import (
     StepRecord,
 )
 from towline.protocol.objects import ObservedChild, status_of
+from towline.protocol.records import EXTERNAL
 
 _MAX_LOOKUP_ROUNDS = 20
 
@@ -39,6 +41,8 @@ class Output:
     pending: bool
     """The parent waits for its turn in a paced rollout, so no step runs."""
     withheld_steps: bool = False
+    unchecked: set[str] = field(default_factory=set)
+    """The steps that did not run, since that might have repeated finished work."""
     evidence: Evidence = field(default_factory=Evidence)
     rejected: dict[str, tuple[str, str]] = field(default_factory=dict)
     results: dict[str, SlotResult] = field(default_factory=dict)
@@ -51,6 +55,7 @@ class Output:
     changes_patches: bool = False
     """Some of them differ from what their objects say was last set."""
     deletes: list[Deletes] = field(default_factory=list)
+    gone: list[tuple[str, str]] = field(default_factory=list)
     unstored: list[StepRecord] = field(default_factory=list)
     probed: Probed | None = None
     """The answer, if the snapshot names a probe."""
@@ -68,9 +73,13 @@ def build_plan(snapshot: Snapshot, output: Output) -> Plan | Lookup:
     if problem is None and change.too_large and mode is Mode.APPLY:
         # The slots that could render are still applied: that is how such a parent shrinks.
         problem = Problem("TooLarge", change.too_large)
-    acts = mode in (Mode.APPLY, Mode.FINALIZE)
+    acts = mode in (Mode.APPLY, Mode.PREPARE, Mode.FINALIZE)
     for slot in slots:
         slot.message = clean(slot.message)
+        for child in slot.wanted if slot.kind == EXTERNAL else ():
+            child.deferred = clean(child.deferred)
+            if state := child.readiness:
+                child.readiness = Readiness(state.state, clean(state.message))
     for each in output.status.conditions or ():
         each["message"] = clean(str(each.get("message", "")))
     output.status.unmet = list(map(clean, output.status.unmet))
@@ -98,7 +107,9 @@ def build_plan(snapshot: Snapshot, output: Output) -> Plan | Lookup:
         facts=change.facts,
         parent_patch=output.parent_patch,
         problem=problem and Problem(problem.reason, clean(problem.message)),
-        events=[Event(clean(e.reason), clean(e.message), e.warning) for e in output.events],
+        events=[
+            Event(clean(e.reason), clean(e.message), e.warning, e.counts) for e in output.events
+        ],
         requeue_after=output.requeue_after,
         finished=snapshot.finished,
         stamp=change.release.stamp,
@@ -106,6 +117,7 @@ def build_plan(snapshot: Snapshot, output: Output) -> Plan | Lookup:
         pending=output.pending,
         patches=output.patches if acts else [],
         deletes=output.deletes if acts else [],
+        gone=output.gone,
         secrets=[v for v in snapshot.scrub.values if _is_text(v)] if acts else [],
     )
 

@@ -1,6 +1,5 @@
 """What a Program calls during one render, to give each slot a result."""
 
-import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,17 +8,18 @@ import msgspec
 from towline.authoring.observed import Manifest
 from towline.authoring.signals import Fail, Wait
 from towline.engine import manifest as manifests
+from towline.engine import once
 from towline.engine.deadline import Deadline
 from towline.engine.errors import Explained, KindUnavailable, describe
 from towline.engine.plan import Output, build_plan
 from towline.engine.snapshot import Snapshot, Unreadable
-from towline.features.finished import children as finished
-from towline.features.finished.once import has_ttl
+from towline.features.finished.work import Work
+from towline.features.schedules import Moments
 from towline.k8s import readiness
 from towline.k8s.keys import ObjectKey, group_of, kind_key
 from towline.k8s.readiness import Readiness
 from towline.k8s.secrets import secret_values
-from towline.protocol import limits, marks
+from towline.protocol import limits, marks, records
 from towline.protocol.controller import ControllerSpec
 from towline.protocol.messages import (
     MIXED,
@@ -28,7 +28,6 @@ from towline.protocol.messages import (
     Event,
     Lookup,
     Mode,
-    Once,
     Plan,
     Problem,
     SlotResult,
@@ -52,6 +51,8 @@ class Render(Snapshot):
     """There is no cluster, and so no Controller to bound it."""
     build = ""
     """The digest of the code that renders, if a renderer runs it."""
+    is_replay = False
+    """Its schedules stand at their `earlier_moments`."""
     paced = True
     """Members wait their turn. A preview shows what all of them come to."""
 
@@ -72,13 +73,21 @@ class Render(Snapshot):
         self.deadline = deadline or Deadline()
         self._judged_here: set[str] = set()
         """The slots of whose children the built-in rules alone would not tell the truth."""
+        self.work: dict[str, dict[ObjectKey | None, Work]] = {}
+        """By slot or step, and then by child."""
+        self.knows_release = True
+        """False until this release has been seen to run no finished work again."""
+        self.moments: dict[str, tuple[str, float]] = {}
+        self.earlier_moments: Moments = {}
+        self.is_exclusive = False
+        """It has begun something that must not run twice at once."""
         deleting = change.parent.deleting
         self.output = Output(
             Mode.FINALIZE if deleting else Mode.APPLY,
             StatusInput(applied=change.status_applied),
             # A restore can bring a deleted parent back, and then its finalizers are owed again.
             finalized=list(change.memo.finalized) if deleting else [],
-            unstored=[] if deleting else change.memo.unstored,
+            unstored=change.memo.unstored,
             memo=change.memo,
             pending=change.release.paced and not (deleting or change.parent.paused),
         )
@@ -95,9 +104,8 @@ class Render(Snapshot):
         """A digest of the parent's intent, the operator's code and those live objects."""
         parent = self.change.parent
         versions = [each.get("metadata", {}).get("resourceVersion") for each in objects]
-        return digest(
-            parent.intent, parent.content, self.change.ticket.revision, self.build, versions
-        )
+        code = (self.change.ticket.revision, self.build)
+        return digest(parent.intent, parent.content, code, versions, self.moments)
 
     def complete(self, returned: Any, api_version: str, kind: str) -> Manifest:
         """A plain copy of a manifest, with its kind, name and namespace filled in."""
@@ -120,11 +128,14 @@ class Render(Snapshot):
         *,
         ready: ReadyCheck | None = None,
         inputs: str = "",
+        key: str = "",
+        key_each: bool = False,
     ) -> SlotResult:
         """Say that a slot wants exactly these children. Raises if they can't be children.
 
         `ready` replaces the built-in rules. `inputs` is a digest of what the slot read: one that
-        keeps writing while its inputs stay the same is slowed.
+        keeps writing while its inputs stay the same is slowed. With a `key` the child is made once
+        for that, or with `key_each` each of several is.
         """
         if len(returned) > limits.MAX_CHILDREN:
             raise Explained(
@@ -135,7 +146,9 @@ class Render(Snapshot):
         if ready is not None:
             self.read.add(slot)
         # The uid keeps the hash of a Secret from being looked up in a table of guesses.
-        salt, wanted = (self.change.parent.uid, slot, options.strategy, options.keep), []
+        salt = [self.change.parent.uid, slot, options.strategy, options.keep]
+        salt += ["no owner reference"] * bool(self.spec.before_delete)
+        wanted, work = [], dict[ObjectKey | None, Work]()
         for each in returned:
             manifest = self.complete(each, api_version, kind)
             metadata = manifest["metadata"]
@@ -144,6 +157,11 @@ class Render(Snapshot):
             identity = ObjectKey(group_of(version), manifest["kind"], namespace, name)
             if refusal := self.spec.refusal(identity, self.change.parent.namespace):
                 raise Explained(refusal)
+            if records.is_reserved(identity):
+                raise Explained(f"names like that of {identity} are kept for Towline's records")
+            if key:
+                member = identity if key_each else None
+                metadata.setdefault("annotations", {})[marks.ONCE_PER] = digest(slot, key, member)
             if options.precious is not None:  # on the child, since its slot may go
                 notes = metadata.setdefault("annotations", {})
                 notes[marks.PRECIOUS] = "true" if options.precious else "false"
@@ -159,9 +177,10 @@ class Render(Snapshot):
                 if identity.kind_key not in self.defined_kinds:
                     raise KindUnavailable(why)
                 child.deferred = "its CRD is not in use yet"
-            if has_ttl(identity.kind_key, manifest) if options.once is None else options.once:
-                child.once, child.readiness = self._judge_once(child, live)
+            if found := once.judge(self, slot, options, child, manifest):
+                work[identity] = found
             wanted.append(child)
+        self.work[slot] = work
         self.results[slot] = result = SlotResult(
             slot,
             Verdict.RENDERED,
@@ -199,6 +218,8 @@ class Render(Snapshot):
             verdict = Verdict.REJECTED if isinstance(error, Fail) else Verdict.FAILED
             if not isinstance(error, Fail | Explained):
                 self.errors.append((slot, error))
+        if kind:
+            self.work.pop(slot, None)
         result = self.results[slot] = SlotResult(slot, verdict, api_version, kind, describe(error))
         return result
 
@@ -245,9 +266,11 @@ class Render(Snapshot):
         """
         self.output.parent_patch = canonical(patch) if patch else b""
 
-    def event(self, reason: str, message: str, warning: bool = False) -> None:
+    def event(
+        self, reason: str, message: str, warning: bool = False, *, counts: bool = False
+    ) -> None:
         if len(self.output.events) < limits.MAX_EVENTS:
-            self.output.events.append(Event(str(reason), str(message), bool(warning)))
+            self.output.events.append(Event(str(reason), str(message), bool(warning), counts))
 
     def requeue(self, after: float) -> None:
         if not after >= 0:
@@ -269,26 +292,6 @@ class Render(Snapshot):
 
     def finish(self) -> Plan | Lookup:
         return build_plan(self, self.output)
-
-    @functools.cached_property
-    def records(self) -> dict[str, str]:
-        """Of every slot, so that renaming one runs nothing again."""
-        return {render: end for slot in self.finished.values() for render, end in slot.items()}
-
-    def _judge_once(
-        self, child: DesiredChild, live: ObservedChild | None
-    ) -> tuple[Once, Readiness | None]:
-        render = digest(msgspec.Raw(child.manifest))  # with no uid, to hold after a restore
-
-        def read() -> dict[str, Any]:
-            assert live is not None
-            return self.body_of(live)
-
-        is_current = live is not None and live.hash == child.hash
-        record = self.records.get(render)
-        return finished.judge(
-            render, record, live, child.readiness, is_current=is_current, read=read
-        )
 
     def _readiness(self, live: ObservedChild, check: ReadyCheck | None) -> Readiness:
         try:

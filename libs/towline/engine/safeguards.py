@@ -7,10 +7,12 @@ import msgspec
 from msgspec.structs import replace
 
 from towline.engine.render import Render
+from towline.features.finished import work
 from towline.features.holds import evidence, history, leaving
 from towline.features.holds.evidence import Case, Policy
 from towline.features.rendering import Children, Rendering
 from towline.features.rollout import pacing
+from towline.features.schedules import Moments
 from towline.k8s.readiness import condition
 from towline.protocol import absent
 from towline.protocol.messages import Mode
@@ -28,6 +30,7 @@ def run(render: Render, policy: Policy, code: Run) -> None:
         return code(render)
     case = Case(change, render.spec, policy, render.children, render.history)
     render.output.evidence = case.evidence
+    _recall(render, case)
     if change.parent.deleting:
         return _finalize(render, case, code)
     _note_hidden_fields(render, case)
@@ -36,6 +39,17 @@ def run(render: Render, policy: Policy, code: Run) -> None:
     if output.mode is Mode.APPLY and not (output.pending or output.problem or render.missing):
         _weigh(render, case, code)
     return None
+
+
+def _recall(render: Render, case: Case) -> None:
+    """Tell the render what the history says. With none yet, the records on the parent stand in."""
+    if case.history is None and render.spec.status:
+        case.ended = work.on_record(render.finished, status_of(render.change.body))
+    if render.is_reset:
+        case.ended = [each for each in case.ended if work.is_step(each.slot)]
+    render.ended = {each.id: each for each in case.ended}
+    render.knows_release = case.knows_release
+    render.earlier_moments = case.history.moments if case.history else {}
 
 
 def _finalize(render: Render, case: Case, code: Run) -> None:
@@ -85,6 +99,7 @@ def _pace(render: Render, code: Run) -> None:
 
 def _weigh(render: Render, case: Case, code: Run) -> None:
     case.change = replace(case.change, memo=render.output.memo)
+    case.evidence.precious.update((uid, False) for uid, _ in render.output.gone)
     found = evidence.gather(
         case,
         _rendering(render),
@@ -95,23 +110,29 @@ def _weigh(render: Render, case: Case, code: Run) -> None:
     if not render.missing:  # else the earlier parent has lookups of its own, which come first
         render.output.evidence, render.output.memo = found.evidence, found.memo
         render.read.update(found.recheck)
+        held = {each.slot for each in found.evidence.repeats if not each.approved}
+        if render.output.unchecked - held:
+            render.requeue(0)
 
 
 class _Replay(Render):
     """It waits for nothing, since it is asked only what the slots would come to."""
 
-    paced = False
+    paced, is_replay = False, True
 
     def unready(self, slot: str) -> str:
         super().unready(slot)
         return ""
 
 
-def _rerender(render: Render, code: Run, parent: bytes, children: Children) -> Rendering | None:
+def _rerender(
+    render: Render, code: Run, parent: bytes, children: Children, moments: Moments
+) -> Rendering | None:
     change = replace(render.change, body=parent, children=list(children.values()))
     other = _Replay(change, render.spec, steps=False, deadline=render.deadline)
     other.step_results = dict(render.step_results)
-    other.finished, other.output.pending = render.finished, False
+    other.finished, other.ended, other.output.pending = render.finished, render.ended, False
+    other.earlier_moments = moments
     code(other)
     render.needs.update(other.needs)
     render.missing |= other.missing
@@ -128,4 +149,6 @@ def _rendering(render: Render) -> Rendering:
         output.status,
         render.read,
         render.read_parent_status or output.status.reread,
+        [each for found in render.work.values() for each in found.values()],
+        render.moments,
     )

@@ -9,6 +9,7 @@ from towline.authoring.selector import Selector
 from towline.authoring.signals import Wait
 from towline.engine.errors import Explained
 from towline.features.finished import once
+from towline.features.finished.work import Ended
 from towline.features.holds import history, stand_ins
 from towline.k8s.keys import ObjectKey, kind_key
 from towline.k8s.secrets import Scrubber, secret_values
@@ -38,6 +39,9 @@ class Snapshot:
         body, self.history = history.split(body)
         self.change = change if body is change.body else msgspec.structs.replace(change, body=body)
         self.spec = spec
+        self.is_reset = body is not change.body and once.is_reset(change.body)
+        self.ended: dict[str, Ended] = {}
+        """By id, the work that the parent's history says has finished."""
         self.read: set[str] = set()
         """The slots whose children's changes matter to this render, Towline's own included."""
         self.needs: dict[RelatedQuery, None] = {}
@@ -88,6 +92,11 @@ class Snapshot:
             return msgspec.convert(listed, list[Entry])
         except msgspec.ValidationError:
             return []
+
+    @functools.cached_property
+    def stored(self) -> dict[str, str]:
+        """The ends in the parent's annotation, of every slot, so a renamed one finds its own."""
+        return {render: end for slot in self.finished.values() for render, end in slot.items()}
 
     def existing(self, slot: str) -> list[dict[str, Any]]:
         """The live children that a slot made earlier, by name."""

@@ -65,7 +65,11 @@ def manifests(
     for operator in sorted(operators, key=lambda each: each.name):
         granted: set[rbac.Grant] = set()
         for program in contents(operator).programs:
-            granted.update(rbac.grants(program.spec, kinds, retired=retired, escalate=escalate))
+            granted.update(
+                rbac.grants(
+                    program.spec, kinds, installation=namespace, retired=retired, escalate=escalate
+                )
+            )
             granted.update(rbac.grants_to_undo(program.spec, kinds, retired_patches))
             if rbac.hands_out_rights(program.spec) and not escalate:
                 notes.append(
@@ -93,9 +97,13 @@ def manifests(
         revision=revision,
         replicas=replicas,
     )
+    deployment = next(each for each in workload if each["kind"] == "Deployment")
+    programs = [program for each in operators for program in contents(each).programs]
+    if longest := [p.spec.attempt_seconds for p in programs if p.stores_steps or p.spec.records]:
+        # A renderer that is told to stop first finishes what must be done only once.
+        deployment["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = int(max(longest))
     if webhooks:
         _revision(issuer_image or image, code, functions, None)  # refuses what is no image
-        deployment = next(each for each in workload if each["kind"] == "Deployment")
         crds = webhooks.converted_crds
         if cert_manager:
             injected = [*configured, *(d for d in definitions if d["metadata"]["name"] in crds)]

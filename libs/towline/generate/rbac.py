@@ -14,6 +14,7 @@ from towline.generate.install import OPERATOR, Json
 from towline.generate.kinds import Facts, Kinds
 from towline.k8s.readiness import CLAIM, SILENT_WORKLOADS
 from towline.protocol.controller import ANYWHERE, ControllerSpec
+from towline.protocol.settings import DEFAULT_NAMESPACE
 
 EVERYWHERE = ""
 
@@ -22,6 +23,7 @@ _ANCHORS = Facts("towline.dev", "anchors", True)
 _AUTOSCALERS = Facts("autoscaling", "horizontalpodautoscalers", True)
 _DEFINITIONS = Facts("apiextensions.k8s.io", "customresourcedefinitions", False)
 _EVENTS = Facts("", "events", True)
+_SECRETS = Facts("", "secrets", True)
 _STORAGE_CLASSES = Facts("storage.k8s.io", "storageclasses", False)
 _ESCALATIONS = {
     f"Role.{_RBAC}": ("escalate", ["roles"]),
@@ -44,7 +46,12 @@ def hands_out_rights(spec: ControllerSpec) -> bool:
 
 
 def grants(
-    spec: ControllerSpec, kinds: Kinds, *, retired: Sequence[str] = (), escalate: bool = False
+    spec: ControllerSpec,
+    kinds: Kinds,
+    *,
+    installation: str = DEFAULT_NAMESPACE,
+    retired: Sequence[str] = (),
+    escalate: bool = False,
 ) -> Iterator[Grant]:
     """`retired` are child kinds of earlier revisions, whose objects are still to be pruned."""
     parent = kinds[spec.parent.key]
@@ -56,7 +63,8 @@ def grants(
     unreferenced = [
         kind
         for kind in prunable
-        if parent.namespaced is not False and (spec.child_namespaces or not kind.namespaced)
+        if spec.before_delete
+        or (parent.namespaced is not False and (spec.child_namespaces or not kind.namespaced))
     ]
 
     yield from _allow("watcher", "list watch", parent, home)
@@ -91,7 +99,12 @@ def grants(
         yield from _allow("applier", verb, kinds[deleted.key], reach, subresource)
     for kind in unreferenced:
         yield from _allow("applier", "list", kind, reach)
-        yield from _allow("applier", "get create delete", _ANCHORS, home)
+    if unreferenced or spec.records:
+        anchored = [installation] if parent.namespaced is False else home
+        yield from _allow("applier", "get create delete", _ANCHORS, anchored)
+    if spec.records:
+        yield from _allow("watcher", "list watch", _SECRETS, [installation])
+        yield from _allow("applier", "get list create patch delete", _SECRETS, [installation])
     if any(kind.may_have_replicas and kind.namespaced is not False for kind in children):
         yield from _allow("applier", "list", _AUTOSCALERS, reach)
     for child in spec.children:
@@ -103,7 +116,7 @@ def grants(
     if spec.status:
         yield from _allow("status-patcher", "patch", parent, home, "/status")
     noticeboard = ["default"] if parent.namespaced is False else home
-    yield from _allow("status-patcher", "get create", _EVENTS, noticeboard)
+    yield from _allow("status-patcher", "get create patch", _EVENTS, noticeboard)
 
 
 def grants_to_undo(spec: ControllerSpec, kinds: Kinds, patched: Sequence[str]) -> Iterator[Grant]:

@@ -28,13 +28,13 @@ def signature(function: Callable[..., Any]) -> inspect.Signature:
     return inspect.signature(function)
 
 
-def evaluate(annotation: Any, function: Callable[..., Any]) -> Any:
+def evaluate(annotation: Any, function: Callable[..., Any], *, extras: bool = False) -> Any:
     """One of `function`'s annotations. Raises TypeError, SyntaxError or AttributeError."""
     known = _USUAL | vars(builtins) | getattr(inspect.unwrap(function), "__globals__", {})
     holder = types.SimpleNamespace(__annotations__={"it": annotation})
     while True:
         try:
-            return typing.get_type_hints(holder, known, dict(known))["it"]
+            return typing.get_type_hints(holder, known, dict(known), extras)["it"]
         except NameError as error:
             if not error.name or error.name in known:
                 raise TypeError(error) from None

@@ -7,29 +7,39 @@ import types
 import typing
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from towline.authoring.context import Context
 from towline.authoring.foreign import lightkube_kind
 from towline.authoring.model import DefinitionError
+from towline.authoring.observed import Observed
 from towline.authoring.selector import Selector
-from towline.operators import annotations
+from towline.features.externals import fields
+from towline.operators import annotations, fit
 from towline.operators.calls import values
 from towline.operators.nodes import Function, Node, Parameter, Role, Source
 
-_NAMED = (Role.SLOT, Role.RELATED, Role.STEP, Role.PROBE)
+_NAMED = (Role.SLOT, Role.RELATED, Role.STEP, Role.PROBE, Role.EXTERNAL, Role.SCHEDULE)
 _EFFECTS = (Role.STEP, Role.FINALIZER, Role.PROBE)
 _NEVER_WAIT = (Role.STATUS, Role.FINALIZER)
 
 
 def wire(
-    nodes: Sequence[Node], lifespans: Collection[str], parent_model: type | None = None
+    nodes: Sequence[Node],
+    lifespans: Collection[str],
+    parent_model: type | None = None,
+    parent_type: type | None = None,
 ) -> list[Node]:
     """Fill in each node, and return those that are inputs, in an order that they can run.
 
-    `parent_model` is the lightkube class that the controller was declared with.
+    `parent_model` is the lightkube class that the controller was declared with, and
+    `parent_type` the Resource class.
     """
     named = {node.name: node for node in nodes if node.role in _NAMED}
+    for node in (each for each in nodes if each.once_per is not None):
+        node.key = Node(Role.KEY, node.name, _plain(node.once_per))
+    nodes = [*nodes, *(each.key for each in nodes if each.key)]
     hints = {node: _hints(node) for node in nodes}
     for node in nodes:
         _check_colour(node)
@@ -39,6 +49,9 @@ def wire(
         node.returns = Any if annotations.mentions_unknown(returns) else returns
         node.traits = []
         _check_result(node)
+        if node.role is Role.EXTERNAL:
+            _check_external(node)
+            node.methods = node.provider.methods(lifespans)
         if node.of is not None:
             lookup = named[_resolve(node, node.of, named)]
             node.target, node.api_version, node.kind = lookup.name, lookup.api_version, lookup.kind
@@ -50,6 +63,7 @@ def wire(
             hints[node].get(n, Any) for n in annotations.signature(node.function).parameters
         )
         node.parent_model = parent_model if first is Any else _model(first, None)
+        _check_parent(node, first, node.parent_model or parent_type or Observed)
         if node.role is Role.PATCH and node.target:
             node.target_model = _model_for(node, rest[0], named[node.target])
         if node.role is Role.DELETE and node.target not in (p.name for p in node.parameters):
@@ -60,7 +74,10 @@ def wire(
         for slot in named.values():
             if slot.role is Role.SLOT and slot.name in (trait.predecessors or named):
                 slot.traits.append(trait)
-    return _order(named)
+    order = _order(named)
+    _check_deletion(nodes, named)
+    _mark_secret_steps(nodes, named)
+    return order
 
 
 def needs(node: Node) -> list[str]:
@@ -68,8 +85,83 @@ def needs(node: Node) -> list[str]:
 
 
 def _inputs(node: Node) -> list[Parameter]:
-    parameters = [*node.parameters, *(p for trait in node.traits for p in trait.parameters)]
+    helpers = [*node.traits, *filter(None, [node.key])]
+    parameters = [*node.parameters, *(p for each in helpers for p in each.parameters)]
     return [each for each in parameters if each.source is Source.NODE]
+
+
+def _plain(key: Any) -> Function:
+    """A built-in, such as an attrgetter, has no signature to read."""
+    try:
+        annotations.signature(key)
+    except ValueError:
+        return lambda parent: key(parent)
+    return typing.cast(Function, key)
+
+
+def _mark_secret_steps(nodes: Sequence[Node], named: dict[str, Node]) -> None:
+    def is_sink(node: Node) -> bool:
+        kinds = {node.kind, *(each.kind for each in node.kinds)}
+        writes_secret = node.role in (Role.SLOT, Role.PATCH) and "Secret" in kinds
+        return writes_secret or node.role is Role.EXTERNAL
+
+    pending, reached = [each for each in nodes if is_sink(each)], set()
+    while pending:
+        node = pending.pop()
+        taken = [*node.parameters, *(p for trait in node.traits for p in trait.parameters)]
+        for giver in (named[each.name] for each in taken if each.source is Source.NODE):
+            if giver.role in (Role.STEP, Role.PROBE) and giver not in reached:
+                reached.add(giver)
+                pending.append(giver)
+    for node in (each for each in nodes if each.role is Role.STEP and each.key):
+        node.is_secret = node in reached or fields.mentions_sensitive(_written_result(node))
+
+
+def _written_result(node: Node) -> Any:
+    written = annotations.signature(node.function).return_annotation
+    return annotations.evaluate(written, node.function, extras=True)
+
+
+def _check_deletion(nodes: Sequence[Node], named: dict[str, Node]) -> None:
+    for node in nodes:
+        for giver in (named[name] for name in needs(node) if node.role is not Role.TRAIT):
+            is_late = node.before_delete or node.role in (Role.FINALIZER, Role.KEY)
+            if giver.before_delete and not is_late and node.role is not Role.STATUS:
+                raise DefinitionError(
+                    f'{node} needs "{giver.name}", which is rendered only once the parent is '
+                    "being deleted; give it before_delete=True too"
+                )
+            runs = giver.role is Role.PROBE or (giver.role is Role.STEP and not giver.key)
+            if runs and (node.before_delete or node.role is Role.FINALIZER):
+                raise DefinitionError(
+                    f'{node} takes "{giver.name}", but no {giver.role} runs once the parent is '
+                    "being deleted; take what it needs from the parent, its status, or a step "
+                    "with once_per="
+                )
+
+
+def _check_parent(node: Node, annotation: Any, given: type) -> None:
+    if not fit.can_give(given, annotation):
+        raise DefinitionError(
+            f"{node} takes the parent as {fit.spell(annotation)}, but it is given a "
+            f"{given.__name__}; make that its first parameter"
+        )
+
+
+def _check_type(node: Node, wanted: Any, giver: Node, parameter: Parameter) -> None:
+    match giver.role:
+        case Role.STEP | Role.PROBE:
+            given = giver.returns
+        case Role.SCHEDULE:
+            given = datetime
+        case _:
+            one = giver.provider.model if giver.provided_by else parameter.model or Observed
+            given = types.GenericAlias(list, one) if giver.many else one
+    if not fit.can_give(given, wanted):
+        raise DefinitionError(
+            f'{node} takes "{giver.name}" as {fit.spell(wanted)}, but that gives '
+            f"{fit.spell(given)}; write {giver.name}: {fit.spell(given)}"
+        )
 
 
 def _hints(node: Node) -> dict[str, Any]:
@@ -129,8 +221,18 @@ def _check_result(node: Node) -> None:
         raise DefinitionError(
             f"{node} has max_unavailable=, which is for a list; annotate it -> list[Manifest]"
         )
-    if (node.role is Role.PROBE or node.once_per) and (why := values.why_unfit(node.returns)):
+    if (node.role is Role.PROBE or (node.role is Role.STEP and node.key)) and (
+        why := values.why_unfit(node.returns)
+    ):
         raise DefinitionError(f"{node}: its result is kept as JSON, but {why}; return one of those")
+
+
+def _check_external(node: Node) -> None:
+    model = node.provider.model
+    if not fit.can_give(node.returns, model | types.GenericAlias(Iterable, model)):
+        raise DefinitionError(
+            f"{node} returns {fit.spell(node.returns)}, but its provider is for {model.__name__}"
+        )
 
 
 def _check_colour(node: Node) -> None:
@@ -151,6 +253,9 @@ def _parameters(
     node: Node, hints: dict[str, Any], named: dict[str, Node], lifespans: Collection[str]
 ) -> list[Parameter]:
     declared = list(annotations.signature(node.function).parameters.values())
+    if node.role is Role.KEY:  # what has a default, or gathers the rest, is no input
+        variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+        declared[1:] = [p for p in declared[1:] if p.default is p.empty and p.kind not in variadic]
     leading = ["the parent", "the child"] if node.role is Role.TRAIT else ["the parent"]
     if node.role is Role.PATCH and node.target:
         leading.append("the object")
@@ -191,22 +296,20 @@ def _parameters(
         if source in (Source.NODE, Source.OWN):
             parameter = replace(parameter, model=_model_for(node, hint, named[name]))
             _check_fit(node, parameter, named[name])
+            _check_type(node, hint, named[name], parameter)
         parameters.append(parameter)
     return parameters
 
 
 def _check_fit(node: Node, parameter: Parameter, giver: Node) -> None:
     takes = f'{node} takes "{giver.name}"'
-    if giver.role in (Role.STEP, Role.PROBE):
-        if node.role is Role.FINALIZER:
-            raise DefinitionError(
-                f"{takes}, but no {giver.role} runs once the parent is being deleted; "
-                "take what it needs from the parent or its status"
-            )
-        if node.role is Role.STATUS and not parameter.optional:
+    one = giver.provider.model.__name__ if giver.provided_by else "Observed"
+    if giver.role in (Role.STEP, Role.PROBE, Role.SCHEDULE):
+        is_given = node.role is Role.STATUS or giver.key or giver.role is Role.SCHEDULE
+        if node.role in _NEVER_WAIT and is_given and not parameter.optional:
             raise DefinitionError(f'{takes}, but it never waits; add "| None" to its type')
     elif giver.many != parameter.many:
-        right = "list[Observed]" if giver.many else "Observed"
+        right = f"list[{one}]" if giver.many else one
         gives = "several objects" if giver.many else "one object"
         raise DefinitionError(
             f"{takes}, whose return annotation says {gives}; write {giver.name}: {right}"
@@ -220,7 +323,7 @@ def _check_fit(node: Node, parameter: Parameter, giver: Node) -> None:
             why = "which may be unwanted"
         else:
             return
-        raise DefinitionError(f"{takes}, {why}; write {giver.name}: Observed | None")
+        raise DefinitionError(f"{takes}, {why}; write {giver.name}: {one} | None")
 
 
 def _resolve(node: Node, reference: Function | str, named: dict[str, Node]) -> str:
@@ -233,7 +336,8 @@ def _resolve(node: Node, reference: Function | str, named: dict[str, Node]) -> s
 def _find(
     node: Node, reference: Function | str, named: dict[str, Node], roles: tuple[Role, ...]
 ) -> str:
-    candidates = {name: other for name, other in named.items() if other.role in roles}
+    admitted = (*roles, Role.EXTERNAL) if Role.STEP in roles else roles
+    candidates = {name: other for name, other in named.items() if other.role in admitted}
     for name, other in candidates.items():
         if reference == name or reference is other.function:
             return name
@@ -272,8 +376,8 @@ def _order(named: dict[str, Node]) -> list[Node]:
     )
     sorter.prepare()
     # Lookups go first and steps last, so that a render sent back for a lookup has had no effect.
-    rank = {Role.PROBE: 0, Role.RELATED: 1, Role.SLOT: 2, Role.STEP: 3}
-    position = {name: (rank[node.role], i) for i, (name, node) in enumerate(named.items())}
+    rank = {Role.PROBE: 0, Role.SCHEDULE: 0, Role.RELATED: 1, Role.SLOT: 2}
+    position = {name: (rank.get(node.role, 3), i) for i, (name, node) in enumerate(named.items())}
     order: list[Node] = []
     runnable: list[str] = []
     while sorter.is_active():

@@ -3,11 +3,14 @@
 import enum
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from towline.authoring.observed import Observed
 from towline.protocol.controller import KindRef
 from towline.protocol.slots import DEFAULTS, SlotOptions
+
+if TYPE_CHECKING:
+    from towline.operators.providers import Checked, Method
 
 Function = Callable[..., Any]
 
@@ -22,6 +25,9 @@ class Role(enum.StrEnum):
     PATCH = "patch"
     DELETE = "delete"
     PROBE = "probe"
+    EXTERNAL = "external"
+    SCHEDULE = "schedule"
+    KEY = "once_per of"
     LIFESPAN = "lifespan"
 
 
@@ -63,7 +69,10 @@ class Node:
     after_created: tuple[Function | str, ...] = ()
     metadata_only: bool = False
     once_per: Function | None = None
+    before_delete: bool = False
     every: float = 0
+    provided_by: "Checked | None" = None
+    adopts: bool = False
     of: Function | str | None = None
     """For a patch or a delete, the lookup whose objects it acts on."""
 
@@ -80,6 +89,16 @@ class Node:
     parent_model: type | None = None
     target_model: type | None = None
     returns: Any = Any
+    key: "Node | None" = None
+    """Stands for `once_per`, which takes inputs of its own."""
+    is_secret: bool = False
+    """For a step: its result is stored in a record, since it is Sensitive or may reach a Secret."""
+    methods: "dict[str, Method]" = field(default_factory=dict)
+
+    @property
+    def provider(self) -> "Checked":
+        assert self.provided_by is not None
+        return self.provided_by
 
     def __str__(self) -> str:
         return f'{self.role} "{self.name}"'

@@ -13,7 +13,7 @@ from towline.authoring.rollout import Rollout
 from towline.authoring.selector import Selector
 from towline.engine.program import Program
 from towline.operators.annotations import signature
-from towline.operators.controller import Controller, kind_ref
+from towline.operators.controller import Controller, P, kind_ref
 from towline.operators.hooks import HOOK_SECONDS, AdmissionHook, Hooks, OnError, Role, named
 from towline.operators.nodes import Function
 from towline.operators.program import FunctionProgram
@@ -66,7 +66,7 @@ class Operator:
 
     def controller(
         self,
-        parent: type | tuple[str, str],
+        parent: type[P] | tuple[str, str],
         /,
         *,
         namespaces: Sequence[str] = (),
@@ -81,7 +81,7 @@ class Operator:
         related_namespaces: Sequence[str] = (),
         ready_when: Sequence[str] = (),
         rollout: Rollout | None = None,
-    ) -> Controller:
+    ) -> Controller[P]:
         """Serve a Resource class, or a kind that others define, such as `("v1", "Namespace")`.
 
         `namespaces`, `selector` and `annotations` limit which parents it serves, and with

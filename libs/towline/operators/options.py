@@ -9,7 +9,6 @@ from typing import TypeAlias
 from towline.authoring.foreign import lightkube_kind
 from towline.authoring.model import DefinitionError
 from towline.authoring.resource import Resource, resource_info
-from towline.operators.annotations import signature
 from towline.operators.nodes import Function
 from towline.protocol.controller import KindRef
 
@@ -77,18 +76,9 @@ def interval(every: float) -> float:
 
 
 def key_function(once_per: Function | None) -> Function | None:
-    if once_per is not None:
-        try:
-            signature(once_per).bind(None)
-        except TypeError:
-            fits = False
-        except ValueError:  # a built-in, such as an attrgetter
-            fits = True
-        else:
-            fits = not inspect.iscoroutinefunction(once_per)
-        if not fits:
-            raise DefinitionError(
-                "once_per= takes a plain function of the parent alone, "
-                "like once_per=lambda db: db.spec.version"
-            )
+    if once_per is not None and (not callable(once_per) or inspect.iscoroutinefunction(once_per)):
+        raise DefinitionError(
+            "once_per= takes a plain function of the parent, "
+            "like once_per=lambda db: db.spec.version"
+        )
     return once_per

@@ -45,6 +45,8 @@ class Beat(Message, kw_only=True):
     """For each controller that this replica can't serve, why. The key "" stands for all."""
     waiting: dict[str, list[int]] = {}
     """A renderer's attempts that are waiting in the operator's code, by their watcher."""
+    busy: dict[str, list[str]] = {}
+    """By controller, the uids of the parents for which it runs what must not run twice at once."""
 
     def problem(self, controller: str) -> str:
         return self.problems.get(controller) or self.problems.get("", "")

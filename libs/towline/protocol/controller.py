@@ -12,7 +12,7 @@ from towline.authoring.model import Model
 from towline.authoring.resource import Condition, Resource, resource
 from towline.authoring.selector import Selector
 from towline.k8s.keys import ObjectKey, group_of, kind_key
-from towline.protocol import marks
+from towline.protocol import marks, records
 from towline.protocol.rollout import ReleaseStatus, RolloutSpec
 
 API_VERSION = "towline.dev/v1alpha1"
@@ -83,6 +83,10 @@ class ControllerSpec(Model):
     """The only related kinds that it may patch."""
     deletes: list[KindRef] | None = None
     """The only related kinds that it may delete."""
+    records: bool | None = None
+    """Whether it keeps records of its parents, in Secrets in the Controller's own namespace."""
+    before_delete: bool | None = None
+    """Whether its children must outlast a foreground delete, and so have no owner reference."""
     probes: list[ProbeSpec] | None = None
     """What the watcher has the renderers run, outside any reconcile."""
     rollout: RolloutSpec | None = None
@@ -167,6 +171,8 @@ class ControllerStatus(Model):
     """Every kind that may still have children, those of earlier revisions too."""
     patch_kinds: list[KindRef] | None = None
     """Every kind that may still carry its patches, those of earlier revisions too."""
+    records: bool | None = None
+    """Whether any records may be left, those of earlier revisions too."""
     namespaces: list[str] = []
     """Where parents may hold its finalizer, by earlier revisions too. "*" means anywhere."""
     release: ReleaseStatus | None = None
@@ -210,6 +216,15 @@ class ControllerResource(Resource):
     def child_kinds(self) -> list[KindRef]:
         """The kinds rendered now, then those whose old children are still to be pruned."""
         return distinct([*self.spec.children, *(self.status.child_kinds if self.status else ())])
+
+    @property
+    def records(self) -> str:
+        """The namespace of its records, or "" if it can have none."""
+        may_have = self.spec.records or (self.status and self.status.records)
+        return self.metadata.namespace if may_have else ""
+
+    def is_record(self, child: ObjectKey) -> bool:
+        return records.is_reserved(child) and child.namespace == self.records != ""
 
     @property
     def patch_kinds(self) -> list[KindRef]:

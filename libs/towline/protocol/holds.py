@@ -5,6 +5,7 @@ import enum
 from msgspec import Struct
 
 from towline.k8s.keys import ObjectKey
+from towline.protocol import records
 
 HELD = "DeleteHeld"
 """The reason of a parent's Synced condition while a loss is held."""
@@ -22,6 +23,8 @@ class Action(enum.StrEnum):
     """Removing or replacing a key of a Secret."""
     FINALIZE = "finalize"
     """Running the finalizers of a parent that nobody deleted."""
+    RERUN = "rerun"
+    """Running finished work again."""
     EDIT = "edit"
     """Changing another controller's parent. It is never held, but what follows from it may be."""
 
@@ -38,7 +41,7 @@ class Hold(Struct, frozen=True, array_like=True, gc=False):
     """Then it goes ahead."""
 
     def __str__(self) -> str:
-        return _DESCRIPTIONS[self.action].format(self.target)
+        return _DESCRIPTIONS[self.action].format(records.describe(self.target), slot=self.slot)
 
 
 _DESCRIPTIONS = {
@@ -47,6 +50,7 @@ _DESCRIPTIONS = {
     Action.SCALE: "scale down {}, which deletes claims",
     Action.REKEY: "remove or replace a key of {}",
     Action.FINALIZE: "run the finalizers of {}",
+    Action.RERUN: "run {slot} again, though it has finished, for {}",
 }
 
 
@@ -68,5 +72,7 @@ class Evidence(Struct, frozen=True, omit_defaults=True, gc=False):
     """By uid, where the operator's code knows better than the object's own marks."""
     updates: list[tuple[Action, ObjectKey]] = []
     """The updates that would lose data. A plan may lack the bodies that show it."""
+    repeats: list[Hold] = []
+    """The decisions on finished work that would run again. A step's target is the parent."""
     finalizers: Hold | None = None
     """The decision on the finalizers of a parent that has left, which run in the renderer."""

@@ -23,6 +23,10 @@ MAX_STEP_KEYS = 16
 """The latest keys that are remembered of a step that runs once for each."""
 
 MAX_PROBE_RESULT_BYTES = 64 * 1024
+MAX_EXTERNAL_BYTES = 256 * 1024
+"""One external as JSON. Its record holds it twice during an update."""
+MAX_SAVED_BYTES = 900 * 1024
+"""The copy of what a parent's finalizers take, compressed."""
 
 MAX_MANIFEST_BYTES = 3 * 1024 * 1024
 """One child as JSON: the most that an API server takes in a request."""

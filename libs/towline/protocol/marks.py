@@ -29,6 +29,12 @@ STANDS_IN_FOR = "towline.dev/stands-in-for"
 """On a copy of a child's data, which lasts while that child is made again: the child's name."""
 FINISHED = "towline.dev/finished"
 """On a parent: which renders of its `once` children have finished."""
+ONCE_PER = "towline.dev/once-per"
+"""On a child with `once_per`: a digest of the key that it was made for."""
+PARENT = "towline.dev/parent"
+"""On a record: its parent's kind and name, for people."""
+PREPARED = "towline.dev/before-delete-done"
+"""On a parent: its uid, once its deletion need no longer wait for its `before_delete` slots."""
 RECORD = "towline.dev/record"
 """On an Event: how the reconcile of a parent with no status of Towline's went."""
 
@@ -37,6 +43,8 @@ PATCHED_BY = "patched-by.towline.dev/"
 
 # Set by users.
 ADOPT = "towline.dev/adopt"
+ADOPT_EXTERNAL = "towline.dev/adopt-external"
+"""On a parent: the slots whose externals it takes over if they exist already."""
 PAUSED = "towline.dev/paused"
 INSTALLED = "towline.dev/installed"
 """On a Controller: the build that `install` had, and the release that it replaces."""
@@ -62,6 +70,8 @@ RESERVED = frozenset(
         UNASKED,
         STANDS_IN_FOR,
         FINISHED,
+        ONCE_PER,
+        PREPARED,
         ADOPT,
         TRACEPARENT,
     }

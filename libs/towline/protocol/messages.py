@@ -82,6 +82,8 @@ class Event(Struct, frozen=True, array_like=True, gc=False):
     reason: str
     message: str
     warning: bool = False
+    counts: bool = False
+    """It has just happened. Any other may come with every reconcile, and is posted once."""
 
 
 class StepRecord(Struct, frozen=True, gc=False):
@@ -104,7 +106,7 @@ class ProbeInput(Struct, frozen=True, omit_defaults=True, gc=False):
 
 class ProbeResult(Struct, frozen=True, omit_defaults=True, gc=False):
     digest: str
-    """Another digest reconciles the parent."""
+    """Another digest reconciles the parent. An empty one says as much as no result."""
     value: bytes = b""
     """As JSON. Empty if there is none, and then `why` says why."""
     why: str = ""
@@ -177,6 +179,8 @@ class Change(Work, kw_only=True):
     facts: ReadinessFacts = ReadinessFacts()
     once_patched: list[tuple[str, str]] = []
     """The apiVersion and kind of each kind that only an earlier revision patched."""
+    records: str = ""
+    """The namespace of the parent's records, if the controller keeps any."""
     too_large: str = ""
     """Why the snapshot had to be trimmed. It is also the error of each lookup that was left out."""
     parent_trimmed: bool = False
@@ -305,6 +309,8 @@ class Mode(enum.Enum):
     APPLY = "apply"
     ADD_FINALIZER = "add finalizer"
     """Store the finalizer and come back: no step may run before."""
+    PREPARE = "prepare"
+    """The parent is being deleted, and the slots that come before that have yet to be ready."""
     FINALIZE = "finalize"
     PAUSED = "paused"
     BROKEN = "broken"
@@ -350,6 +356,8 @@ class Plan(Work, kw_only=True):
     """The parent's records of children that are made only once."""
     patches: list[Patch] = []
     deletes: list[Deletes] = []
+    gone: list[tuple[str, str]] = []
+    """The uid and the `written` of each record whose external is known not to exist."""
     stamp: str = ""
     """The release's."""
     evidence: Evidence = Evidence()

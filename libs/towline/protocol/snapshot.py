@@ -29,6 +29,7 @@ class KindFacts(NamedTuple):
     nested: list[str]
     once_patched: Sequence[KindRef] = ()
     facts: ReadinessFacts = ReadinessFacts()
+    records: str = ""
 
 
 def observe_parent(raw: RawObject) -> ObservedParent:
@@ -64,5 +65,6 @@ def build_snapshot(
         unavailable=kinds.unavailable,
         nested=kinds.nested,
         facts=facts,
+        records=kinds.records,
         once_patched=[(each.api_version, each.kind) for each in kinds.once_patched],
     )

@@ -78,8 +78,7 @@ class Host:
         _log.info("draining")
         for service in self._services:
             self._leaving.add(service)
-            goodbye = Beat(service=service.name, replica=service.replica, leaving=True)
-            await self._say(goodbye)
+            await self._say(_goodbye(service))
             await asyncio.create_task(service.drain(), context=_named(service))
 
     async def _call(self, _: Msg) -> None:
@@ -101,7 +100,8 @@ class Host:
             called, self._called = self._called, False
             self._presence.beat_now.clear()
             for service in self._services:
-                if service not in self._leaving and (beat := service.beat()):
+                beat = _goodbye(service) if service in self._leaving else service.beat()
+                if beat and (beat.busy or not beat.leaving):
                     await self._say(beat)
                 await service.tick()
                 if called:
@@ -121,3 +121,9 @@ def _named(service: Service) -> contextvars.Context:
     context = contextvars.copy_context()
     context.run(scope.narrow, service=service.name)
     return context
+
+
+def _goodbye(service: Service) -> Beat:
+    last = service.beat()
+    busy = last.busy if last else {}
+    return Beat(service=service.name, replica=service.replica, leaving=True, busy=busy)

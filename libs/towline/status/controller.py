@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from towline.authoring.model import to_cluster
 from towline.features.rollout import record as release
 from towline.features.rollout import start
+from towline.protocol import records
 from towline.protocol.beats import Beat, ShardHealth, Stranger
 from towline.protocol.controller import ANYWHERE, API_VERSION, ControllerResource, ControllerStatus
 from towline.protocol.rollout import ReleaseStatus
@@ -95,6 +96,9 @@ def assess(
         for namespace in controller.former_namespaces
         if not (everyone and all(namespace in shard.released for shard in shards))
     ]
+    has_records = controller.records and not (
+        everyone and all(records.TYPE in shard.drained for shard in shards)
+    )
     earlier = to_cluster(controller.status.conditions) if controller.status else []
     conditions = stamp(found, earlier, stored.metadata.generation, now)
     for each in conditions:
@@ -107,6 +111,7 @@ def assess(
         "childKinds": to_cluster(kinds),
         "namespaces": sorted([*(spec.namespaces or [ANYWHERE]), *former]),
         **({"patchKinds": to_cluster(patched)} if patched else {}),
+        **({"records": True} if has_records else {}),
     } | ({"release": to_cluster(record)} if record else {})
 
 

@@ -12,6 +12,7 @@ from towline.k8s.readiness import Readiness, State
 from towline.protocol.limits import MAX_LISTED
 from towline.protocol.messages import Entry, Plan, SlotResult, UncachedChild, Verdict
 from towline.protocol.objects import TRIMMED, ObservedChild
+from towline.protocol.records import OWN_SLOT
 
 _LISTED_OF_A_STATE = 100
 _QUOTED_OF_A_STATE = 10
@@ -72,7 +73,8 @@ def list_entries(
             )
             place = Entry(slot.name, held.state, slot.api_version, slot.kind, message=held.message)
             entries += [entry(slot.name, c.api_version, c.identity, held) for c in made] or [place]
-    return entries + unwanted(child for children in by_slot.values() for child in children)
+    entries += unwanted(child for children in by_slot.values() for child in children)
+    return [each for each in entries if not each.slot.startswith(OWN_SLOT)]
 
 
 def bound_messages(entries: Iterable[Entry], clean: Callable[[str], str]) -> None:

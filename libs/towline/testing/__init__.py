@@ -8,6 +8,7 @@ from towline.testing.admission import Denied, InvalidObject
 from towline.testing.cluster import Cluster
 from towline.testing.hooks import Admitted, admit, convert
 from towline.testing.offline import Rendered, render
+from towline.testing.providers import check_provider
 from towline.testing.round_trips import check_round_trips
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "Rendered",
     "Sandbox",
     "admit",
+    "check_provider",
     "check_round_trips",
     "convert",
     "render",

@@ -4,9 +4,11 @@ The status comes from the code that the services use. A child that is not among 
 objects counts as just created.
 """
 
+import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -18,8 +20,10 @@ from towline.documents import Document
 from towline.documents.compare import differences, merged
 from towline.engine.offline import plan_offline
 from towline.engine.program import Program
+from towline.features.externals import record
 from towline.k8s import readiness
 from towline.k8s.readiness import Readiness
+from towline.k8s.secrets import MASK, Scrubber
 from towline.operators.operator import Operator
 from towline.protocol.messages import (
     DesiredChild,
@@ -33,6 +37,7 @@ from towline.protocol.messages import (
     Verdict,
 )
 from towline.protocol.objects import ObservedChild
+from towline.protocol.records import EXTERNAL
 from towline.status.change import StatusChange
 from towline.status.conditions import WAITING
 from towline.status.entries import list_entries, title
@@ -63,6 +68,8 @@ class Rendered:
     """For each patch function, the fields that it sets, under each object's kind and name."""
     deletes: dict[str, list[Manifest]] = field(default_factory=dict)
     """For each delete function, the kind and name of each object that must go."""
+    externals: dict[str, list[Manifest]] = field(default_factory=dict)
+    """For each slot of externals, what it renders, with Sensitive fields masked."""
 
     @property
     def status(self) -> Manifest:
@@ -93,20 +100,26 @@ def render(
     *,
     steps: bool | Mapping[str, Any] = False,
     assume_ready: bool = False,
+    now: datetime | None = None,
 ) -> Rendered:
     """Render one parent. `operator` may be a TARGET, and any object the path of a file.
 
     `observed` is the live state: children and related objects. Steps and probes run only with
     `steps=True`; a mapping gives their results by name instead. With `assume_ready`, a child that
-    is not observed exists as rendered and is ready. Raises InvalidObject for a parent that the API
-    server would refuse.
+    is not observed exists as rendered and is ready. `now` is the time, for schedules. No provider
+    is called. Raises InvalidObject for a parent that the API server would refuse.
     """
     if isinstance(operator, Operator):
         operators = [operator]
     else:
         operators = targets.load(os.fspath(operator), offline=True)
     first, *others = render_all(
-        operators, documents(parent), documents(observed), steps=steps, assume_ready=assume_ready
+        operators,
+        documents(parent),
+        documents(observed),
+        steps=steps,
+        assume_ready=assume_ready,
+        now=now,
     )
     if others:
         raise InvalidObject(f"{parent} holds {len(others) + 1} parents; render takes one")
@@ -120,6 +133,7 @@ def render_all(
     *,
     steps: bool | Mapping[str, Any] = False,
     assume_ready: bool = False,
+    now: datetime | None = None,
 ) -> list[Rendered]:
     """Render each parent among `given`. The other objects there count as observed.
 
@@ -175,7 +189,7 @@ def render_all(
             home = parent["metadata"].get("namespace", "")
             if home not in live:
                 live[home] = [kinds.admit(d, home, whole=False) for d in (*others, *observed)]
-            rendered.append(_render(kinds, program, parent, live[home], steps, assume_ready))
+            rendered.append(_render(kinds, program, parent, live[home], steps, assume_ready, now))
     finally:
         for program in set(programs):
             program.stop()
@@ -196,7 +210,11 @@ def _render(
     live: list[Json],
     steps: bool | Mapping[str, Any],
     assume_ready: bool,
+    now: datetime | None,
 ) -> Rendered:
+    if now is not None and now.utcoffset() is None:
+        raise InvalidObject("now= needs a time zone, such as UTC")
+    now = now or datetime.now(UTC)
     results = dict(steps) if isinstance(steps, Mapping) else {}
     probed: dict[str, ProbeResult] = {}
 
@@ -212,6 +230,7 @@ def _render(
             assume_ready=assume_ready,
             why_refused=why_refused,
             probed=probed,
+            now=now,
         )
 
     plan = plan_with(live, run_steps=steps is True)
@@ -246,7 +265,10 @@ def _render(
     if program.spec.status:
         parent = parent | {"status": StatusChange(_report(plan), _NO_TIME).wanted}
     failed = {_name(s): s.message for s in plan.slots if s.verdict in _FAILED}
-    rendered = (s for s in plan.slots if s.verdict is Verdict.RENDERED and s.kind)
+    rendered = (
+        s for s in plan.slots if s.verdict is Verdict.RENDERED and s.kind not in ("", EXTERNAL)
+    )
+    outside = (s for s in plan.slots if s.verdict is Verdict.RENDERED and s.kind == EXTERNAL)
     return Rendered(
         parent=parent,
         slots={slot.name: [_manifest(each) for each in slot.wanted] for slot in rendered},
@@ -256,10 +278,17 @@ def _render(
         events=[(event.reason, event.message) for event in plan.events],
         warnings=warnings,
         patches=patches,
+        externals={slot.name: [_shown(plan, each) for each in slot.wanted] for slot in outside},
         deletes={
             each.function: list(map(_head, each.targets)) for each in plan.deletes if each.targets
         },
     )
+
+
+def _shown(plan: Plan, wanted: DesiredChild) -> Manifest:
+    found, scrub = record.decode(_manifest(wanted)), Scrubber(plan.secrets)
+    assert found is not None
+    return {k: v if scrub(json.dumps(v)) == json.dumps(v) else MASK for k, v in found.shown.items()}
 
 
 def _head(target: ObservedChild) -> Manifest:

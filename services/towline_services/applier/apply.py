@@ -10,10 +10,11 @@ from towline.features.holds import provenance
 from towline.k8s import readiness
 from towline.k8s.keys import ObjectKey
 from towline.kube.errors import ApiError
-from towline.protocol.messages import Outcome, UncachedChild, Verdict
+from towline.protocol import marks
+from towline.protocol.messages import Event, Outcome, UncachedChild, Verdict
 from towline.protocol.objects import TRIMMED, ObservedChild, as_child
 from towline.status import entries
-from towline_services.applier import results
+from towline_services.applier import records, results
 from towline_services.applier.child.write import ChildWriter, Due, judge, stays
 from towline_services.applier.executor import Act, Executor, StaleSnapshot, each
 from towline_services.applier.gates import prune
@@ -30,14 +31,18 @@ async def delete_child(executor: Executor, report: ReportBuilder, deletion: prun
     subject = Subject("slot", child.slot, child.identity)
     try:
         with executor.working_on("delete", child.slot, child.identity):
+            if deletion.cause is not prune.Cause.DISOWN and records.is_outstanding(executor, child):
+                return report.add(subject, await records.mark(executor, deletion))
             await executor.delete(deletion)
     except StaleSnapshot:
         report.add(subject, Stale())
     except ApiError as error:
         report.add(subject, Refused(f"cannot delete {child.identity}: {error}"))
     else:
-        executor.acts.append(Act("delete", child.slot, child.identity, child.body))
+        if deletion.cause is not prune.Cause.DISOWN:
+            executor.acts.append(Act("delete", child.slot, child.identity, child.body))
         report.add(subject, Written())
+    return None
 
 
 class Apply:
@@ -57,6 +62,9 @@ class Apply:
         trimmed = (c for c in plan.live if c.body == TRIMMED and c.identity in self._wanted)
         await each(trimmed, self._read_trimmed)
         await self._write_children(await self._write_parent())
+        records.withhold_unmade(plan, report)
+        for hold in (h for h in plan.evidence.repeats if h.target == self._own.target):
+            report.allows(self._own._replace(function=hold.slot), hold)
         unknown = await self._find_strays()
         if report.outcome is not Outcome.STALE:
             await self._prune()
@@ -68,6 +76,26 @@ class Apply:
         others: list[ObservedChild | UncachedChild]
         others = [*(c for c in self._live.values() if c.identity not in self._wanted), *unknown]
         report.entries = entries.list_entries(plan.slots, report.states(), others)
+
+    async def prepare(self) -> None:
+        """For a parent that is being deleted: write the slots that come first, and no more."""
+        executor, plan, report = self._executor, self._plan, self._report
+        report.needed = []
+        if not report.allows(self._own, plan.evidence.finalizers):
+            return
+        report.worsen(Outcome.WAITING)
+        if not plan.parent_patch and await executor.is_namespace_going():
+            done = {"metadata": {"annotations": {marks.PREPARED: executor.parent.uid}}}
+            await executor.patch_parent(done, counts=True)
+            slots = ", ".join(slot.name for slot in plan.slots if slot.kind)
+            why = f"{slots} is passed over, since the namespace is being deleted"
+            report.events.append(Event("BeforeDeleteSkipped", why, warning=True))
+            return
+        await executor.confirm()
+        await self._write_children(await self._write_parent())
+        if report.outcome is not Outcome.STALE:
+            await self._record_finished()
+        report.entries = entries.list_entries(plan.slots, report.states(), [])
 
     async def _read_trimmed(self, child: ObservedChild) -> None:
         found = await self._executor.get(child)
@@ -163,7 +191,6 @@ class Apply:
         Returns those that could not be looked for, so that the status goes on naming them.
         """
         executor, report, memo = self._executor, self._report, self._plan.memo
-        kinds = {kind.key for kind in executor.controller.child_kinds}
         unknown: list[UncachedChild] = []
         never_made = {*memo.blocked, *memo.refused} - {child.identity for child in memo.strays}
 
@@ -187,7 +214,7 @@ class Apply:
             report.add(Subject("slot", child.slot, child.identity), Withheld(why))
 
         remembered = self._writer.remembered.items()
-        missing = {i: c for i, c in remembered if i.kind_key in kinds and i not in self._live}
+        missing = {i: c for i, c in remembered if i not in self._live and executor.may_delete(i)}
         await each((c for i, c in missing.items() if i not in self._wanted), look)
         if memo.strays:
             possible = {*self._live, *self._wanted, *(child.identity for child in unknown)}
@@ -197,7 +224,6 @@ class Apply:
 
     async def _prune(self) -> None:
         executor, plan, report = self._executor, self._plan, self._report
-        kinds = {kind.key for kind in executor.controller.child_kinds}
         unwanted = [c for c in self._live.values() if c.identity not in self._wanted]
         if not unwanted:
             return
@@ -205,7 +231,7 @@ class Apply:
             report.add(Subject("slot", child.slot, child.identity), InSync())
         gate = prune.gate(
             executor.parent.uid,
-            (child for child in unwanted if child.identity.kind_key in kinds),
+            (child for child in unwanted if executor.may_delete(child.identity)),
             *(plan.evidence, plan.slots, self._applied(), plan.unavailable, plan.after),
             is_ready=lambda child: entries.built_in_state(plan, child) == readiness.READY,
         )
@@ -224,12 +250,12 @@ class Apply:
             and isinstance(result := report.results.get(Subject("slot", slot, identity)), Written)
             and result.state is not None
         }
-        records = once.next_records(plan.finished, plan.slots, self._applied(), ends)
-        if records == plan.finished:
+        ended = once.next_records(plan.finished, plan.slots, self._applied(), ends)
+        if ended == plan.finished:
             return
         try:
             with executor.working_on("patch", "", self._own.target):
-                await executor.patch_parent(once.patch(records), counts=True)
+                await executor.patch_parent(once.patch(ended), counts=True)
         except StaleSnapshot:
             report.add(self._own, Stale())
         except ApiError as error:

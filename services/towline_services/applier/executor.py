@@ -22,9 +22,9 @@ from towline.kube.client import Client
 from towline.kube.discovery import APIResource
 from towline.kube.errors import ApiError, tolerating
 from towline.kube.eviction import evict
-from towline.protocol import marks
+from towline.protocol import marks, records
 from towline.protocol.controller import API_VERSION, ControllerResource
-from towline.protocol.messages import Plan, UncachedChild, Write
+from towline.protocol.messages import Mode, Plan, UncachedChild, Write
 from towline.protocol.objects import (
     Meta,
     ObservedChild,
@@ -116,7 +116,9 @@ class Executor:
         self.installed = installed or {}
         self.parent = parent = msgspec.structs.replace(plan.parent)
         """It follows our own writes, but its generation stays the one that was rendered."""
-        self.owner = Owner(plan.ticket.controller, spec.parent, parent)
+        self.owner = Owner(
+            plan.ticket.controller, spec.parent, parent, is_referenced=not spec.before_delete
+        )
         self.writes: list[Write] = []
         """Those whose echo the watcher should expect."""
         self.acts: list[Act] = []
@@ -136,6 +138,20 @@ class Executor:
     def now(self) -> float:
         """By the watcher's clock, which is the one that every applier shares."""
         return self.plan.ticket.issued + time.monotonic() - self._issued
+
+    @property
+    def is_dry_run(self) -> bool:
+        return self._client.dry_run
+
+    def refusal(self, child: ObjectKey) -> str:
+        """Why the Controller does not allow that child to be written, or "" if it does."""
+        if not records.is_reserved(child):
+            return self.spec.refusal(child, self.parent.namespace)
+        return "" if self.controller.is_record(child) else "the Controller may keep no such record"
+
+    def may_delete(self, child: ObjectKey) -> bool:
+        kinds = self.controller.child_kinds
+        return any(each.key == child.kind_key for each in kinds) or self.controller.is_record(child)
 
     # Reads.
 
@@ -243,6 +259,18 @@ class Executor:
             await self.retrying(target, attempt)
             self.writes.append(Write(target.uid, "", deletion.awaited or self.is_read(target.slot)))
 
+    async def mark_for_deletion(self, deletion: prune.Deletion) -> None:
+        """For an external's record, in place of `delete`. A write of its render undoes the mark."""
+
+        async def attempt(seen: ObservedChild) -> None:
+            tied = {"uid": seen.uid, "resourceVersion": seen.resource_version}
+            patch = {"metadata": tied | {"annotations": {marks.HASH: records.DELETING}}}
+            self.expect(await self.patch(seen, patch), seen.resource_version, counts=True)
+
+        if deletion.cause is prune.Cause.PRUNE:
+            await self.confirm()
+        await self.retrying(deletion.child, attempt)
+
     async def retrying(
         self, live: ObservedChild, write: Callable[[ObservedChild], Awaitable[T]]
     ) -> T:
@@ -314,6 +342,8 @@ class Executor:
             if not self._stale and (is_old or not (self._reread or if_old)):
                 began, found = time.monotonic(), await self._get_parent()
                 now = found and as_parent(found.meta, found.body)
+                if found and now and self.has_left(found.meta):
+                    now.deleting = self.parent.deleting
                 self._stale = not (now and now.asks_the_same(self.parent))
                 self._seen_at, self._reread = began, True
         if self._stale:
@@ -322,7 +352,7 @@ class Executor:
     async def establish(self, needs: preconditions.Preconditions) -> None:
         if needs.reread_parent:
             await self.confirm()
-        if needs.anchor:
+        if needs.anchor and not self.parent.deleting:
             await self._anchor()
 
     async def refresh_parent(self) -> RawObject | None:
@@ -336,6 +366,8 @@ class Executor:
         if self._client.dry_run:
             return False
         found = await self._get_parent()
+        if self.plan.mode is Mode.PREPARE:
+            return not found or marks.PREPARED in found.meta.annotations
         return not found or bool(found.meta.deletion_timestamp) or self.has_left(found.meta)
 
     def has_left(self, meta: Meta) -> bool:
@@ -356,7 +388,9 @@ class Executor:
         self.expect(body, parent.resource_version, counts=counts)
         if self._client.dry_run:
             now.intent, now.content = parent.intent, parent.content
-        self.parent = msgspec.structs.replace(now, generation=parent.generation)
+        self.parent = msgspec.structs.replace(
+            now, generation=parent.generation, deleting=now.deleting or parent.deleting
+        )
 
     async def add_finalizer(self) -> None:
         if (name := marks.finalizer(self.plan.ticket.controller)) not in self.parent.finalizers:
@@ -370,7 +404,8 @@ class Executor:
         The `orphan` finalizer is on a parent for a moment only. The Anchor shows for good that the
         deletion was an orphaning one, even if Towline was down at the time.
         """
-        key = ObjectKey(group_of(API_VERSION), "Anchor", self.parent.namespace, self.parent.uid)
+        namespace = self.parent.namespace or self.controller.metadata.namespace
+        key = ObjectKey(group_of(API_VERSION), "Anchor", namespace, self.parent.uid)
         return UncachedChild("", API_VERSION, key)
 
     async def remove_anchor(self) -> None:
@@ -381,14 +416,27 @@ class Executor:
         with tolerating(403, 404):
             await self._write(self.anchor, send, undoing=True)
 
-    async def _anchor(self) -> None:
+    async def is_namespace_going(self) -> bool:
+        """Any create is refused then. The applier may not read a Namespace."""
+        try:
+            await self.create(self.anchor, self._anchor_manifest, trial=True)
+        except ApiError as error:
+            if error.passing:
+                raise
+            return bool(error.cause("NamespaceTerminating"))
+        return False
+
+    @property
+    def _anchor_manifest(self) -> Json:
         metadata = {"name": self.parent.uid, "ownerReferences": [self.owner.reference()]}
-        manifest = {"apiVersion": API_VERSION, "kind": "Anchor", "metadata": metadata}
+        return {"apiVersion": API_VERSION, "kind": "Anchor", "metadata": metadata}
+
+    async def _anchor(self) -> None:
         async with self._anchoring:
             # A dry run may come before Towline's own CRDs are installed.
             if not (self._anchored or self._client.dry_run or await self.read(self.anchor)):
                 with tolerating(409):
-                    await self.create(self.anchor, manifest)
+                    await self.create(self.anchor, self._anchor_manifest)
             self._anchored = True
 
     async def _get_parent(self) -> RawObject | None:

@@ -8,12 +8,12 @@ the parent's finalizer is removed.
 import contextlib
 
 import msgspec
+from msgspec.structs import replace
 
 from towline.k8s.keys import ObjectKey
 from towline.k8s.readiness import Readiness, condition
 from towline.kube.errors import tolerating
-from towline.protocol import marks
-from towline.protocol.controller import ANYWHERE
+from towline.protocol import marks, records
 from towline.protocol.messages import Outcome, Plan, Verdict
 from towline.protocol.names import token
 from towline.protocol.objects import Meta, ObservedChild, RawObject, as_child
@@ -51,11 +51,18 @@ async def finalize(executor: Executor, report: ReportBuilder) -> None:
     if has_patches and not await Patcher(executor, report).undo_all(parent if leaving else None):
         return
     orphaning = not leaving and await _is_orphaning(executor, meta)
-    if not orphaning:
-        children = await (_every_child if leaving else _uncollected_children)(executor)
-        if left := [c for c in children.values() if prune.is_deletable(meta.uid, c)]:
+    if not orphaning or executor.controller.records:
+        found = await (_every_child if leaving else _uncollected_children)(executor)
+        children = [] if orphaning else found.values()
+        # The copies that a finalizer takes go last, since a restart runs it again.
+        last = [c for c in found.values() if executor.controller.is_record(c.identity)]
+        left = [c for c in children if prune.is_deletable(meta.uid, c)]
+        if left := [c for c in left if not c.slot.startswith(records.OWN_SLOT)]:
             cause = prune.Cause.LEAVE if leaving else prune.Cause.FINALIZE
             await _delete(executor, report, left, cause)
+            return
+        if left := [replace(c, keep=False) for c in last if c.owner == meta.uid]:
+            await _delete(executor, report, left, prune.Cause.DISOWN)
             return
     if leaving and executor.spec.status and not has_heir and not _says_it_has_left(plan):
         # First, since nothing will write the status once the finalizer is gone.
@@ -63,11 +70,13 @@ async def finalize(executor: Executor, report: ReportBuilder) -> None:
         report.requeue(0)
         return
     metadata: Json = {"finalizers": [f for f in executor.parent.finalizers if f not in ours]}
-    if leaving and not has_heir and marks.FINISHED in meta.annotations:
-        metadata["annotations"] = {marks.FINISHED: None}
+    if leaving and (
+        spent := {marks.PREPARED, *[marks.FINISHED] * (not has_heir)} & {*meta.annotations}
+    ):
+        metadata["annotations"] = dict.fromkeys(spent)
     await executor.patch_parent({"metadata": metadata}, counts=False)
     report.worsen(Outcome.GONE)
-    if (orphaning or (leaving and not has_heir)) and meta.namespace:
+    if orphaning or (leaving and not has_heir):
         # Only now: without the Anchor, another try would take this for a cascading delete.
         await executor.remove_anchor()
 
@@ -101,6 +110,7 @@ async def _every_child(executor: Executor) -> dict[ObjectKey, ObservedChild]:
     namespaces = executor.spec.reach(executor.parent.namespace)
     kinds = executor.controller.child_kinds
     places = [(kind.api_version, kind.kind, each) for kind in kinds for each in namespaces]
+    places += _place_of_records(executor)
     ours = token(executor.plan.ticket.controller)
     return {
         identity: as_child(stored)
@@ -127,10 +137,9 @@ async def _look(
         with tolerating(404):
             kind = await executor.kind(api_version, kind_name)
             found |= {each.identity: each for each in await executor.find(kind, [namespace], label)}
-    kinds = {kind.key for kind in executor.controller.child_kinds}
     for identity, child in entries.remembered(executor.plan).items():
         matters = everywhere or executor.owner.lacks_owner_reference(identity)
-        if matters and identity.kind_key in kinds and identity not in found:
+        if matters and executor.may_delete(identity) and identity not in found:
             with tolerating(404):
                 if unlabelled := await executor.get(child):
                     found[identity] = unlabelled
@@ -149,11 +158,11 @@ async def _is_orphaning(executor: Executor, parent: Meta) -> bool:
 
 async def _unreferenced_places(executor: Executor) -> list[tuple[str, str, str]]:
     """Each apiVersion, kind and namespace in which a child could be with no owner reference."""
-    if not executor.parent.namespace:
-        return []
-    elsewhere = [n for n in executor.spec.child_namespaces if n != executor.parent.namespace]
-    elsewhere = [""] if ANYWHERE in elsewhere else elsewhere
-    kinds, places = executor.controller.child_kinds, []
+    spec, home, places = executor.spec, executor.parent.namespace, _place_of_records(executor)
+    if not (home or spec.before_delete):
+        return places
+    elsewhere = [each for each in spec.reach(home) if spec.before_delete or each != home]
+    kinds = executor.controller.child_kinds
     for each_kind in kinds:
         with tolerating(404):
             kind = await executor.kind(each_kind.api_version, each_kind.kind)
@@ -170,6 +179,11 @@ async def _unreferenced_places(executor: Executor) -> list[tuple[str, str, str]]
         ):
             places.append(place)
     return places
+
+
+def _place_of_records(executor: Executor) -> list[tuple[str, str, str]]:
+    namespace = executor.controller.records
+    return [("v1", "Secret", namespace)] if namespace else []
 
 
 async def _delete(

@@ -10,6 +10,7 @@ from towline.features.holds import history
 from towline.k8s.keys import ObjectKey
 from towline.k8s.readiness import Readiness
 from towline.k8s.secrets import Scrubber
+from towline.protocol import records
 from towline.protocol.holds import HELD, Hold
 from towline.protocol.limits import MAX_EVENTS, shorten
 from towline.protocol.messages import Entry, Event, Mode, Outcome, Problem, Report, Verdict
@@ -185,12 +186,13 @@ class ReportBuilder:
             plan, self.entries, waits=len(waits), has_failed=bool(failures)
         )
         unseen = {s.function for s, r in self.results.items() if getattr(r, "unseen", False)}
+        mode = Mode.FINALIZE if plan.mode is Mode.PREPARE else plan.mode
         return Report(
             ticket=plan.ticket,
             parent=executor.parent,
             memo=memo,
             stamp=plan.stamp,
-            mode=Mode.BROKEN if self.problem else Mode.APPLY if plan.pending else plan.mode,
+            mode=Mode.BROKEN if self.problem else Mode.APPLY if plan.pending else mode,
             outcome=self.outcome,
             status=status,
             synced=self.needed is not None and not behind,
@@ -234,7 +236,8 @@ class ReportBuilder:
         for subject in behind:
             if isinstance(result := self.results.get(subject), Withheld):
                 state = " is not updated yet" * (result.reason == conditions.REPLACING)
-                yield Problem(result.reason, self._clean(f"{subject.target}{state}: {result.why}"))
+                what = subject if records.is_reserved(subject.target) else subject.target
+                yield Problem(result.reason, self._clean(f"{what}{state}: {result.why}"))
 
     def _unfinished(self, behind: Iterable[Subject]) -> Iterator[str]:
         """The functions that an edit of the parent may have yet to take effect on."""
@@ -246,7 +249,8 @@ class ReportBuilder:
     def _applier_events(self) -> list[Event]:
         events = self._cleaned(self.events)
         for verb, reason in _EVENT_REASONS.items():
-            done = [str(act.identity) for act in self._executor.acts if act.verb == verb]
+            acts = (a for a in self._executor.acts if not a.slot.startswith(records.OWN_SLOT))
+            done = [records.describe(act.identity) for act in acts if act.verb == verb]
             if len(done) > _EVENTS_OF_A_KIND:
                 noun = "objects" if self._plan.deletes else "children"
                 done = [f"{len(done)} {noun}: {', '.join(sorted(done))}"]

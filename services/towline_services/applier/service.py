@@ -40,6 +40,8 @@ async def carry_out(executor: Executor) -> ReportBuilder:
             case Mode.ADD_FINALIZER if not plan.parent.deleting:
                 await executor.add_finalizer()
                 report.worsen(Outcome.AGAIN)
+            case Mode.PREPARE:
+                await Apply(executor, report).prepare()
             case Mode.FINALIZE:
                 await finalize(executor, report)
             case Mode.PAUSED:

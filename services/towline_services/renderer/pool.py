@@ -59,6 +59,11 @@ class Pool:
     def capacity(self) -> int:
         return (64 if self._blocks else 16) + len(self.waiting)
 
+    @property
+    def busy(self) -> list[str]:
+        """The uids of the parents for which it runs what must not run twice at once."""
+        return [job.render.change.parent.uid for job in self._jobs if job.render.is_exclusive]
+
     async def render(self, change: Change) -> tuple[Render, Plan | Lookup]:
         uid = change.parent.uid
         overrun = self._overruns.of(uid, change)

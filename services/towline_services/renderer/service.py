@@ -79,6 +79,7 @@ class Renderer(Service):
             builds=self._builds,
             problems={name: shorten(scope.recent(why)) for name, why in problems.items() if why},
             waiting=waiting,
+            busy={name: busy for name, pool in self._pools.items() if (busy := pool.busy)},
         )
 
     async def run(self) -> None:
@@ -124,7 +125,10 @@ class Renderer(Service):
     async def drain(self) -> None:
         if self._hooks:
             await self._hooks.leave()
-        await asyncio.gather(*(w.stop(self.settings.drain_seconds) for w in self._workers))
+        # Work that is done only once would be done again, were it cut short.
+        busy = (each for each in self._programs if self._pools[each.name].busy)
+        seconds = max([self.settings.drain_seconds, *(each.spec.attempt_seconds for each in busy)])
+        await asyncio.gather(*(worker.stop(seconds) for worker in self._workers))
         await asyncio.gather(*(asyncio.to_thread(program.stop) for program in self._programs))
 
     async def _handle(self, change: Change, headers: Mapping[str, str]) -> None:

@@ -1,8 +1,10 @@
-"""Events: for failures, recoveries, deletions and the author's own. Each is posted once."""
+"""Events: for failures, recoveries, deletions and the author's own."""
 
 import logging
 from collections.abc import Mapping
 from typing import NamedTuple
+
+import msgspec
 
 from towline.kube.client import Client
 from towline.kube.errors import ApiError
@@ -56,7 +58,9 @@ async def post_authors(client: Client, kind: KindRef, report: Report, now: str) 
     posted = []
     for posting in map(Posting, report.events):
         mark = _digest(report, posting)
-        if mark in report.memo.posted or await post(client, kind, report, posting, now):
+        if posting.event.counts:
+            await post(client, kind, report, posting, now)
+        elif mark in report.memo.posted or await post(client, kind, report, posting, now):
             posted.append(mark)
     return posted
 
@@ -87,8 +91,14 @@ async def post(client: Client, kind: KindRef, report: Report, posting: Posting, 
         _log.warning("%s", event.message)
     try:
         events = await client.resolve("v1", "Event")
-        if posting.salt or await client.read(events, namespace, name) is None:
+        if posting.salt or (earlier := await client.read(events, namespace, name)) is None:
             await client.create(events, namespace, body)
+        elif event.counts:
+            again = {
+                "count": msgspec.json.decode(earlier).get("count", 1) + 1,
+                "lastTimestamp": now,
+            }
+            await client.patch(events, namespace, name, again)
     except ApiError as error:
         if error.status != 409 and not error.cause("NamespaceTerminating"):
             _log.warning("could not post the Event %s: %s", event.reason, error)

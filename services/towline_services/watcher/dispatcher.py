@@ -14,11 +14,10 @@ from towline.bus import queues
 from towline.bus.connection import BUS_ERRORS, TooLarge
 from towline.bus.subjects import Hop
 from towline.features import probes
-from towline.features.holds import history
 from towline.features.rollout.tracker import Tracker
 from towline.kube.cluster import Cluster
 from towline.protocol.controller import ControllerResource
-from towline.protocol.messages import Change, Done, Lookup, Memo, Outcome, Ticket
+from towline.protocol.messages import Change, Done, Lookup, Outcome, Ticket
 from towline.protocol.objects import Parent
 from towline.protocol.snapshot import build_snapshot
 from towline.service.base import Service
@@ -27,6 +26,7 @@ from towline_services.watcher import states
 from towline_services.watcher.caching.compact import compact_memo, expand
 from towline_services.watcher.caching.sources import Sources
 from towline_services.watcher.gauges import Gauges, summarize
+from towline_services.watcher.handover import Handover
 from towline_services.watcher.priority import Priority
 from towline_services.watcher.prober import Prober
 from towline_services.watcher.progress import Progress
@@ -76,7 +76,9 @@ class Dispatcher:
         self.rollout = Tracker(controller, self.sources.cache.entries)
         self.requests: dict[int, Request] = {}
         self._unsent: set[str] = set()
-        self._histories: dict[str, str] = {}
+        self.handover = Handover()
+        for beat in service.presence.alive("renderer"):
+            self.handover.hear(beat.busy.get(self._name, ()), time.monotonic())
         self.prober = None
         if spec.probes:
             self.prober = Prober(
@@ -99,7 +101,7 @@ class Dispatcher:
     def parent_removed(self, uid: str) -> None:
         self._handle(uid, states.Removed())
         self.rollout.parent_removed(uid)
-        self._histories.pop(uid, None)
+        self.handover.forget(uid)
         if self.prober:
             self.prober.schedule.remove(uid)
 
@@ -119,13 +121,10 @@ class Dispatcher:
     def inherit(self, other: "Dispatcher") -> None:
         """A release restarts its shards. What tells an edit from the release must outlast that."""
         self.rollout.inherit(other.rollout)
-        notes = ((u, history.NOTE.read(s.memo)) for u, s in other.scheduler.states.items())
-        self._histories = other._histories | {uid: each for uid, each in notes if each}
-
-    def _with_history(self, uid: str, memo: Memo) -> Memo:
-        if history.NOTE.name in memo.notes:
-            self._histories.pop(uid, None)
-        return history.NOTE.write(memo, self._histories[uid]) if uid in self._histories else memo
+        memos = {uid: each.memo for uid, each in other.scheduler.states.items()}
+        self.handover.inherit(other.handover, memos)
+        # A step that has only just begun is in no beat yet.
+        self.handover.hear(other.scheduler.flights.values(), time.monotonic())
 
     def follow_release(self, controller: ControllerResource, build: str | None) -> None:
         for uid in self.rollout.follow(controller, build):
@@ -134,7 +133,13 @@ class Dispatcher:
     def answered(self, answer: Done | Lookup) -> None:
         attempt = answer.ticket.attempt
         if (uid := self.scheduler.flights.get(attempt)) is None:
+            if (
+                answer.ticket.controller == self._name
+                and answer.parent.uid in self.scheduler.states
+            ):
+                self.handover.answered_late(answer.parent.uid, answer.memo)
             return
+        self.handover.answered(uid, answer.memo)
         if isinstance(answer, Lookup):
             event = states.Finished(attempt, Outcome.AGAIN, answer.memo)
         else:
@@ -231,6 +236,9 @@ class Dispatcher:
             self.rollout.parent_finalized(uid)
             self.abandon(send.attempt, Outcome.GONE)
             return
+        if self.handover.is_busy(uid, time.monotonic()):
+            self._handle(uid, states.Finished(send.attempt, Outcome.WAITING, requeue_after=0.5))
+            return
         issued = time.time()
         ticket = Ticket(
             self._name,
@@ -243,7 +251,7 @@ class Dispatcher:
         )
         children, kinds = list(map(expand, entry.children.values())), self.sources.kinds()
         change = build_snapshot(
-            ticket, entry.observed, children, kinds, self._with_history(uid, send.memo)
+            ticket, entry.observed, children, kinds, self.handover.amend(uid, send.memo)
         )
         change.release = self.rollout.release_for(uid)
         if self.prober:

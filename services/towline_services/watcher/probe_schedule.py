@@ -121,8 +121,9 @@ class ProbeSchedule:
             pause = 0
         self._set(probe, now + min(pause, math.inf if retry_after is None else retry_after))
         if result is not None and (probe.result is None or probe.result.digest != result.digest):
+            if probe.result or result.digest:
+                self.changed.add(probe.uid)
             probe.result = result
-            self.changed.add(probe.uid)
 
     def _set(self, probe: Probe, due: float) -> None:
         """An alarm that has been overtaken stays, and does nothing, until they are too many."""

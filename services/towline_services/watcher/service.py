@@ -200,6 +200,7 @@ class Watcher(Service):
         for shard in self._shards.values():
             if beat.renders.get(shard.name) == shard.controller.spec.revision and new:
                 shard.dispatcher.resync()  # its code may differ from the last renderer's
+            shard.dispatcher.handover.hear(beat.busy.get(shard.name, ()), time.monotonic())
             if waiting := beat.waiting.get(self.replica):
                 shard.dispatcher.mark_waiting(waiting)
 

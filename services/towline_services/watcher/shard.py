@@ -49,7 +49,7 @@ class Shard:
 
         def asks(each: ControllerResource) -> tuple[object, ...]:
             meta = each.metadata
-            former = (each.child_kinds, each.patch_kinds, each.former_namespaces)
+            former = (each.child_kinds, each.patch_kinds, each.former_namespaces, each.records)
             return meta.uid, meta.generation, each.spec, former
 
         return asks(self.controller) == asks(controller)

@@ -14,7 +14,7 @@ from towline.k8s.keys import ObjectKey
 from towline.k8s.readiness import READY, Readiness
 from towline.protocol import marks
 from towline.protocol.limits import shorten
-from towline.protocol.messages import SlotResult, Verdict
+from towline.protocol.messages import SlotResult
 from towline.protocol.names import canonical
 
 Records = dict[str, dict[str, str]]
@@ -30,6 +30,13 @@ _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 def has_ttl(key: str, manifest: Mapping[str, Any]) -> bool:
     return key == JOB and isinstance(spec := manifest.get("spec"), dict) and TTL in spec
+
+
+def is_reset(parent: bytes) -> bool:
+    """Whether someone has emptied the records. That they are absent is no sign that anyone did."""
+    return marks.FINISHED.encode() in parent and (
+        _decode(parent)["metadata"].get("annotations", {}).get(marks.FINISHED) in ("{}", "")
+    )
 
 
 def split(parent: bytes) -> tuple[bytes, Records]:
@@ -50,7 +57,7 @@ def split(parent: bytes) -> tuple[bytes, Records]:
 def state_when_gone(failure: str) -> Readiness:
     if not failure:
         return Readiness("Ready", "it has completed, and is not made again for this render")
-    remedy = f"change its render, or remove the parent's annotation {marks.FINISHED}"
+    remedy = f"change its render, or set the parent's annotation {marks.FINISHED} to {{}}"
     return Readiness("Failed", f"{failure}; to run it again, {remedy}")
 
 
@@ -69,8 +76,10 @@ def next_records(
 ) -> Records:
     """`ends` has what is newer than the snapshot. A record stays until its successor is applied."""
     names = {slot.name for slot in slots}
-    settled = all(slot.verdict is Verdict.RENDERED and slot.name in applied for slot in slots)
-    result = {} if settled else {slot: dict(r) for slot, r in records.items() if slot not in names}
+    claimed = {child.once.render for slot in slots for child in slot.wanted if child.once}
+    # A slot that is no more may come back with a rollback, unless another has its children now.
+    former = ((slot, ends) for slot, ends in records.items() if slot not in names)
+    result = {slot: dict(found) for slot, found in former if not found.keys() <= claimed}
     for slot in slots:
         kept = {} if slot.name in applied else dict(records.get(slot.name, {}))
         for child in slot.wanted:

@@ -8,13 +8,17 @@ This assumes that the evidence was gathered from the same parent that the write 
 applier reads the parent again before each delete to make sure of that.
 """
 
+from towline.features.finished.work import Work
+from towline.k8s.keys import ObjectKey
+from towline.protocol import records
 from towline.protocol.holds import ANY_SLOT, Action, Evidence, Hold
 from towline.protocol.names import digest
 from towline.protocol.objects import ObservedChild
 
 
 def is_precious(target: ObservedChild, evidence: Evidence) -> bool:
-    return not target.terminating and evidence.precious.get(target.uid, target.precious)
+    is_going = target.terminating or target.hash == records.DELETING
+    return not is_going and evidence.precious.get(target.uid, target.precious)
 
 
 def hold(action: Action, target: ObservedChild, evidence: Evidence) -> Hold | None:
@@ -22,10 +26,22 @@ def hold(action: Action, target: ObservedChild, evidence: Evidence) -> Hold | No
     if not is_precious(target, evidence) or (action, target.identity) in evidence.asked:
         return None
     # `written` changes with each write, so the approval of an update covers only that update.
-    id_ = digest(action, target.uid, target.written)[:12]
-    approval = evidence.approval
-    approved = id_ in approval.holds or not {target.slot, ANY_SLOT}.isdisjoint(approval.slots)
-    return Hold(id_, action, target.slot, target.identity, approved)
+    return _unasked(action, target.slot, target.identity, evidence, target.uid, target.written)
+
+
+def of_repeat(work: Work, parent: ObjectKey, evidence: Evidence, *, asked: bool) -> Hold | None:
+    """Finished work has no object left to be precious. Its slot says whether it is."""
+    return (
+        None
+        if asked
+        else _unasked(Action.RERUN, work.slot, work.target or parent, evidence, work.id)
+    )
+
+
+def _unasked(action: Action, slot: str, target: ObjectKey, evidence: Evidence, *state: str) -> Hold:
+    id_, approval = digest(action, *state)[:12], evidence.approval
+    approved = id_ in approval.holds or not {slot, ANY_SLOT}.isdisjoint(approval.slots)
+    return Hold(id_, action, slot, target, approved)
 
 
 def of_update(target: ObservedChild, evidence: Evidence) -> Hold | None:

@@ -7,22 +7,22 @@ related object that goes away for a moment.
 """
 
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from towline.features.holds import decide, history, spreading, updates
+from towline.features.holds import decide, history, repeats, spreading, updates
 from towline.features.holds.history import PARENT, Edit, History, Json
 from towline.features.holds.replay import Replay
 from towline.features.rendering import Children, Rendering, Rerender
 from towline.k8s.builtin import GROUPS
 from towline.k8s.keys import ObjectKey
 from towline.k8s.secrets import secret_values
-from towline.protocol import absent
+from towline.protocol import absent, records
 from towline.protocol.controller import ControllerSpec
-from towline.protocol.holds import Action, Evidence
+from towline.protocol.holds import Action, Evidence, Hold
 from towline.protocol.messages import Change, DesiredChild, Memo, SlotResult, UncachedChild
 from towline.protocol.notes import Note
 from towline.protocol.objects import ObservedChild, may_be_precious
@@ -62,11 +62,17 @@ class Case:
     ) -> None:
         self.change, self.spec, self.policy, self.live = change, spec, policy, live
         self.history = history.recall(change.memo, stored)
+        self.ended = self.history.finished if self.history else []
         self.evidence = Evidence(approval=change.release.approval, precious=self._overrides())
 
     @functools.cached_property
     def parent(self) -> Json:
         return _decode(self.change.body)
+
+    @property
+    def knows_release(self) -> bool:
+        """Whether this release has been seen to leave the Secrets and the finished work alone."""
+        return self.history is not None and self.history.release == self.change.release.stamp
 
     def is_precious(self, target: ObservedChild) -> bool:
         return decide.is_precious(target, self.evidence)
@@ -76,7 +82,7 @@ class Case:
         return {c.uid: value for c, value in said if value is not None and value != c.precious}
 
     def _said(self, child: ObservedChild) -> bool | None:
-        if child.identity.kind_key in self.policy.retired:
+        if records.kind_key(child.identity) in self.policy.retired:
             return False
         if child.slot in self.policy.precious or not child.may_be_derived:
             return self.policy.precious.get(child.slot)
@@ -118,10 +124,12 @@ def gather(
         *_of_related(case, now),
     ]
     replays = [Replay(each, case.parent, case.live, now, rerender) for each in past.edits]
+    past, again, is_accounted_for = _weigh_work(case, past, now, replays)
     caused = [[each for each in losses if _follows(each, replay)] for replay in replays]
     asked = {(each.action, each.target) for found in caused for each in found}
     unasked = (each for each in losses if (each.action, each.target) not in asked)
     held = {each.target for each in unasked if each.action in _NOT_WRITTEN}
+    held |= {each.target for each in again if not each.approved}
     moving = spreading.moving(case.live, now, held)
     edits = [
         replace(
@@ -133,11 +141,39 @@ def gather(
     past = replace(past, edits=edits)
     rekeyed = [each.slot for each in losses if each.action is Action.REKEY]
     # Only now has the release had all the effect on the Secrets that it will have.
-    if not (rekeyed or moving or any(now.is_silent_on(each.slot) for each in _secrets(case))):
+    is_silent = any(now.is_silent_on(each.slot) for each in _secrets(case))
+    if is_accounted_for and not (rekeyed or moving or is_silent):
         past = replace(past, release=case.change.release.stamp)
     harmful = [(e.action, e.target) for e in losses if e.action in (Action.SCALE, Action.REKEY)]
-    evidence = replace(case.evidence, asked=asked, updates=harmful)
+    evidence = replace(case.evidence, asked=asked, updates=harmful, repeats=again)
     return Findings(evidence, history.NOTE.write(memo, history.encode(past)), rekeyed)
+
+
+def _weigh_work(
+    case: Case, past: History, now: Rendering, replays: Sequence[Replay]
+) -> tuple[History, list[Hold], bool]:
+    """Also says whether the release can have no further effect on finished work."""
+    if not (case.ended or now.work):
+        return past, [], True
+    holds, asked, parent = [], set(), _own_key(case)
+    for work in [] if case.knows_release else repeats.find(case.ended, now):
+        loss = _Loss(Action.RERUN, work.slot, parent, functools.partial(repeats.is_spared, work))
+        is_asked = case.policy.precious.get(work.slot) is False or any(
+            _follows(loss, each) for each in replays
+        )
+        if hold := decide.of_repeat(work, parent, case.evidence, asked=is_asked):
+            holds.append(hold)
+        else:
+            asked.add(work.slot)
+    held = {each.slot for each in holds if not each.approved}
+    ended, is_whole = repeats.settle(
+        case.ended,
+        now,
+        held,
+        lambda slot: case.knows_release or slot in asked,
+        lets_go=bool(holds or asked),
+    )
+    return replace(past, finished=ended), holds, is_whole
 
 
 def _follows(loss: _Loss, replay: Replay) -> bool:
@@ -161,7 +197,7 @@ def _needs_history(case: Case, now: Rendering) -> bool:
     """A parent that can lose nothing is spared the cost."""
     spec, policy = case.spec, case.policy
     return (
-        bool(spec.on_leave)
+        bool(spec.on_leave or now.work or case.ended)
         or any(may_be_precious(kind.key) for kind in spec.deletes or ())
         or any(case.is_precious(c) or _is_custom(c.identity) for c in case.live.values())
         or any(
@@ -187,12 +223,13 @@ def _observed(case: Case, now: Rendering, strays: Collection[UncachedChild]) -> 
     if case.history is not None:
         at_risk = (c for c in case.live.values() if case.is_precious(c) or _is_custom(c.identity))
         slots = {*(c.slot for c in at_risk), *(c.slot for c in strays), *functions, PARENT}
-        return history.observe(case.history, intent, slots, at)
+        slots |= {each.slot for each in now.work} | {each.slot for each in case.ended}
+        return history.observe(case.history, intent, slots, at, now.moments)
     status, stamp = case.parent.get("status") or {}, case.change.release.stamp
     is_new = case.spec.status and "observedGeneration" not in status and not case.live
     creation = [Edit(None, at, functions, spreading=False)] if is_new and functions else []
-    is_ours = all(each.release == stamp for each in _secrets(case))
-    return History(intent, creation, release=stamp if is_ours else "")
+    is_ours = not case.ended and all(each.release == stamp for each in _secrets(case))
+    return History(intent, creation, release=stamp if is_ours else "", moments=dict(now.moments))
 
 
 def _of_children(
@@ -234,7 +271,7 @@ def _harms(
             yield Action.RECREATE, differs
         if live.identity.kind_key == updates.STATEFUL_SET:
             yield Action.SCALE, functools.partial(updates.deletes_claims, live)
-        if live.identity.kind_key == updates.SECRET:
+        if records.kind_key(live.identity) == updates.SECRET:
             yield Action.REKEY, rekeys
 
 
@@ -262,7 +299,7 @@ def _is_not_target(function: str, uid: str, other: Rendering) -> bool | None:
 
 
 def _secrets(case: Case) -> Iterator[ObservedChild]:
-    is_secret = (c for c in case.live.values() if c.identity.kind_key == updates.SECRET)
+    is_secret = (c for c in case.live.values() if records.kind_key(c.identity) == updates.SECRET)
     return filter(case.is_precious, is_secret)
 
 

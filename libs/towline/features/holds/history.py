@@ -13,6 +13,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from towline.features.finished.work import Ended
+from towline.features.schedules import Moments, have_ticked
 from towline.k8s.builtin import GROUPS
 from towline.k8s.keys import group_of
 from towline.protocol import marks
@@ -42,6 +44,8 @@ class Edit(msgspec.Struct, frozen=True, omit_defaults=True):
     """Children or a status that functions read are still changing because of it."""
     children: dict[str, tuple[str, Any]] = {}
     """The hash and the status that each of those children had before it was written."""
+    moments: dict[str, tuple[str, float]] = {}
+    """Its schedules as they were. A moment that comes due counts as an edit."""
 
 
 class History(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -49,9 +53,11 @@ class History(msgspec.Struct, frozen=True, omit_defaults=True):
     """As it was last reconciled."""
     edits: list[Edit] = []
     serial: int = 0
-    """Counts the changes to those two, to tell which of two copies is the later."""
+    """Counts the changes, to tell which of two copies is the later."""
     release: str = ""
-    """The stamp of the last release that was seen to leave its precious Secrets' keys alone."""
+    """The stamp of the last release that was seen to leave its Secrets and finished work alone."""
+    moments: dict[str, tuple[str, float]] = {}
+    finished: list[Ended] = []
 
 
 NOTE: Note[str] = Note("history", str, "")
@@ -79,18 +85,22 @@ def was_edited(before: Json, now: Json) -> bool:
     return old != new if "generation" in new else before != now
 
 
-def observe(history: History, now: Json, slots: Collection[str], at: int) -> History:
+def observe(
+    history: History, now: Json, slots: Collection[str], at: int, moments: Moments | None = None
+) -> History:
     """Take in the parent's intent as it is now. `slots` are those that could lose something."""
-    before = history.parent
-    if before == now:
+    before, then = history.parent, history.moments
+    history = replace(history, moments={**then, **(moments or {})})
+    has_ticked = have_ticked(then, history.moments)
+    if before == now and not has_ticked:
         return history
     restored = now["metadata"].get("generation", 0) < before["metadata"].get("generation", 0)
     if restored or before["apiVersion"] != now["apiVersion"] or _own(before) != _own(now):
         # Part of the difference is not a person's doing, and nothing shows which part.
         return replace(history, parent=now, edits=[])
-    if not was_edited(before, now):
+    if not (is_edit := was_edited(before, now)) and not has_ticked:
         return replace(history, parent=now)
-    edits = [*history.edits, Edit(before, at, sorted(slots))]
+    edits = [*history.edits, Edit(before if is_edit else now, at, sorted(slots), moments=then)]
     return replace(history, parent=now, edits=edits[-_MAX_EDITS:])
 
 
@@ -128,7 +138,9 @@ def settle(memo: Memo, status: StatusInput, unfinished: Collection[str] | None) 
         edits = (replace(e, slots=[s for s in e.slots if s in unfinished]) for e in history.edits)
         history = replace(history, edits=[each for each in edits if each.slots or each.spreading])
     stored = decode(status.history)
-    changed = stored is None or (stored.parent, stored.edits) != (history.parent, history.edits)
+    changed = (
+        stored != replace(history, serial=stored.serial, release=stored.release) if stored else True
+    )
     text = encode(replace(history, serial=history.serial + changed))
     fits = len(text) <= _MAX_STORED_BYTES
     status.history_changed = changed if fits else stored is not None

@@ -46,7 +46,7 @@ class Replay:
             return None
         if children == self._live and status == self._parent.get("status"):
             return self._now
-        return self._rerender(_encode(self._with_status(self._parent, status)), children)
+        return self._rerender(_encode(self._with_status(self._parent, status)), children, {})
 
     @functools.cached_property
     def _earlier(self) -> tuple[Rendering | None, Children, Json | None]:
@@ -55,7 +55,9 @@ class Replay:
             return None, children, status
         parent = as_it_was(self._parent, self.edit.before)
         for _ in range(_MAX_ROUNDS):
-            then = self._rerender(_encode(self._with_status(parent, status)), children)
+            then = self._rerender(
+                _encode(self._with_status(parent, status)), children, self.edit.moments
+            )
             if then is None:
                 break
             used, (children, status) = (children, status), self._stand_ins(then)

@@ -11,6 +11,7 @@ import msgspec
 
 from towline.features.rendering import Children, Rendering
 from towline.k8s.readiness import condition
+from towline.protocol import records
 from towline.protocol.holds import HELD
 from towline.protocol.messages import Change, Entry, Memo, Patch, Verdict
 from towline.protocol.names import digest
@@ -85,15 +86,18 @@ def changes_children(live: Children, now: Rendering, entries: Sequence[Entry]) -
 def watch(
     change: Change, live: Children, now: Rendering, patches: Sequence[Patch], *, has_steps: bool
 ) -> tuple[Memo, bool]:
-    """Also says whether a related object has changed the render, or a child has lost a field.
+    """Also says whether a related object, a schedule or drift has changed the render.
 
     With steps, any change of a related object counts, since what they would do can't be seen.
     """
     rendered = [(s.name, s.verdict, [each.hash for each in s.wanted]) for s in now.slots.values()]
+    externals = (name for name, slot in now.slots.items() if slot.kind == records.EXTERNAL)
+    drift = [found.digest for name in externals if (found := change.probed.get(name))]
+    drift = list(filter(None, drift))
     seen = Seen(
         change.release.stamp,
         digest(rendered, [(each.function, each.target.uid, each.fields) for each in patches]),
-        digest([found.bodies for found in change.related]),
+        digest([found.bodies for found in change.related], dict(now.moments), drift),
         digest(sorted((each.uid, each.applied) for each in live.values())),
     )
     before = _SEEN.read(change.memo)

@@ -36,6 +36,11 @@ def _check_markers(node: Node) -> None:
         if isinstance(marker, type) and issubclass(marker, markers.Marker):
             name = marker.__name__
             raise node.error(f"the marker {name} is not called", f"write {name}(...)")
+        if isinstance(marker, markers.Sensitive):
+            raise node.error(
+                "whoever may read the object can read a Sensitive field",
+                "take the name of a Secret instead",
+            )
         if isinstance(marker, markers.Marker) and not isinstance(marker, _KNOWN):
             raise node.error(
                 f"Towline does not know the marker {type(marker).__name__}",

@@ -1,7 +1,8 @@
 """Calling one controller's functions for one parent, each with the arguments that it names."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 from opentelemetry import trace
@@ -11,24 +12,31 @@ from towline.engine import related
 from towline.engine.errors import Explained, StepNotRun
 from towline.engine.manifest import drain
 from towline.engine.render import Render
+from towline.features import schedules
 from towline.operators.calls import lookups, probes, slots
 from towline.operators.calls.effects import Effects
+from towline.operators.calls.externals import Externals
 from towline.operators.calls.inputs import Inputs, Undecided, Upstream, typed
-from towline.operators.calls.once_per import Records
+from towline.operators.calls.once_per import Records, key_text
 from towline.operators.calls.status_reads import reads
 from towline.operators.nodes import Node, Role, Source
+from towline.operators.providers import Method
 from towline.protocol.messages import Deletes, Verdict
 from towline.protocol.names import digest
 
 _tracer = trace.get_tracer("towline")
 
 _EFFECT_RETRY_SECONDS = 10
-_RENDERS = (Role.SLOT, Role.RELATED, Role.PATCH, Role.DELETE)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+"""When a parent that was written by hand counts as created."""
+_RENDERS = (Role.SLOT, Role.RELATED, Role.PATCH, Role.DELETE, Role.EXTERNAL, Role.SCHEDULE)
 
 
 class Evaluation:
     records: Records
     """Only if a step has `once_per`."""
+    externals: Externals
+    """Only if the controller keeps records."""
     patches: related.Patches
     """Only if there is a patch function."""
 
@@ -51,9 +59,18 @@ class Evaluation:
         try:
             self._render.enter(node.name, self._seconds)
             match node.role:
+                case Role.SLOT if node.before_delete and not self._render.change.parent.deleting:
+                    self._render.put(node.name, node.api_version, node.kind, [], node.options)
                 case Role.SLOT:
                     self._require_ready(node.predecessors)
                     slots.put(self._render, self.inputs, node, lambda: self._gate(node))
+                case Role.EXTERNAL:
+                    self.externals.recall(node)
+                    if not self._render.change.parent.deleting:
+                        self._require_ready(node.predecessors)
+                        self.externals.put(node)
+                case Role.SCHEDULE:
+                    self._schedule(node)
                 case Role.RELATED:
                     self._lookup(node)
                 case Role.STATUS:
@@ -64,8 +81,10 @@ class Evaluation:
                     self._patch(node)
                 case Role.DELETE:
                     self._delete(node)
-                case _ if node.once_per is not None:
-                    self._once(node, node.once_per)
+                case _ if node.key is not None and self._render.change.parent.deleting:
+                    self.inputs.results[node.name] = self.records.latest(node)
+                case _ if node.key is not None:
+                    self._once(node, node.key)
                 case _:
                     self._effect(node)
         except (Exception, SystemExit) as error:
@@ -75,24 +94,47 @@ class Evaluation:
 
     def call(self, node: Node, arguments: dict[str, Any], inputs: str = "") -> Any:
         """Run a step, a finalizer or a probe."""
-        parent, change = self.inputs.parent(node), self._render.change
         hooks = [each.name for each in node.parameters if each.source is Source.LIFESPAN]
-        is_async = inspect.iscoroutinefunction(node.function)
+        method = Method(node.function, [], hooks)
+        self._render.is_exclusive |= node.key is not None
+        given = [self.inputs.parent(node)]
+        return self._invoke(node, f"{node.role} {node.name}", method, given, arguments, inputs)
+
+    def call_provider(self, node: Node, name: str, thing: str, *given: Any) -> Any:
+        """While a call for some thing has overrun and is still going, no other is made for it."""
+        method = node.methods[name]
+        arguments = {each: self.inputs.context() for each in method.contexts}
+        self._render.is_exclusive |= name != "observe"
+        return self._invoke(node, f"{name} {node.provider.kind}", method, given, arguments, thing)
+
+    def _invoke(
+        self,
+        node: Node,
+        span: str,
+        method: Method,
+        given: Sequence[Any],
+        arguments: dict[str, Any],
+        inputs: str,
+    ) -> Any:
+        function, parent = method.function, self._render.change.parent
+        is_async = inspect.iscoroutinefunction(function)
         self._render.deadline.enter(node.name, node.timeout + self._seconds, is_effect=True)
         with _tracer.start_as_current_span(
-            f"{node.role} {node.name}", record_exception=False, set_status_on_exception=False
+            span, record_exception=False, set_status_on_exception=False
         ):
             return (self._effects.run if is_async else self._effects.run_in_thread)(
-                lambda shared: node.function(parent, **arguments, **{h: shared[h] for h in hooks}),
+                lambda shared: function(
+                    *given, **arguments, **{h: shared[h] for h in method.lifespans}
+                ),
                 node.timeout,
                 str(node),
-                change.parent.uid,
-                inputs or change.parent.intent,
+                parent.uid,
+                inputs or parent.intent,
             )
 
     def _hold(self, node: Node, error: BaseException) -> None:
         render, held = self._render, self.inputs.held
-        if node.role is Role.SLOT:
+        if node.role in (Role.SLOT, Role.EXTERNAL):
             result = render.hold(node.name, error, node.api_version, node.kind)
             result.several = node.many
         else:
@@ -115,7 +157,9 @@ class Evaluation:
     def _require_ready(self, names: list[str]) -> None:
         for name in names:
             self.inputs.require(name)
-            if self._nodes[name].role is Role.SLOT and (why := self._render.unready(name)):
+            # In a deletion, only the slots that come before it are rendered.
+            is_slot = self._nodes[name].role is Role.SLOT and name in self._render.results
+            if is_slot and (why := self._render.unready(name)):
                 raise Wait(why)
 
     def _gate(self, node: Node) -> Wait | None:
@@ -130,6 +174,28 @@ class Evaluation:
         returned = node.function(self.inputs.parent(node), **self.inputs.arguments(node))
         asked = lookups.queries(self._render, node, returned)
         self.inputs.related[node.name] = lookups.find(self._render, asked)
+
+    def _schedule(self, node: Node) -> None:
+        render, inputs = self._render, self.inputs
+        schedule = node.function(inputs.parent(node), **inputs.arguments(node))
+        now = datetime.fromtimestamp(render.change.ticket.issued, UTC)
+        created = render.parent()["metadata"].get("creationTimestamp")
+        try:
+            due = schedules.due(
+                schedule, datetime.fromisoformat(created) if created else _EPOCH, now
+            )
+        except ValueError as error:
+            raise Fail(str(error)) from None
+        text, last = digest(str(schedule))[:8], due.last.timestamp() if due.last else 0
+        if (earlier := render.earlier_moments.get(node.name)) and earlier[0] == text:
+            last = earlier[1] if render.is_replay else max(last, earlier[1])  # clocks may differ
+        render.moments[node.name] = (text, last)
+        inputs.values[node.name] = datetime.fromtimestamp(last, UTC) if last else None
+        if due.next is not None:
+            render.requeue((due.next - now).total_seconds())
+        if not last:
+            first = f"is first due at {due.next:%Y-%m-%dT%H:%M:%SZ}" if due.next else "is never due"
+            inputs.unripe[node.name] = f"{node} {first}"
 
     def _status(self, node: Node) -> None:
         status = node.function(self.inputs.parent(node), **self.inputs.arguments(node))
@@ -181,7 +247,7 @@ class Evaluation:
         read = [each.name for each in taken if each.role is Role.SLOT]
         related.delete(render, node.name, wanted, node.target, found.objects, read)
 
-    def _once(self, node: Node, key: Callable[[Any], object]) -> None:
+    def _once(self, node: Node, key: Node) -> None:
         """A key that is on record waits for no input, so a broken system can be rolled back."""
         records, results = self.records, self.inputs.results
 
@@ -189,7 +255,7 @@ class Evaluation:
             self._effect(node, lambda result: records.encode(node, result))
             return records.encode(node, results.pop(node.name))
 
-        results[node.name] = records.result(node, key(self.inputs.parent(node)), run)
+        results[node.name] = records.result(node, key_text(self.inputs, key), run)
 
     def _effect(self, node: Node, check: Callable[[Any], object] = id) -> None:
         render, results = self._render, self.inputs.results

@@ -1,5 +1,6 @@
 """What each function has given so far in one render, and the arguments that others get from it."""
 
+import copy
 import logging
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -42,6 +43,12 @@ class Inputs:
         self.children: dict[str, tuple[list[Json], str]] = {}
         """In a probe's run, which renders no slot: each one's live children, and what is absent."""
         self.results = render.step_results
+        self.values: dict[str, Any] = {}
+        """What each schedule and each slot of externals gives."""
+        self.unripe: dict[str, str] = {}
+        """Why a schedule has no moment yet."""
+        self.last_seen: dict[str, list[Json]] = {}
+        """Once the parent is being deleted: copies of objects that may have gone before it."""
         self.read: list[Json] = []
         """The live objects that the running function has been given."""
 
@@ -63,11 +70,14 @@ class Inputs:
             for each in node.parameters
         )
 
+    def context(self) -> Context:
+        return Context(self._render, _log)
+
     def arguments(self, node: Node) -> dict[str, Any]:
         arguments: dict[str, Any] = {}
         for parameter in node.parameters:
             if parameter.source is Source.CONTEXT:
-                arguments[parameter.name] = Context(self._render, _log)
+                arguments[parameter.name] = self.context()
             elif parameter.source is Source.NODE:
                 arguments[parameter.name] = self._argument(node, parameter)
         return arguments
@@ -81,6 +91,11 @@ class Inputs:
             self.require(name)
         if role in (Role.STEP, Role.PROBE):
             return self.results.get(name)
+        if role in (Role.EXTERNAL, Role.SCHEDULE):
+            if patient and not parameter.optional and name in self.unripe:
+                raise Wait(self.unripe[name])
+            self.read += self._render.existing(name) if role is Role.EXTERNAL else ()
+            return copy.deepcopy(self.values.get(name, [] if parameter.many else None))
         if role is Role.RELATED:
             # A finalizer may take an absent input, but not one that merely could not be read.
             result = self._render.results.get(str(self._nodes[name]))
@@ -90,6 +105,13 @@ class Inputs:
             absent = "" if parameter.optional or name == taker.target else absent
         else:
             objects, absent = self.children.get(name) or self._children(name)
+        if copies := self.last_seen.get(name):
+            objects, absent = (
+                list({name_of(each): each for each in (*copies, *objects)}.values()),
+                "",
+            )
+        elif taker.before_delete and not (objects or parameter.optional or parameter.many):
+            absent = absent or f"{name} does not exist"
         if patient and absent:
             raise Wait(absent)
         self.read += objects
@@ -108,6 +130,10 @@ class Inputs:
         if any(each.has_finished and each.identity not in render.children for each in members):
             return live, f"{slot} has finished and is gone; name it in after=, not as a parameter"
         return live, f"{slot} does not exist yet"
+
+
+def name_of(body: Json) -> tuple[str, str]:
+    return body["metadata"].get("namespace", ""), body["metadata"]["name"]
 
 
 def is_whole(live: list[Json], wanted: int) -> bool:

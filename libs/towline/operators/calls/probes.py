@@ -2,8 +2,10 @@
 the probe, which the watcher asks for on a schedule, reads those notes and gives a new result."""
 
 from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from towline.authoring.signals import Fail, Wait
@@ -11,12 +13,12 @@ from towline.engine.errors import Explained, StepNotRun, describe
 from towline.engine.render import Render
 from towline.engine.snapshot import NotLookedUp
 from towline.features.probes import NOTE, Noted, epoch
-from towline.operators.calls import lookups, values
+from towline.operators.calls import lookups, things, values
 from towline.operators.calls.inputs import Inputs, Undecided, is_whole
 from towline.operators.nodes import Node, Role, Source
 from towline.protocol import limits
 from towline.protocol.messages import Event, Memo, Probed, ProbeInput, ProbeResult, Verdict
-from towline.protocol.names import digest
+from towline.protocol.names import canonical, digest
 
 
 def load(render: Render, inputs: Inputs, node: Node) -> None:
@@ -55,7 +57,7 @@ def note(render: Render, inputs: Inputs, givers: Iterable[Node], *, gates_ready:
 
 def _note(render: Render, inputs: Inputs, giver: Node) -> ProbeInput:
     held = inputs.held.get(giver.name, "")
-    if giver.role is Role.SLOT:
+    if giver.role in (Role.SLOT, Role.EXTERNAL):
         result = render.results[giver.name]
         if result.verdict is Verdict.RENDERED:
             return ProbeInput(children=[each.identity for each in render.members(result)])
@@ -66,6 +68,9 @@ def _note(render: Render, inputs: Inputs, giver: Node) -> ProbeInput:
         return ProbeInput(held)
     if giver.role is Role.RELATED:
         return ProbeInput(lookups=inputs.related[giver.name].queries)
+    if giver.role is Role.SCHEDULE:
+        moment = inputs.values[giver.name]
+        return ProbeInput(value=canonical(moment and moment.timestamp()))
     try:
         result = inputs.results[giver.name]
         return ProbeInput(value=values.encode(giver, result, limits.MAX_PROBE_RESULT_BYTES))
@@ -136,6 +141,17 @@ def _recall(render: Render, inputs: Inputs, giver: Node) -> None:
         live = [found for each in noted.children if (found := render.child(each))]
         whole = is_whole(live, len(noted.children))
         inputs.children[name] = live, "" if whole else f"{name} does not exist yet"
+    elif giver.role is Role.EXTERNAL:
+        ours = (e for e in things.stored(render, giver) if e.live.identity in noted.children)
+        made = [things.decode(render, giver, v) for e in ours if (v := e.record.last_made)]
+        inputs.values[name] = made if giver.many else next(iter(made), None)
+        if len(made) < len(noted.children):
+            inputs.held[name] = f"{giver} is not made yet"
+    elif giver.role is Role.SCHEDULE:
+        if at := msgspec.json.decode(noted.value):
+            inputs.values[name] = datetime.fromtimestamp(at, UTC)
+        else:
+            inputs.unripe[name] = f"{giver} has not come due yet"
     elif giver.role is Role.RELATED:
         inputs.related[name] = lookups.find(render, noted.lookups)
     else:

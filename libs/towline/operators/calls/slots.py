@@ -9,6 +9,7 @@ from towline.engine import chart_order, charts, mixed, pacing
 from towline.engine.errors import Explained
 from towline.engine.manifest import drain
 from towline.engine.render import Render
+from towline.operators.calls import once_per as keys
 from towline.operators.calls.inputs import Inputs, shaped
 from towline.operators.nodes import Node, Source
 from towline.protocol.messages import SlotResult
@@ -46,6 +47,7 @@ def _put_with_own(render: Render, inputs: Inputs, node: Node) -> SlotResult:
 
 
 def _put(render: Render, inputs: Inputs, node: Node, arguments: dict[str, Any]) -> SlotResult:
+    key = "" if node.key is None else "=" + keys.key_text(inputs, node.key)
     with charts.scope(render, inputs.read) as chart:
         returned = node.function(inputs.parent(node), **arguments)
         several = isinstance(returned, list | tuple | Iterator)
@@ -73,6 +75,8 @@ def _put(render: Render, inputs: Inputs, node: Node, arguments: dict[str, Any]) 
         node.options,
         ready=None if check is None else lambda live: bool(check(Observed(live, node.name))),
         inputs=render.inputs(inputs.read),
+        key=key,
+        key_each=node.many,
     )
     result.derived = not chart.is_used and all(map(inputs.is_reproducible, (node, *node.traits)))
     chart_order.arrange(chart, result)

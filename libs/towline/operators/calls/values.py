@@ -27,9 +27,13 @@ def encode(node: Node, result: Any, limit: int) -> bytes:
 
 def decode(node: Node, encoded: bytes | str) -> Any:
     try:
-        return msgspec.json.decode(encoded, type=node.returns, dec_hook=_decode_other)
+        return decode_as(node.returns, encoded)
     except msgspec.DecodeError as error:
         raise Explained(f"its result does not fit its return annotation: {error}") from None
+
+
+def decode_as(annotation: Any, encoded: bytes | str) -> Any:
+    return msgspec.json.decode(encoded, type=annotation, dec_hook=_decode_other)
 
 
 def why_unfit(annotation: Any) -> str:

@@ -156,6 +156,7 @@ def _next_controller(
         status=ControllerStatus(
             child_kinds=running.child_kinds if running else [],
             patch_kinds=running.patch_kinds if running else None,
+            records=bool(running and running.records),
             release=running.release if running else None,
         ),
     )

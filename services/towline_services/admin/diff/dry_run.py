@@ -22,6 +22,7 @@ from towline.k8s.keys import ObjectKey, kind_key
 from towline.k8s.readiness import condition
 from towline.k8s.secrets import Scrubber
 from towline.operators.calls.inputs import Undecided
+from towline.protocol import records
 from towline.protocol.holds import ANY_SLOT, Action, Approval
 from towline.protocol.messages import Change, Memo, Mode, Outcome, Plan, SlotResult, Verdict
 from towline.protocol.objects import ObservedChild, RawObject, as_child, read_object
@@ -33,6 +34,7 @@ from towline_services.admin.diff.result import (
     ObjectDiff,
     Remark,
     changed_fields,
+    external_diff,
 )
 from towline_services.admin.diff.snapshots import Snapshots
 from towline_services.applier.executor import Act, Executor
@@ -90,6 +92,7 @@ class DryRun:
         self._manifests: dict[ObjectKey, bytes] = {}
         self._held_by: dict[str, BaseException] = {}
         self._unpredictable: list[str] = []
+        self._skipped: list[str] = []
         self._scrub = Scrubber()
         self._memo = Memo()
         self._holds = not approves_everything(snapshots.controller)
@@ -127,7 +130,8 @@ class DryRun:
                 break
         else:
             into.unknown.append(Remark(self._name, "a slot renders something else each time"))
-        for act in (*self._acts.values(), *self._others.values()):
+        acts = (each for each in self._acts.values() if not each.slot.startswith(records.OWN_SLOT))
+        for act in (*acts, *self._others.values()):
             older = Scrubber()
             if read_secrets and act.before and act.verb != "delete":
                 for namespace in {act.identity.namespace, self._parent.meta.namespace} - {""}:
@@ -143,7 +147,9 @@ class DryRun:
         if self._holds and plan.evidence.finalizers and not plan.evidence.finalizers.approved:
             into.notes.append(Remark(self._name, "its finalizers are held until `towline approve`"))
         for child in (each for each in self._before.values() if not each.keep):
-            gone = ObjectDiff("delete", *child.identity[1:], [], self._name, child.slot)
+            if child.slot.startswith(records.OWN_SLOT):
+                continue
+            gone = self._change(Act("delete", child.slot, child.identity, child.body), Scrubber())
             hold = decide.hold(Action.DELETE, child, plan.evidence)
             gone.held = self._holds and hold is not None and not hold.approved
             into.changes.append(gone)
@@ -159,6 +165,9 @@ class DryRun:
             snapshot.related = [await self._snapshots.find(need) for need in answer.memo.needs]
         self._scrub.values.update(answer.secrets)
         answer.parent.absent = ()  # it is shown as it would be once the fields are given up
+        self._skipped = [
+            s.name for s in answer.slots if not s.kind and self._is_held_by(s, StepNotRun)
+        ]
         # A step is taken to succeed. Left waiting, it would hold back the pruning of old slots.
         answer.slots = [s for s in answer.slots if not self._is_held_by(s, StepNotRun)]
         self._unpredictable = [
@@ -214,6 +223,8 @@ class DryRun:
             after = _decode(self._manifests[act.identity])
         elif act.verb == "recreate" and act.identity in self._before:
             before = _as_applied(self._before[act.identity])
+        if records.is_external(act.identity):
+            return external_diff(act.verb, before, after, self._scrub, self._name, act.slot)
         fields = [] if act.verb == "delete" else changed_fields(before, after, self._scrub, older)
         return ObjectDiff(act.verb, *act.identity[1:], fields, self._name, act.slot)
 
@@ -242,6 +253,10 @@ class DryRun:
             if kind_key(slot.api_version, slot.kind) in self._altered
             and (slot.verdict is Verdict.RENDERED or self._is_held_by(slot, KindUnavailable))
         }
+        for step in self._skipped:
+            say(into.notes, f"{step} was not run, so what it would do is not shown")
+        for hold in (each for each in plan.evidence.repeats if self._holds):
+            say(into.notes, f"held until `towline approve`: it would run {hold.slot} again")
         for message in self._unpredictable:
             say(into.unknown, message)
         for message in (each for each in report.waits if "can't be evicted" in each):

@@ -8,6 +8,7 @@ import msgspec
 
 from towline.authoring.observed import Path
 from towline.documents.compare import ABSENT, Named, differences
+from towline.features.externals import record
 from towline.k8s.secrets import MASK
 from towline.protocol import marks
 
@@ -77,6 +78,24 @@ def changed_fields(
             shown[0] = shown[0] and MASK
         fields.append(Field(scrub(_path(path)), *shown))
     return fields
+
+
+def external_diff(
+    verb: str, before: dict[str, Any], after: dict[str, Any], scrub: Scrub, parent: str, slot: str
+) -> ObjectDiff:
+    """From the two states of its record."""
+    found = [record.decode(each) for each in (before, after)]
+    known = found[1] or found[0] or record.Record("External", "?", {})
+    hidden = {name for each in found if each for name in each.sensitive}
+    fields = []
+    old, new = (each.rendered if each else {} for each in found)
+    for path, *values in differences(old, new):
+        shown = [_text(each, scrub) for each in values]
+        if path[0] in hidden or shown[1] != _text(values[1], str):
+            path, shown = path[:1], [text and MASK for text in shown]
+        fields.append(Field(scrub(_path(path)), *shown))
+    listed = [] if verb == "delete" else list(dict.fromkeys(fields))
+    return ObjectDiff(verb, known.kind, "", scrub(known.name), listed, parent, slot)
 
 
 def _content(body: dict[str, Any]) -> dict[str, Any]:

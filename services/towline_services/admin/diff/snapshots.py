@@ -15,7 +15,7 @@ from towline.protocol import marks
 from towline.protocol.controller import ControllerResource
 from towline.protocol.messages import Change, RelatedQuery, RelatedResult
 from towline.protocol.names import token
-from towline.protocol.objects import ObservedChild, RawObject, as_child
+from towline.protocol.objects import ObservedChild, RawObject, as_child, owner_of
 from towline.protocol.rollout import Release
 from towline.protocol.snapshot import KindFacts, build_snapshot, local_ticket, observe_parent
 from towline_services.admin.takeover.preview import Preview
@@ -96,6 +96,11 @@ class Snapshots:
                 async for stored in client.objects(kind, namespace, labels=label):
                     child = as_child(stored)
                     self._children.setdefault(child.owner, {})[child.identity] = child
+        if self.parents and (home := self.controller.records):
+            async for stored in client.objects(
+                await client.resolve("v1", "Secret"), home, labels=label
+            ):
+                self._children.setdefault(owner_of(stored), {})[stored.identity] = as_child(stored)
 
     def children(self, parent: RawObject) -> dict[ObjectKey, ObservedChild]:
         adopted = {each.identity: as_child(each) for each in self.client.children(parent)}
@@ -111,6 +116,7 @@ class Snapshots:
         observed = msgspec.structs.replace(observe_parent(parent), body=body)
         once_patched = self.controller.former_patch_kinds
         kinds = KindFacts(self._cluster_scoped, self._unavailable, self._nested, once_patched)
+        kinds = kinds._replace(records=self.controller.records)
         change = build_snapshot(ticket, observed, children, kinds)
         change.release = self._release
         # No probe is run, and what takes one must not be shown as if it had no result.

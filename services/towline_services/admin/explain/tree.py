@@ -13,7 +13,7 @@ from towline.k8s.keys import kind_key
 from towline.k8s.readiness import condition, readiness
 from towline.kube.client import Client
 from towline.kube.errors import tolerating
-from towline.protocol import marks
+from towline.protocol import marks, records
 from towline.protocol.controller import ControllerResource
 from towline.protocol.messages import Entry
 from towline.protocol.objects import RawObject, owner_of
@@ -120,6 +120,9 @@ class Reader:
     async def _child(self, entry: Entry, above: tuple[str, ...], examine: bool) -> Node:
         where = (entry.api_version, entry.kind, entry.namespace, entry.name)
         node = Node(*where, entry.state, entry.message, entry.slot)
+        if records.is_external(entry.child.identity):
+            name = records.describe(entry.child.identity).removeprefix("the external ")
+            return Node("", records.EXTERNAL, "", name, entry.state, entry.message, entry.slot)
         key = kind_key(entry.api_version, entry.kind)
         maybe_parent = key in self._served or (
             self._controllers is None and "." in entry.api_version
@@ -205,7 +208,7 @@ class Reader:
                         slot = child.meta.annotations.get(marks.SLOT, "")
                         where = (child.api_version, *child.identity[1:])
                         entries.append(Entry(slot, now.state, *where, now.message))
-        return entries
+        return [each for each in entries if not records.is_reserved(each.child.identity)]
 
     async def _read_events(self, about: RawObject, *, warnings_only: bool) -> None:
         fields = f"involvedObject.uid={about.meta.uid}" + ",type=Warning" * warnings_only

@@ -10,6 +10,7 @@ from towline.k8s import readiness
 from towline.k8s.keys import ObjectKey
 from towline.k8s.readiness import Readiness
 from towline.kube.errors import ApiError, tolerating
+from towline.protocol import records
 from towline.protocol.messages import DesiredChild, Event, Handling, Outcome, SlotResult
 from towline.protocol.names import digest
 from towline.protocol.objects import ObservedChild
@@ -57,7 +58,7 @@ def stays(slot: SlotResult, desired: DesiredChild) -> bool:
 def judge(
     executor: Executor, slot: SlotResult, desired: DesiredChild, live: ObservedChild | None
 ) -> Result | Due:
-    if refusal := executor.spec.refusal(desired.identity, executor.parent.namespace):
+    if refusal := executor.refusal(desired.identity):
         return Refused(refusal)
     if desired.has_finished and (live is None or live.terminating):
         return InSync(desired.readiness)
@@ -87,6 +88,7 @@ class ChildWriter:
         self._report = report
         self._was_blocked = set(plan.memo.blocked)
         self._is_unlisted = not executor.spec.status or entries.is_abridged(plan)
+        self._reruns = {each.target: each for each in plan.evidence.repeats}
         self._renders: dict[str, str] = {}
         self.remembered = entries.remembered(plan)
         self.blocked: list[ObjectKey] = []
@@ -114,6 +116,8 @@ class ChildWriter:
         slot, desired, live, manifest, found = due
         if desired.handling is Handling.SHARED:
             return await self._share(due)
+        if not report.allows(subject, self._reruns.get(desired.identity)):
+            return None
         if desired.handling is Handling.REMOVED and live is not None:
             return await self._remove(subject, due, live)
         update = Update(executor, report, slot, desired, manifest, live) if live else None
@@ -210,6 +214,8 @@ class ChildWriter:
         changed = executor.expect(act.after, previous_version, counts=is_read)
         if not changed and slot.own_readiness and due.live and due.live.hash == due.desired.hash:
             return InSync(due.desired.readiness)
+        if slot.kind == records.EXTERNAL:
+            return Written(due.desired.readiness, unseen=changed)
         key, has_check = act.identity.kind_key, slot.own_readiness
         state = readiness.after_write(
             key, act.after, plan.nested, has_check=has_check, facts=plan.facts

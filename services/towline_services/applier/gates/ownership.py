@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from towline.k8s.keys import ObjectKey
-from towline.protocol import marks
+from towline.protocol import marks, records
 from towline.protocol.controller import KindRef
 from towline.protocol.messages import DesiredChild, SlotResult
 from towline.protocol.names import token
@@ -34,7 +34,12 @@ class Ownership(enum.Enum):
 
 
 class Owner:
-    def __init__(self, controller: str, kind: KindRef, parent: Parent) -> None:
+    """Unless `is_referenced`, no child gets an owner reference."""
+
+    def __init__(
+        self, controller: str, kind: KindRef, parent: Parent, *, is_referenced: bool = True
+    ) -> None:
+        self._is_referenced = is_referenced
         self._label = token(controller)
         self._kind = kind
         self._parent = parent
@@ -48,7 +53,11 @@ class Owner:
 
         An owner reference can't leave a namespaced parent's namespace.
         """
-        return not keep and self._parent.namespace not in ("", child.namespace)
+        is_exempt = not self._is_referenced or records.is_reserved(child)
+        return not keep and (is_exempt or self._is_elsewhere(child))
+
+    def _is_elsewhere(self, child: ObjectKey) -> bool:
+        return self._parent.namespace not in ("", child.namespace)
 
     def reference(self) -> Json:
         return {
@@ -73,6 +82,8 @@ class Owner:
         metadata = manifest["metadata"]
         for section, entries in self.minimal_metadata(desired.identity).items():
             metadata.setdefault(section, {}).update(entries)
+        if records.is_reserved(desired.identity):  # another type could have a token put in it
+            manifest["type"] = records.TYPE
         notes = metadata["annotations"]
         notes[marks.SLOT], notes[marks.HASH] = slot.name, desired.hash
         if slot.options.strategy == "replace":
@@ -86,7 +97,7 @@ class Owner:
 
     def offer(self, child: ObjectKey) -> str:
         """The value of the adopt annotation that names this parent."""
-        name = self._parent if self.lacks_owner_reference(child) else self._parent.name
+        name = self._parent if self._is_elsewhere(child) else self._parent.name
         return f"{self._kind.kind}/{name}"
 
     def is_offered(self, found: RawObject) -> bool:
@@ -112,6 +123,12 @@ class Owner:
         parent = self._parent
         command = f"towline adopt {self._kind.kind}/{parent.name}"
         command += parent.namespace and f" -n {parent.namespace}"
+        if records.is_reserved(found.identity):
+            whose = found.meta.annotations.get(marks.PARENT, "another parent")
+            return (
+                f"{records.describe(found.identity)} belongs to {whose}; if this parent is a "
+                f"restored copy of that, see `{command}`"
+            )
         command += "" if marks.OWNER in found.meta.annotations else " --unmarked"
         return (
             f"{found.identity} already exists and {whose}; to hand it over, see `{command}`, "

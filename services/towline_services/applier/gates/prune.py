@@ -31,6 +31,7 @@ from typing import Literal, NamedTuple
 
 from towline.features.holds import decide
 from towline.k8s.keys import ObjectKey, kind_key
+from towline.protocol import records
 from towline.protocol.holds import Action, Evidence, Hold
 from towline.protocol.messages import MIXED, Deletes, SlotResult, Verdict
 from towline.protocol.objects import ObservedChild
@@ -47,6 +48,8 @@ class Cause(enum.Enum):
     """The child was made after its parent's last look for children."""
     LEAVE = enum.auto()
     """The parent has just been read, and has stopped matching a controller that deletes then."""
+    DISOWN = enum.auto()
+    """It is the record of a parent that is being deleted. Its external, if it has one, stays."""
     RELATED = enum.auto()
     """It is no child. Its `slot` is the function that wants it gone."""
 
@@ -105,7 +108,9 @@ def gate(
             return "it goes once its kind can be watched"
         takers = [name for name, slot in silent.items() if _could_render(slot, child.identity)]
         if takers and not decide.is_precious(child, evidence):
-            takers = [] if child.identity.kind_key == "Secret" else sorted({*takers} - full)
+            takers = (
+                [] if records.kind_key(child.identity) == "Secret" else sorted({*takers} - full)
+            )
         return f"it goes once {takers[0]} has rendered" if takers else ""
 
     def why_not_yet(child: ObservedChild) -> str:
@@ -129,7 +134,9 @@ def gate(
     has_order = cause in (Cause.FINALIZE, Cause.LEAVE) or bool(found.deferred)
     for child in passed:
         ordered = has_order and child.slot in after
-        propagation: Propagation = "Foreground" if ordered else "Background"
+        propagation: Propagation = (
+            "Foreground" if ordered and not records.is_reserved(child.identity) else "Background"
+        )
         awaited = ordered or cause is not Cause.PRUNE
         found.deletions.append(Deletion(child, cause, propagation, awaited))
     return found
@@ -154,7 +161,7 @@ def is_deletable(parent_uid: str, child: ObservedChild) -> bool:
 
 
 def _is_held(found: Gate, target: ObservedChild, cause: Cause, evidence: Evidence) -> bool:
-    if cause in (Cause.FINALIZE, Cause.LATE_CREATE):
+    if cause in (Cause.FINALIZE, Cause.LATE_CREATE, Cause.DISOWN):
         return False
     action = Action.RECREATE if cause is Cause.RECREATE else Action.DELETE
     if (hold := decide.hold(action, target, evidence)) is not None:
@@ -163,6 +170,8 @@ def _is_held(found: Gate, target: ObservedChild, cause: Cause, evidence: Evidenc
 
 
 def _could_render(slot: SlotResult, child: ObjectKey) -> bool:
+    if records.is_reserved(child):
+        return records.is_external(child) and slot.kind == records.EXTERNAL
     if (slot.api_version, slot.kind) == MIXED:
         return True
     return bool(slot.kind) and kind_key(slot.api_version, slot.kind) == child.kind_key

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -60,8 +61,19 @@ def _read(name: str, *, may_be_empty: bool = False) -> "list[Document]":
     is_flag=True,
     help="Take each child that is not observed to be there and ready.",
 )
+@click.option(
+    "--now",
+    type=datetime.fromisoformat,
+    metavar="TIME",
+    help="The time for schedules, like 2030-01-01T03:00:00Z. With no zone it is UTC.",
+)
 def render(
-    target: str, parent: str, observed: tuple[str, ...], steps: bool, assume_ready: bool
+    target: str,
+    parent: str,
+    observed: tuple[str, ...],
+    steps: bool,
+    assume_ready: bool,
+    now: datetime | None,
 ) -> None:
     """Print what TARGET makes of the parents in the file PARENT, with no cluster.
 
@@ -74,15 +86,22 @@ def render(
     from towline_services.admin.terminal import console, line
 
     operators = targets.load(target, offline=True)
+    now = now and now.replace(tzinfo=now.tzinfo or UTC)
     given = _read(parent)
     live = [document for name in observed for document in _read(name, may_be_empty=True)]
     with contextlib.redirect_stdout(sys.stderr):  # a slot's print must not land in the YAML
-        results = render_all(operators, given, live, steps=steps, assume_ready=assume_ready)
+        results = render_all(
+            operators, given, live, steps=steps, assume_ready=assume_ready, now=now
+        )
     for each in results:
         click.echo(dump_documents([each.parent, *each.children]).encode(), nl=False)
         name = f"{each.parent['kind']} {each.parent['metadata']['name']}"
         notes = [(f"{slot} waits: {why}", "dim") for slot, why in each.waiting.items()]
-        for verb, functions in (("patches", each.patches), ("deletes", each.deletes)):
+        for verb, functions in (
+            ("makes", each.externals),
+            ("patches", each.patches),
+            ("deletes", each.deletes),
+        ):
             for function, objects in functions.items():
                 notes += [(f"{function} {verb} {json.dumps(what)}", "cyan") for what in objects]
         notes += [(f"warning: {warning}", "yellow") for warning in each.warnings]

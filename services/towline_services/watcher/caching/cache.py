@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from towline.k8s.keys import ObjectKey
 from towline.kube.discovery import APIResource
 from towline.kube.informer import Stream
-from towline.protocol import marks
+from towline.protocol import marks, records
 from towline.protocol.controller import ControllerResource
 from towline.protocol.messages import UncachedChild
 from towline.protocol.names import token
@@ -71,6 +71,10 @@ class Cache:
             for ns in controller.child_scope
         )
         self.children = [ChildHandler(self, name, stream, changed) for stream in streams]
+        secrets = {each.stream.namespace for each in self.children if each.key == "Secret"}
+        if controller.records and secrets.isdisjoint({"", controller.records}):
+            stream = Stream("v1", "Secret", controller.records, marks.CONTROLLER)
+            self.children.append(ChildHandler(self, name, stream, changed))
         handlers = [*self.parents, *self.children]
         self._first = {(type(each), each.key): each for each in reversed(handlers)}
 
@@ -184,6 +188,10 @@ class ChildHandler(EventHandler):
         if not self.synced:
             return self.error is not None and self.error.status == 404
         return all(c.keep or not self._cache.has_parent(c.owner) for c in self._children.values())
+
+    @property
+    def has_records(self) -> bool:
+        return not self.synced or any(map(records.is_reserved, self._children))
 
     def listing(self, kind: APIResource) -> None:
         super().listing(kind)

@@ -10,6 +10,7 @@ from towline.features import patches
 from towline.k8s.keys import ObjectKey, group_of
 from towline.k8s.readiness import CLAIM, SILENT_WORKLOADS, ReadinessFacts
 from towline.kube.cluster import Cluster
+from towline.protocol import records
 from towline.protocol.controller import ANYWHERE, ControllerResource
 from towline.protocol.snapshot import KindFacts
 from towline_services.watcher.caching.cache import Cache, Observer
@@ -93,7 +94,14 @@ class Sources:
         ]
         refusals = {uid: why for each in self._refusals for uid, why in each.messages.items()}
         facts = ReadinessFacts(with_status, list(self._storage.late_binding), refusals)
-        return KindFacts(self._cluster_scoped, self._unavailable, nested, self._once_patched, facts)
+        return KindFacts(
+            self._cluster_scoped,
+            self._unavailable,
+            nested,
+            self._once_patched,
+            facts,
+            self._controller.records,
+        )
 
     def relist(self) -> None:
         if (now := time.monotonic()) >= self._next_relist:
@@ -135,6 +143,9 @@ class Sources:
         rendered = {kind.key for kind in self._controller.spec.children}
         retired = [handler for handler in self.cache.children if handler.key not in rendered]
         drained = {each.key for each in retired} - {e.key for e in retired if not e.drained}
+        secrets = (each for each in self.cache.children if each.key == "Secret")
+        if self._controller.records and not self._controller.spec.records:
+            drained |= set() if any(each.has_records for each in secrets) else {records.TYPE}
         return sorted(drained) if self.synced else []
 
     def unpatched_kinds(self) -> list[str]:
