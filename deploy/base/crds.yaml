@@ -88,6 +88,9 @@ spec:
                 exclusiveMinimum: true
                 minimum: 0
                 type: number
+              beforeDelete:
+                description: Whether its children must outlast a foreground delete, and so have no owner reference.
+                type: boolean
               childNamespaces:
                 default: []
                 description: Where else a namespaced parent's children may go. "*" means anywhere.
@@ -195,6 +198,9 @@ spec:
                   - timeoutSeconds
                   type: object
                 type: array
+              records:
+                description: Whether it keeps records of its parents, in Secrets in the Controller's own namespace.
+                type: boolean
               related:
                 default: []
                 description: The kinds that its renders may look up.
@@ -317,6 +323,196 @@ spec:
               observedGeneration:
                 default: 0
                 type: integer
+              observedSpec:
+                description: The spec of that generation. It stays in effect until a newer revision has a renderer.
+                properties:
+                  annotations:
+                    description: Annotations that its parents have, each as "key" or "key=value".
+                    items:
+                      type: string
+                    type: array
+                  attemptSeconds:
+                    default: 60
+                    description: How long one reconcile may take before it is given up and tried again.
+                    exclusiveMinimum: true
+                    minimum: 0
+                    type: number
+                  beforeDelete:
+                    description: Whether its children must outlast a foreground delete, and so have no owner reference.
+                    type: boolean
+                  childNamespaces:
+                    default: []
+                    description: Where else a namespaced parent's children may go. "*" means anywhere.
+                    items:
+                      type: string
+                    type: array
+                  children:
+                    default: []
+                    description: The only kinds that it may write.
+                    items:
+                      description: A kind, at the version in which it is watched.
+                      properties:
+                        apiVersion:
+                          type: string
+                        kind:
+                          type: string
+                      required:
+                      - apiVersion
+                      - kind
+                      type: object
+                    type: array
+                  deletes:
+                    description: The only related kinds that it may delete.
+                    items:
+                      description: A kind, at the version in which it is watched.
+                      properties:
+                        apiVersion:
+                          type: string
+                        kind:
+                          type: string
+                      required:
+                      - apiVersion
+                      - kind
+                      type: object
+                    type: array
+                  finalizer:
+                    default: false
+                    description: Whether every parent needs a finalizer.
+                    type: boolean
+                  history:
+                    default: false
+                    description: Whether its parents' CRD has room for status.towlineHistory.
+                    type: boolean
+                  namespaces:
+                    default: []
+                    description: Where its parents are. Empty means everywhere.
+                    items:
+                      type: string
+                    type: array
+                  onLeave:
+                    description: Whether a parent that stops matching is finalized, and its children deleted.
+                    enum:
+                    - delete
+                    type: string
+                  operator:
+                    description: The operator that the controller is part of.
+                    type: string
+                  parent:
+                    description: The kind that it reconciles.
+                    properties:
+                      apiVersion:
+                        type: string
+                      kind:
+                        type: string
+                    required:
+                    - apiVersion
+                    - kind
+                    type: object
+                  patches:
+                    description: The only related kinds that it may patch.
+                    items:
+                      description: A kind, at the version in which it is watched.
+                      properties:
+                        apiVersion:
+                          type: string
+                        kind:
+                          type: string
+                      required:
+                      - apiVersion
+                      - kind
+                      type: object
+                    type: array
+                  patchesParent:
+                    default: false
+                    description: Whether its renders may change the parent's own spec and metadata.
+                    type: boolean
+                  probes:
+                    description: What the watcher has the renderers run, outside any reconcile.
+                    items:
+                      description: A function that runs for each parent on a schedule of its own.
+                      properties:
+                        everySeconds:
+                          exclusiveMinimum: true
+                          minimum: 0
+                          type: number
+                        name:
+                          type: string
+                        timeoutSeconds:
+                          exclusiveMinimum: true
+                          minimum: 0
+                          type: number
+                      required:
+                      - everySeconds
+                      - name
+                      - timeoutSeconds
+                      type: object
+                    type: array
+                  records:
+                    description: Whether it keeps records of its parents, in Secrets in the Controller's own namespace.
+                    type: boolean
+                  related:
+                    default: []
+                    description: The kinds that its renders may look up.
+                    items:
+                      description: A kind, at the version in which it is watched.
+                      properties:
+                        apiVersion:
+                          type: string
+                        kind:
+                          type: string
+                      required:
+                      - apiVersion
+                      - kind
+                      type: object
+                    type: array
+                  relatedNamespaces:
+                    description: Where else a namespaced parent's renders may look. "*" means anywhere.
+                    items:
+                      type: string
+                    type: array
+                  resyncSeconds:
+                    default: 600
+                    description: How often a settled parent is reconciled anyway. 0 means never.
+                    minimum: 0
+                    type: number
+                  revision:
+                    default: dev
+                    description: Only renderers of this revision get its work.
+                    type: string
+                  rollout:
+                    description: How fast a release reaches its parents. With none, it reaches all at once.
+                    properties:
+                      batch:
+                        description: 'How many parents at a time: a count, or a share such as "10%".'
+                        pattern: ^([1-9][0-9]{0,8}|([1-9][0-9]?|100)%)$
+                        type: string
+                      timeoutSeconds:
+                        description: How long a batch has to be Ready again.
+                        exclusiveMinimum: true
+                        minimum: 0
+                        type: number
+                    required:
+                    - batch
+                    - timeoutSeconds
+                    type: object
+                  selector:
+                    default: ''
+                    description: A label selector that its parents match.
+                    type: string
+                  shards:
+                    default: 1
+                    description: How many shares its parents are divided into, among the watchers.
+                    maximum: 64
+                    minimum: 1
+                    type: integer
+                  status:
+                    default: true
+                    description: Whether Towline writes its parents' status.
+                    type: boolean
+                required:
+                - operator
+                - parent
+                type: object
               patchKinds:
                 description: Every kind that may still carry its patches, those of earlier revisions too.
                 items:
@@ -331,6 +527,9 @@ spec:
                   - kind
                   type: object
                 type: array
+              records:
+                description: Whether any records may be left, those of earlier revisions too.
+                type: boolean
               release:
                 description: The code that renders now, and how far it has got.
                 properties:

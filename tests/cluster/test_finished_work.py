@@ -54,7 +54,7 @@ def test_a_job_runs_again_only_if_someone_asks(errands, kube, audit):
 
     replace()
     kube.wait(errands.kind, "x", lambda parent: FINISHED in parent["metadata"]["annotations"])
-    for build in ({"precious": True}, {"no_job": True}, {}):
+    for build in ({"precious": False}, {"no_job": True}, {}):
         errands.release(**build)
         assert errands.rollout() == 0
     assert (runs(kube), runs(others)) == (1, 1)

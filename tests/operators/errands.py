@@ -174,5 +174,5 @@ def volume(errand: Errand, due: datetime | None) -> Manifest | None:
 if BUILD.get("backup"):
 
     @errands.child("batch/v1", "Job", before_delete=True)
-    def last(errand: Errand, key: Observed) -> Manifest:
+    def last(errand: Errand, key: Observed | None) -> Manifest:
         return {"metadata": {"name": "last"}, "spec": pod("a", hold=True)}

@@ -83,7 +83,7 @@ def changed_fields(
 def external_diff(
     verb: str, before: dict[str, Any], after: dict[str, Any], scrub: Scrub, parent: str, slot: str
 ) -> ObjectDiff:
-    """From the two states of its record."""
+    """From the two states of its record. An identity is never Sensitive."""
     found = [record.decode(each) for each in (before, after)]
     known = found[1] or found[0] or record.Record("External", "?", {})
     hidden = {name for each in found if each for name in each.sensitive}
@@ -95,7 +95,7 @@ def external_diff(
             path, shown = path[:1], [text and MASK for text in shown]
         fields.append(Field(scrub(_path(path)), *shown))
     listed = [] if verb == "delete" else list(dict.fromkeys(fields))
-    return ObjectDiff(verb, known.kind, "", scrub(known.name), listed, parent, slot)
+    return ObjectDiff(verb, known.kind, "", known.name, listed, parent, slot)
 
 
 def _content(body: dict[str, Any]) -> dict[str, Any]:
