@@ -230,6 +230,8 @@ def test_a_release_that_helm_installed_is_adopted_with_its_passwords(kube, helm,
     shelve(kube, "passwords", into)
     kube.ready(SHELF, "a")
     assert (secret(into, "login"), secret(into, "seed")) == before
+    remove(kube)
+    assert into.names("Secret", labelSelector="owner!=helm") == ["seed"]
 
 
 def test_a_hook_that_has_not_finished_holds_the_rest_and_the_status_names_a_quota(kube):

@@ -66,13 +66,16 @@ def _share(child: DesiredChild, live: ObservedChild | None) -> None:
 
 
 def _as_it_is(render: Render, live: ObservedChild) -> DesiredChild:
+    """One that has just been adopted is written once, unchanged, so that it gets its marks."""
     body = render.body_of(live)
     body.pop("status", None)
     body["metadata"].pop("ownerReferences", None)
     manifest = canonical(render.complete(body, live.api_version, live.identity.kind))
-    return DesiredChild(
-        live.api_version, live.identity, manifest, live.hash, READY, handling=Handling.UNTOUCHED
-    )
+    handling = Handling.UNTOUCHED
+    if not live.hash:
+        handling = Handling.KEPT if charts.is_kept(body) else Handling.AS_ITS_SLOT
+    hash_ = live.hash or digest(manifest)
+    return DesiredChild(live.api_version, live.identity, manifest, hash_, READY, handling=handling)
 
 
 def _run_in_turn(

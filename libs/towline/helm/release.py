@@ -89,7 +89,9 @@ class _Release:
         """
         rendered = {charts.note(each, charts.OBJECT) for each in wanted}
         others = [each for label, each in self._members.items() if label not in rendered]
-        others += filter(None, (self._scope.child(_identity(each)) for each in found.templates))
+        # One that has just been adopted is no member yet, but the chart still names it.
+        named = [*map(_identity, found.templates), *found.lookups]
+        others += filter(None, map(self._scope.child, named))
         identities = set(map(_identity, wanted))
         others = [each for each in others if _identity(each) not in identities]
         hooks = {_identity(each) for each in others if charts.stays_as_hook(each)}
