@@ -39,7 +39,7 @@ from towline.protocol.messages import (
 from towline.protocol.objects import ObservedChild
 from towline.protocol.records import EXTERNAL
 from towline.status.change import StatusChange
-from towline.status.conditions import WAITING
+from towline.status.conditions import SETTLING, WAITING
 from towline.status.entries import list_entries, title
 from towline.testing.builtin import why_refused
 from towline.testing.inputs import InvalidObject, Json, Kinds, Source, documents, key_of
@@ -218,7 +218,7 @@ def _render(
     results = dict(steps) if isinstance(steps, Mapping) else {}
     probed: dict[str, ProbeResult] = {}
 
-    def plan_with(objects: list[Json], *, run_steps: bool = False) -> Plan:
+    def plan_with(objects: list[Json], parent: Json = parent, *, run_steps: bool = False) -> Plan:
         return plan_offline(
             program,
             parent,
@@ -263,7 +263,11 @@ def _render(
         ):
             parent = merged(parent, fields)
     if program.spec.status:
-        parent = parent | {"status": StatusChange(_report(plan), _NO_TIME).wanted}
+        unseen = parent | {"status": _status(plan)}
+        is_settling = readiness.condition(unseen["status"], "Ready").get("reason") == SETTLING
+        if is_settling and _outcome(plan_with(live, unseen)) == _outcome(plan):
+            plan.status.reread = False  # the functions have now seen it, and it changes nothing
+        parent = parent | {"status": _status(plan)}
     failed = {_name(s): s.message for s in plan.slots if s.verdict in _FAILED}
     rendered = (
         s for s in plan.slots if s.verdict is Verdict.RENDERED and s.kind not in ("", EXTERNAL)
@@ -317,6 +321,15 @@ def _differing(first: Plan, second: Plan) -> dict[str, str]:
                 paths = (each.path for each in differences(_manifest(one), _manifest(other)))
                 found[slot.name] = format_path(next(paths, ())) or "manifest"
     return found
+
+
+def _status(plan: Plan) -> Json:
+    return StatusChange(_report(plan), _NO_TIME).wanted
+
+
+def _outcome(plan: Plan) -> object:
+    children = [(s.name, s.verdict, [each.hash for each in s.wanted]) for s in plan.slots]
+    return children, plan.status.fields, plan.status.unmet
 
 
 def _report(plan: Plan) -> Report:
