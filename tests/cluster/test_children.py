@@ -99,7 +99,8 @@ def test_guarantee_4_a_slot_waits_for_a_value_and_holds_its_place(lab, kube):
     kit = kube.wait(lab.kit, "kit", lambda k: resources(k, "policy") == [waiting])
     assert [each["slot"] for each in kit["status"]["resources"]] == ["maps", "bucket", "policy"]
     assert kube.get(lab.bucket, "kit") and kube.get("ConfigMap", "kit-a")
-    assert condition(kit, "Ready")["message"] == "policy: bucket has no status.arn yet"
+    why = f"policy: {waiting['message']}; bucket: its controller has not given it a status yet"
+    assert condition(kit, "Ready")["message"] == why
 
     kube.set_status(lab.bucket, "kit", arn="arn:1")
 
@@ -297,6 +298,7 @@ def test_a_parent_may_have_several_of_the_largest_config_maps(lab, kube):
     assert condition(lab.edit(kube, many=0), "Synced")["status"] == "True"
 
 
+@pytest.mark.long
 def test_many_children_that_are_alike_are_served_past_the_size_of_a_message(lab, kube):
     lab.make(kube, many=1050, padding=8200)
 

@@ -128,6 +128,7 @@ def test_the_children_of_a_kind_that_others_define_are_found_by_label(kube, expl
     assert "try `towline explain ServiceAccount/pier`" in explain("cm/pier").stdout
 
 
+@pytest.mark.long
 def test_a_wrong_name_gets_the_likely_one(kube, explain, navy):
     kube.create(FLEET, "crimson", spec={})
 
@@ -191,6 +192,7 @@ def test_a_child_that_has_gone_since_the_status_was_written_is_not_shown_as_read
 
 
 def test_both_say_so_when_the_controller_is_not_ready(kube, navy, explain):
+    kube.delete("Controller", "navy-fleet", navy.namespace)  # or its earlier release would serve
     navy.install(TOWLINE_REVISION="unbuilt")
     kube.wait_condition("Controller", "navy-fleet", "Ready", "False", namespace=navy.namespace)
     kube.create(FLEET, "red", spec={})

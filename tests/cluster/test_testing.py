@@ -36,6 +36,7 @@ def test_render_given_the_live_objects_says_what_the_cluster_says(cluster):
 
     rendered = render(STORAGE, live, observed)
 
+    del live["status"]["towlineHistory"]  # only a cluster remembers earlier edits
     assert rendered.parent == live
     assert rendered["policy"]["data"] == cluster.get("ConfigMap", "logs-policy")["data"]
     assert render(STORAGE, store(readers=["me"])).parent["spec"] == live["spec"]

@@ -25,7 +25,7 @@ def run(project, tmp_path):
     def operator(code):
         script = (
             "import os, pathlib, sys\n"
-            "from towline_services.cli.dev_reads import recording\n"
+            "from towline_services.admin.dev.reads import recording\n"
             f"with recording(pathlib.Path(sys.argv[1])): {code}"
         )
         subprocess.run([sys.executable, "-c", script, reads.log], cwd=project, check=True)

@@ -35,11 +35,11 @@ def test_a_thousand_unchanging_probes_keep_their_rate_spread_out_and_change_noth
 def test_only_an_edit_or_a_missing_input_brings_a_run_forward():
     probes = schedule("a")
     probes.finish(probes.take(0).attempt, 0, None, lacks_input=True)
-    probes.reconciled("a", 0, 1)
+    probes.reconciled("a", "first", 1)
     probes.finish(probes.take(1).attempt, 1, GREEN)
-    probes.reconciled("a", 0, 2)
+    probes.reconciled("a", "first", 2)
     assert probes.take(2) is None
-    probes.reconciled("a", 1, 3)
+    probes.reconciled("a", "edited", 3)
     assert probes.take(3) is not None
 
 

@@ -198,7 +198,7 @@ def status(db, count: int | None):
 def test_on_delete_waits_for_old_pods_only_where_something_will_replace_them(deletes, state):
     source = '@dbs.child("apps/v1", "StatefulSet")\ndef a(db): return {}\n'
     source += "@dbs.delete(pods)\ndef b(db, pods): return []" * deletes
-    status = {"observedGeneration": 0, "readyReplicas": 1, "replicas": 1}
+    status = {"observedGeneration": 0, "readyReplicas": 1, "availableReplicas": 1, "replicas": 1}
     spec = {"updateStrategy": {"type": "OnDelete"}}
     observed = live("StatefulSet", "d", "apps/v1", spec=spec, status=status)
     assert render(declare(source), DB, [observed]).status["resources"][0]["state"] == state
