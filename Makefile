@@ -16,18 +16,19 @@ test-long: $(READY)  ## The slow ones that `make test` leaves out
 	$(BIN)/pytest -n $(JOBS) --dist loadfile -m long $(ARGS)
 
 # The pure decisions, and the unit tests that must cover them with no cluster.
-DECISIONS := libs/towline/features/finished/children.py libs/towline/features/finished/once.py \
-	$(patsubst %,libs/towline/features/holds/%.py,decide history stand_ins updates) \
+DECISIONS := $(patsubst %,libs/towline/features/%.py,schedules externals/record \
+		$(addprefix finished/,children once work)) \
+	$(patsubst %,libs/towline/features/holds/%.py,decide history repeats stand_ins updates) \
 	$(patsubst %,services/towline_services/applier/%.py,results \
 		$(addprefix child/,adoption autoscaler collisions derived drift expiry managed recreate takeover) \
 		$(addprefix gates/,limiter ownership preconditions prune refusals)) \
 	$(patsubst %,services/towline_services/watcher/%.py,expectations scheduler state_machine states)
 DECISION_TESTS := $(patsubst %,tests/unit/test_%.py, \
-	applier_decisions finished hold_decisions limiter protocol prune_gate results scheduler \
-	state_machine synced_decisions)
+	applier_decisions externals finished hold_decisions limiter protocol prune_gate repeats results \
+	scheduler state_machine synced_decisions)
 
 coverage: $(READY)  ## Branch coverage of the pure decisions, from unit tests alone
-	$(BIN)/coverage run --branch --source=libs,services -m pytest -q $(DECISION_TESTS)
+	$(BIN)/coverage run --branch --source=libs,services -m pytest -q -m "not long" $(DECISION_TESTS)
 	$(BIN)/coverage report --show-missing --fail-under=95 $(DECISIONS)
 
 .PHONY: test-releases

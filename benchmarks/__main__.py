@@ -23,6 +23,7 @@ ALONE = {
     "runners": runners.runners,
     "replicator": running.replicator,
     "probes": running.probes,
+    "externals": running.externals,
 }
 PARTS = ("w", "churn", *ALONE)
 ALONE["100k"] = extremes.hundred_thousand  # only by name, as it takes so long

@@ -68,9 +68,16 @@ async def replicator(parents: int) -> Figures:
         return figures | {f"{name} peak MB": megabytes(p.pid) for name, p in services.items()}
 
 
-async def probes(parents: int) -> Figures:
+async def externals(parents: int) -> Figures:
+    """Externals at rest, and then as many probes."""
+    figures, probed = await probes(parents, "benchmarks.outside"), await probes(parents)
+    each = "CPU ms a probe"
+    return figures | {"the same, of probes": probed[each], "ratio": figures[each] / probed[each]}
+
+
+async def probes(parents: int, target: str = "benchmarks.probed") -> Figures:
     async with fresh() as rig:
-        services = _serve(rig, "benchmarks.probed")
+        services = _serve(rig, target)
         watcher = services["watcher"]
         await rig.follow("App")
         await rig.create("App", names(parents))

@@ -76,7 +76,7 @@ def test_guarantee_15_a_failed_job_stays_failed_until_its_record_goes(wrappers, 
     kube.wait_gone(JOB, "x")
     assert (wrappers.writes_at_rest(kube, audit), runs(), kube.get("Secret", "x")) == ([], 1, None)
 
-    kube.patch(wrappers.parent, "x", {"metadata": {"annotations": {FINISHED: None}}})
+    kube.patch(wrappers.parent, "x", {"metadata": {"annotations": {FINISHED: "{}"}}})
     eventually(lambda: runs() == 2)
 
 

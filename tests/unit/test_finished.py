@@ -68,7 +68,7 @@ def test_a_render_never_sees_the_records(stored, records):
 
 
 def test_a_record_stays_until_its_successor_is_applied():
-    records = {"web": {"old": ""}, "dropped": {"other": ""}}
+    records = {"web": {"old": ""}}
     running, done = ([slot(wanted(Once("new", end)), desired())] for end in (None, ""))
     waiting = [SlotResult("web", Verdict.WAITING)]
 
@@ -77,6 +77,9 @@ def test_a_record_stays_until_its_successor_is_applied():
     assert once.next_records(records, running, ["web"], {}) == {}
     assert once.next_records(records, done, ["web"], {}) == {"web": {"new": ""}}
     assert once.next_records(records, done, ["web"], {JOB: None}) == {}
+    # A slot that is no more keeps its records for a rollback, unless they have a new slot.
+    former = {"dropped": {"other": ""}, "renamed": {"new": ""}}
+    assert once.next_records(former, done, ["web"], {}).keys() == {"dropped", "web"}
     assert once.patch({}) == {"metadata": {"annotations": {marks.FINISHED: None}}}
     assert once.failure_of(Readiness("Failed")) == "it failed"
 

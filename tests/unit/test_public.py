@@ -13,10 +13,10 @@ from towline_services.cli import towline as cli
 NAMES = {
     towline: """Atomic Column Condition Context Controller DefinitionError EmbeddedResource Fail
         Format FreeForm Granular Immutable IntOrString ListMap ListSet Manifest Model ObjectMeta
-        Observed Operator OwnerReference PreserveUnknown Quantity Request Resource Rollout Rule
-        Scale Selectable Selector Wait resource""",
+        Observed Operator OwnerReference PreserveUnknown Provider Quantity Request Resource Rollout
+        Rule Scale Selectable Selector Sensitive Wait resource""",
     towline.testing: """Admitted Cluster Denied InvalidObject Rendered Sandbox admit
-        check_round_trips convert render""",
+        check_provider check_round_trips convert render""",
     towline.oam: "oam_operator operator",
 }
 
@@ -32,9 +32,9 @@ PARAMETERS = {
     towline.testing.convert: "operator given to",
     towline.testing.check_round_trips: "operator examples",
     towline.Controller.child: """api_version kind slot after ready strategy keep once
-        after_created max_unavailable orphan on_conflict precious""",
+        after_created max_unavailable orphan on_conflict precious once_per before_delete""",
     towline.Controller.children: """kinds slot after ready strategy keep once
-        after_created max_unavailable orphan on_conflict precious""",
+        after_created max_unavailable orphan on_conflict precious once_per before_delete""",
     towline.Controller.patch: "related",
     towline.Controller.delete: "related",
     towline.Controller.probe: "function every timeout",
@@ -42,7 +42,10 @@ PARAMETERS = {
     towline.Controller.related: "api_version kind metadata_only",
     towline.Controller.retire: "api_version kind",
     towline.Controller.status: "function",
-    towline.Controller.step: "function after timeout once_per",
+    towline.Controller.step: "function after timeout once_per name",
+    towline.Controller.external: "provider every slot after keep precious timeout on_conflict",
+    towline.Controller.schedule: "function",
+    towline.testing.check_provider: "provider thing changed shared",
     towline.Controller.finalizer: "function timeout",
     towline.Controller.trait: "slots",
     towline.Context.event: "reason message warning",
@@ -51,7 +54,7 @@ PARAMETERS = {
     towline.Selector: "labels namespace",
     towline.Wait: "why retry_after",
     towline.Fail: "why",
-    towline.testing.render: "operator parent observed steps assume_ready",
+    towline.testing.render: "operator parent observed steps assume_ready now",
     towline.oam.oam_operator: "kinds scopes",
 }
 
@@ -65,7 +68,7 @@ ISSUING = f"{WEBHOOKS} --webhook-cert-seconds"
 FLAGS = {
     "new": "--kind --group",
     "dev": "--apply --no-jaeger --context",
-    "render": "--observed --steps --assume-ready",
+    "render": "--observed --steps --assume-ready --now",
     "crds": "--towline-namespace",
     "manifests": """--image --target-in-image --revision --replicas --kind --retired --retired-patch
         --allow-escalation --issuer-image --cert-manager --towline-namespace""",

@@ -62,7 +62,8 @@ def test_a_plain_controller_gets_exactly_this():
         "applier * apps/finalizers": "update",
         "applier * services": "create delete get patch",
         "status-patcher * apps/status": "patch",
-        "status-patcher * events": "create get",
+        "watcher * customresourcedefinitions": "list watch",
+        "status-patcher * events": "create get patch",
     }
 
 
@@ -89,10 +90,11 @@ def test_the_applier_patches_parents_only_if_it_may_have_to(spec, patches, ancho
     assert ("patch" in verbs, "applier * anchors" in found) == (patches, anchors)
 
 
-def test_a_controller_that_is_limited_to_namespaces_gets_only_roles_there():
+def test_a_controller_that_is_limited_to_namespaces_reads_only_crds_elsewhere():
     found = rights(children=[SECRET], namespaces=["a"], child_namespaces=["b"])
 
-    assert {key.split()[1] for key in found} == {"a", "b"}
+    assert {key.split()[1] for key in found} == {"a", "b", "*"}
+    assert [key for key in found if " * " in key] == ["watcher * customresourcedefinitions"]
     assert {key: verbs for key, verbs in found.items() if " b " in key} == {
         "watcher b secrets": "list watch",
         "applier b secrets": "create delete get list patch",
@@ -101,7 +103,9 @@ def test_a_controller_that_is_limited_to_namespaces_gets_only_roles_there():
 
 def test_only_what_has_no_namespace_or_may_go_anywhere_needs_a_cluster_role():
     def everywhere(**spec):
-        return {key.split()[2] for key in rights(namespaces=["a"], **spec) if " * " in key}
+        return {
+            key.split()[2] for key in rights(namespaces=["a"], status=False, **spec) if " * " in key
+        }
 
     assert everywhere(children=[SECRET, CLASS, BUCKET]) == {"storageclasses"}
     assert everywhere(children=[SECRET], child_namespaces=["*"]) == {"secrets"}
@@ -159,4 +163,11 @@ def test_a_role_does_not_repeat_its_cluster_role():
     assert {role["kind"] for role in roles(both, "shop", "x")} == {
         "ClusterRole",
         "ClusterRoleBinding",
+    }
+
+
+def test_records_need_secrets_in_the_installations_namespace_alone():
+    assert {key: verbs for key, verbs in rights(records=True).items() if "secrets" in key} == {
+        "watcher towline-system secrets": "list watch",
+        "applier towline-system secrets": "create delete get list patch",
     }

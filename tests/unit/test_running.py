@@ -86,7 +86,7 @@ MISUSES = {
     "@dbs.probe\ndef a(db): ...\n@dbs.finalizer\ndef f(db, a): ...": "no probe runs once",
     "@dbs.probe\ndef p(db, a): ...\n@dbs.child(Pod)\ndef a(db, p: str): ...": 'where "p" is taken',
     '@dbs.step(once_per="version")\ndef a(db): ...': "once_per=lambda db: db.spec.version",
-    "@dbs.step(once_per=lambda: 1)\ndef a(db): ...": "a plain function of the parent alone",
+    "@dbs.step(once_per=lambda: 1)\ndef a(db): ...": "must take the parent first",
     f"@{FOREIGN}).step(once_per=str)\ndef a(db): ...": "make the step safe to repeat",
     f"@dbs.child(Pod, max_unavailable=1){SLOT}": "annotate it -> list[Manifest]",
     f"@dbs.child(Pod, max_unavailable=0){SLOT}": "a count of 1 or more",

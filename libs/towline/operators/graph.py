@@ -7,7 +7,6 @@ import types
 import typing
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from datetime import datetime
 from typing import Any
 
 from towline.authoring.context import Context
@@ -16,13 +15,20 @@ from towline.authoring.model import DefinitionError
 from towline.authoring.observed import Observed
 from towline.authoring.selector import Selector
 from towline.features.externals import fields
-from towline.operators import annotations, fit
-from towline.operators.calls import values
-from towline.operators.nodes import Function, Node, Parameter, Role, Source
+from towline.operators import annotations, checks
+from towline.operators.nodes import (
+    EFFECTS,
+    NEVER_WAIT,
+    Function,
+    Node,
+    Parameter,
+    Role,
+    Source,
+    inputs_of,
+    needs,
+)
 
 _NAMED = (Role.SLOT, Role.RELATED, Role.STEP, Role.PROBE, Role.EXTERNAL, Role.SCHEDULE)
-_EFFECTS = (Role.STEP, Role.FINALIZER, Role.PROBE)
-_NEVER_WAIT = (Role.STATUS, Role.FINALIZER)
 
 
 def wire(
@@ -42,15 +48,15 @@ def wire(
     nodes = [*nodes, *(each.key for each in nodes if each.key)]
     hints = {node: _hints(node) for node in nodes}
     for node in nodes:
-        _check_colour(node)
+        checks.colour(node)
         returns = hints[node].get("return", Any)
         node.optional, node.many = _shape(returns)
         node.many |= bool(node.kinds)
         node.returns = Any if annotations.mentions_unknown(returns) else returns
         node.traits = []
-        _check_result(node)
+        checks.result(node)
         if node.role is Role.EXTERNAL:
-            _check_external(node)
+            checks.external(node)
             node.methods = node.provider.methods(lifespans)
         if node.of is not None:
             lookup = named[_resolve(node, node.of, named)]
@@ -63,7 +69,7 @@ def wire(
             hints[node].get(n, Any) for n in annotations.signature(node.function).parameters
         )
         node.parent_model = parent_model if first is Any else _model(first, None)
-        _check_parent(node, first, node.parent_model or parent_type or Observed)
+        checks.parent_type(node, first, node.parent_model or parent_type or Observed)
         if node.role is Role.PATCH and node.target:
             node.target_model = _model_for(node, rest[0], named[node.target])
         if node.role is Role.DELETE and node.target not in (p.name for p in node.parameters):
@@ -75,19 +81,9 @@ def wire(
             if slot.role is Role.SLOT and slot.name in (trait.predecessors or named):
                 slot.traits.append(trait)
     order = _order(named)
-    _check_deletion(nodes, named)
+    checks.deletion(nodes, named)
     _mark_secret_steps(nodes, named)
     return order
-
-
-def needs(node: Node) -> list[str]:
-    return [*node.predecessors, *node.gates, *(each.name for each in _inputs(node))]
-
-
-def _inputs(node: Node) -> list[Parameter]:
-    helpers = [*node.traits, *filter(None, [node.key])]
-    parameters = [*node.parameters, *(p for each in helpers for p in each.parameters)]
-    return [each for each in parameters if each.source is Source.NODE]
 
 
 def _plain(key: Any) -> Function:
@@ -120,48 +116,6 @@ def _mark_secret_steps(nodes: Sequence[Node], named: dict[str, Node]) -> None:
 def _written_result(node: Node) -> Any:
     written = annotations.signature(node.function).return_annotation
     return annotations.evaluate(written, node.function, extras=True)
-
-
-def _check_deletion(nodes: Sequence[Node], named: dict[str, Node]) -> None:
-    for node in nodes:
-        for giver in (named[name] for name in needs(node) if node.role is not Role.TRAIT):
-            is_late = node.before_delete or node.role in (Role.FINALIZER, Role.KEY)
-            if giver.before_delete and not is_late and node.role is not Role.STATUS:
-                raise DefinitionError(
-                    f'{node} needs "{giver.name}", which is rendered only once the parent is '
-                    "being deleted; give it before_delete=True too"
-                )
-            runs = giver.role is Role.PROBE or (giver.role is Role.STEP and not giver.key)
-            if runs and (node.before_delete or node.role is Role.FINALIZER):
-                raise DefinitionError(
-                    f'{node} takes "{giver.name}", but no {giver.role} runs once the parent is '
-                    "being deleted; take what it needs from the parent, its status, or a step "
-                    "with once_per="
-                )
-
-
-def _check_parent(node: Node, annotation: Any, given: type) -> None:
-    if not fit.can_give(given, annotation):
-        raise DefinitionError(
-            f"{node} takes the parent as {fit.spell(annotation)}, but it is given a "
-            f"{given.__name__}; make that its first parameter"
-        )
-
-
-def _check_type(node: Node, wanted: Any, giver: Node, parameter: Parameter) -> None:
-    match giver.role:
-        case Role.STEP | Role.PROBE:
-            given = giver.returns
-        case Role.SCHEDULE:
-            given = datetime
-        case _:
-            one = giver.provider.model if giver.provided_by else parameter.model or Observed
-            given = types.GenericAlias(list, one) if giver.many else one
-    if not fit.can_give(given, wanted):
-        raise DefinitionError(
-            f'{node} takes "{giver.name}" as {fit.spell(wanted)}, but that gives '
-            f"{fit.spell(given)}; write {giver.name}: {fit.spell(given)}"
-        )
 
 
 def _hints(node: Node) -> dict[str, Any]:
@@ -216,39 +170,6 @@ def _model_for(node: Node, annotation: Any, giver: Node) -> type | None:
     return model
 
 
-def _check_result(node: Node) -> None:
-    if node.options.max_unavailable and not node.many:
-        raise DefinitionError(
-            f"{node} has max_unavailable=, which is for a list; annotate it -> list[Manifest]"
-        )
-    if (node.role is Role.PROBE or (node.role is Role.STEP and node.key)) and (
-        why := values.why_unfit(node.returns)
-    ):
-        raise DefinitionError(f"{node}: its result is kept as JSON, but {why}; return one of those")
-
-
-def _check_external(node: Node) -> None:
-    model = node.provider.model
-    if not fit.can_give(node.returns, model | types.GenericAlias(Iterable, model)):
-        raise DefinitionError(
-            f"{node} returns {fit.spell(node.returns)}, but its provider is for {model.__name__}"
-        )
-
-
-def _check_colour(node: Node) -> None:
-    is_async = inspect.iscoroutinefunction(node.function)
-    yields = inspect.isgeneratorfunction(node.function) or inspect.isasyncgenfunction(node.function)
-    if node.role in _EFFECTS and yields:
-        raise DefinitionError(f"{node} yields, so its body would never run; make it return")
-    if node.role not in _EFFECTS and (is_async or inspect.isasyncgenfunction(node.function)):
-        raise DefinitionError(
-            f"{node} is async, but it may only compute; move its I/O to a step, "
-            "and take the step's result as a parameter"
-        )
-    if inspect.iscoroutinefunction(node.ready):
-        raise DefinitionError(f"{node} has an async ready=; make it a plain function")
-
-
 def _parameters(
     node: Node, hints: dict[str, Any], named: dict[str, Node], lifespans: Collection[str]
 ) -> list[Parameter]:
@@ -285,45 +206,20 @@ def _parameters(
             raise DefinitionError(
                 f'{node} takes "{name}", which is no slot{_suggest(name, [*named, *lifespans])}'
             )
-        if source in (Source.CONTEXT, Source.LIFESPAN) and node.role not in _EFFECTS:
+        if source in (Source.CONTEXT, Source.LIFESPAN) and node.role not in EFFECTS:
             raise DefinitionError(
                 f'{node} takes "{name}", which only a step or a finalizer may, or a probe'
             )
         if hint is Any and source in (Source.NODE, Source.OWN):
             many = named[name].many
-            optional = source is Source.OWN or node.role in _NEVER_WAIT
+            optional = source is Source.OWN or node.role in NEVER_WAIT
         parameter = Parameter(name, source, optional, many)
         if source in (Source.NODE, Source.OWN):
             parameter = replace(parameter, model=_model_for(node, hint, named[name]))
-            _check_fit(node, parameter, named[name])
-            _check_type(node, hint, named[name], parameter)
+            checks.input_shape(node, parameter, named[name])
+            checks.input_type(node, hint, named[name], parameter)
         parameters.append(parameter)
     return parameters
-
-
-def _check_fit(node: Node, parameter: Parameter, giver: Node) -> None:
-    takes = f'{node} takes "{giver.name}"'
-    one = giver.provider.model.__name__ if giver.provided_by else "Observed"
-    if giver.role in (Role.STEP, Role.PROBE, Role.SCHEDULE):
-        is_given = node.role is Role.STATUS or giver.key or giver.role is Role.SCHEDULE
-        if node.role in _NEVER_WAIT and is_given and not parameter.optional:
-            raise DefinitionError(f'{takes}, but it never waits; add "| None" to its type')
-    elif giver.many != parameter.many:
-        right = f"list[{one}]" if giver.many else one
-        gives = "several objects" if giver.many else "one object"
-        raise DefinitionError(
-            f"{takes}, whose return annotation says {gives}; write {giver.name}: {right}"
-        )
-    elif not (parameter.many or parameter.optional):
-        if parameter.source is Source.OWN:
-            why = "which does not exist at first"
-        elif node.role in _NEVER_WAIT:
-            why = "but it never waits"
-        elif giver.optional and giver.name != node.target:
-            why = "which may be unwanted"
-        else:
-            return
-        raise DefinitionError(f"{takes}, {why}; write {giver.name}: {one} | None")
 
 
 def _resolve(node: Node, reference: Function | str, named: dict[str, Node]) -> str:
@@ -358,7 +254,9 @@ def _suggest(name: str, names: Iterable[str]) -> str:
 def _order(named: dict[str, Node]) -> list[Node]:
     def awaited(node: Node) -> list[str]:
         """What can go ahead without a probe may also be that probe's input."""
-        taken = (p for p in _inputs(node) if not (p.optional and named[p.name].role is Role.PROBE))
+        taken = (
+            p for p in inputs_of(node) if not (p.optional and named[p.name].role is Role.PROBE)
+        )
         return [*node.predecessors, *node.gates, *(each.name for each in taken)]
 
     try:

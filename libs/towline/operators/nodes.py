@@ -31,6 +31,10 @@ class Role(enum.StrEnum):
     LIFESPAN = "lifespan"
 
 
+EFFECTS = (Role.STEP, Role.FINALIZER, Role.PROBE)
+NEVER_WAIT = (Role.STATUS, Role.FINALIZER)
+
+
 class Source(enum.Enum):
     """Where an argument comes from."""
 
@@ -102,3 +106,13 @@ class Node:
 
     def __str__(self) -> str:
         return f'{self.role} "{self.name}"'
+
+
+def needs(node: Node) -> list[str]:
+    return [*node.predecessors, *node.gates, *(each.name for each in inputs_of(node))]
+
+
+def inputs_of(node: Node) -> list[Parameter]:
+    helpers = [*node.traits, *filter(None, [node.key])]
+    parameters = [*node.parameters, *(p for each in helpers for p in each.parameters)]
+    return [each for each in parameters if each.source is Source.NODE]

@@ -23,8 +23,8 @@ from towline.operators.calls.evaluation import Evaluation
 from towline.operators.calls.externals import Externals
 from towline.operators.calls.once_per import RecentRuns, Records
 from towline.operators.calls.status_reads import watch_status
-from towline.operators.graph import needs, wire
-from towline.operators.nodes import Function, Node, Role
+from towline.operators.graph import wire
+from towline.operators.nodes import Function, Node, Role, needs
 from towline.protocol import marks
 from towline.protocol.controller import ControllerSpec, KindRef, ProbeSpec, distinct
 from towline.protocol.messages import Mode, Probed, Verdict

@@ -38,7 +38,7 @@ def rollout(
 
 
 @click.command(short_help="Let held deletes go, and resume a halted rollout.")
-@click.argument("target", metavar="CONTROLLER|KIND/NAME")
+@click.argument("name", metavar="CONTROLLER|KIND/NAME")
 @click.option(
     "-n",
     "--namespace",
@@ -52,7 +52,7 @@ def rollout(
     help="Also let Towline write to parents whose CRD has dropped a field, which erases it.",
 )
 @with_settings(INSTALLATION, CLUSTER)
-def approve(settings: Settings, target: str, place: str | None, allow_data_loss: bool) -> None:
+def approve(settings: Settings, name: str, place: str | None, allow_data_loss: bool) -> None:
     """Let go of what CONTROLLER holds now, or of what it holds for one parent, and print it.
 
     For a CONTROLLER, that includes the same slots in parents that a paced rollout has yet to reach,
@@ -61,7 +61,7 @@ def approve(settings: Settings, target: str, place: str | None, allow_data_loss:
     from towline_services.admin import approval
     from towline_services.admin.terminal import console, line
 
-    approving = approval.approve(settings, target, place, allow_data_loss=allow_data_loss)
+    approving = approval.approve(settings, name, place, allow_data_loss=allow_data_loss)
     console().print(*map(line, asyncio.run(approving)), sep="\n")
 
 
