@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.support.cluster import uid
+from tests.support.cluster import condition, uid
 from tests.support.hoards import SHARED, Hoards
 from tests.support.releases import CLAIM
 from tests.support.waiting import eventually
@@ -136,7 +136,6 @@ def test_an_edit_that_recreates_a_stateful_set_leaves_its_claims(hoards):
     assert hoards.live() == claims
 
 
-@pytest.mark.long
 def test_a_typo_in_a_selector_runs_no_finalizer(hoards):
     scope, databases = {"on_leave": "delete"}, [hoards.outside / name for name in "abc"]
     for database in databases:
@@ -177,7 +176,7 @@ def test_approving_a_halted_rollout_lets_nothing_go_that_it_did_not_name(hoards)
     hoards.begin("disks", "abc", {"disks": 1}, rollout={"batch": 1, "timeout": 2})
     # Parents are reached in an order of Towline's choosing, which a first release shows.
     hoards.release("2", image="bad")
-    hoards.released("Halted")
+    hoards.released("RolloutHalted")
     later = [n for n in "abc" if hoards.kube.get("ConfigMap", n)["data"]["image"] == "good"]
     hoards.release("1")
     for name in later:
@@ -186,7 +185,11 @@ def test_approving_a_halted_rollout_lets_nothing_go_that_it_did_not_name(hoards)
     claims = hoards.live()
 
     hoards.release("3", image="bad", most=1)
-    hoards.released("Halted")
+    eventually(lambda: "has halted" in hoards.released("RolloutHalted", "DeletesHeld")["message"])
+    assert str(hoards.kube.list("ConfigMap")).count("'bad'") == 1
+    waiting = [n for n in "abc" if hoards.kube.get("ConfigMap", n)["data"]["image"] == "good"]
+    for name in waiting:
+        assert condition(hoards.kube.get(hoards.kind, name), "Ready")["status"] == "True"
     said = hoards.cli("approve", hoards.controller).stdout
     eventually(lambda: str(hoards.kube.list("ConfigMap")).count("'bad'") == 2)
     hoards.again()
@@ -250,8 +253,11 @@ def test_a_recreate_that_is_interrupted_keeps_a_generated_password(hoards, resta
     hoards.all_ready()
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("dropped", ["role", "motto"], ids=["in a list", "edited while down"])
+@pytest.mark.parametrize(
+    "dropped",
+    ["role", pytest.param("motto", marks=pytest.mark.long)],
+    ids=["in a list", "edited while down"],
+)
 def test_a_field_that_a_crd_from_kubectl_hides_is_not_erased(hoards, dropped):
     def apply_crd(**build):
         path = hoards.outside / "crd.yaml"

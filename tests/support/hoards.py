@@ -81,12 +81,12 @@ class Hoards:
     def rollout(self):
         return self.cli("rollout", self.controller, "--wait", "--timeout", 60, check=False)
 
-    def released(self, reason):
-        """The Controller's condition, once it has that reason."""
+    def released(self, *reasons):
+        """The Controller's condition, once it has one of those reasons."""
 
         def look():
             found = self.kube.get("Controller", self.controller, self.towline.namespace)
-            assert condition(found, "Released")["reason"] == reason, found["status"]
+            assert condition(found, "Released")["reason"] in reasons, found["status"]
             return condition(found, "Released")
 
         return eventually(look)

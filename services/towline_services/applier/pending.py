@@ -47,11 +47,13 @@ def _needs_repair(plan: Plan, owner: Owner) -> bool:
 def _entries(plan: Plan) -> list[Entry]:
     judged = {each.identity: each.readiness for slot in plan.slots for each in slot.wanted}
     live, listed = {child.identity: child for child in plan.live}, []
+    checked = {slot.name for slot in plan.slots if slot.own_readiness}
     for entry in () if entries.is_abridged(plan) else entries.current(plan):
         child = live.pop(entry.child.identity, None)
         # With no render of it, the operator's own test of readiness is not to be had.
         state = judged.get(entry.child.identity)
-        if child is None or entry.state == "Waiting" or not (state or entry.state == "Ready"):
+        can_judge = state or (entry.state == "Ready" and entry.slot not in checked)
+        if child is None or entry.state == "Waiting" or not can_judge:
             listed.append(entry)
         else:
             state = state or entries.built_in_state(plan, child)

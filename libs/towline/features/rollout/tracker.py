@@ -174,7 +174,8 @@ class Tracker:
         self._pending.discard(uid)
         if done.pending:
             self._pending.add(uid)
-            self._was_ready[uid] = uid not in self._not_ready
+            # Its probes and readiness checks are the release's already, so they can't excuse it.
+            self._was_ready[uid] = self._was_ready.get(uid) or uid not in self._not_ready
         elif not done.is_final and rounds < _MAX_ROUNDS:
             self._unexamined[uid] = rounds + 1
 
