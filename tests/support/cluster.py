@@ -1,5 +1,6 @@
 """An administrator's hands on a real API server. It shares no code with Towline's own client."""
 
+import contextlib
 import copy
 import http.client
 import json
@@ -96,6 +97,13 @@ class Kube:
 
     def list(self, kind, namespace=None, **query):
         return self.request("GET", f"{self.path(kind, '', namespace)}?{urlencode(query)}")["items"]
+
+    def history(self, kind, since):
+        """Each state that objects have had after that resourceVersion. It takes a second."""
+        path = f"{self.path(kind)}?watch=1&timeoutSeconds=1&resourceVersion={since}"
+        with contextlib.closing(self._connect()) as connection:
+            connection.request("GET", path, headers={"Authorization": f"Bearer {self._token}"})
+            return [json.loads(line)["object"] for line in connection.getresponse()]
 
     def names(self, kind, namespace=None, **query):
         return sorted(each["metadata"]["name"] for each in self.list(kind, namespace, **query))
