@@ -149,5 +149,5 @@ def test_guarantee_16_an_upgrade_holds_nothing_and_guards_the_children_that_it_f
     towline.one("applier").stop()
     towline.start("applier", **old).wait_ready()
     kube.edit(safe, "kept", note="under an older applier")
-    kube.wait_condition(safe, "kept", "Ready", "False", "which is held")
+    kube.wait_condition(safe, "kept", "Ready", "False", "which is suspended")
     assert kube.get("Secret", "kept") == kept

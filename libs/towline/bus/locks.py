@@ -34,7 +34,7 @@ class ShardLocks:
         self._bucket: KeyValue | None = None
         self._revisions: dict[str, int] = {}
 
-    async def hold(self, controller: str, shard: int) -> bool:
+    async def acquire(self, controller: str, shard: int) -> bool:
         """Take a claim or renew it. False if another replica has it."""
         key = self._key(controller, shard)
         try:
@@ -49,7 +49,7 @@ class ShardLocks:
             self._bucket = None  # NATS may have come back empty
             raise
 
-    async def release(self, controller: str, shard: int) -> None:
+    async def give_up(self, controller: str, shard: int) -> None:
         key = self._key(controller, shard)
         if (last := self._revisions.pop(key, None)) is not None:
             await (await self._open()).delete(key, last)

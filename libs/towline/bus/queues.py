@@ -28,7 +28,7 @@ _UNUSED_SECONDS = 10 * 60
 
 class Depth(NamedTuple):
     waiting: int
-    held: int
+    in_hand: int
 
 
 class _ApiError(msgspec.Struct):

@@ -26,7 +26,7 @@ W = TypeVar("W", bound=Work)
 
 _PULL_SECONDS = 2
 _PROGRESS_SECONDS = 0.4
-"""How often the work that is held is reported to be in progress."""
+"""How often the work that is in hand is reported to be in progress."""
 _FRESH_SECONDS = 0.6
 """Work that is younger needs no report. Under a backlog, that is most of it."""
 
@@ -54,7 +54,7 @@ class Worker(Generic[W]):
         self._next = f"$JS.API.CONSUMER.MSG.NEXT.{queue.hop.stream}.{queue.consumer}"
         self._inbox = f"{connection.inbox_prefix}.{secrets.token_hex(12)}"
         self._timer = metrics.WORK.labels(controller, queue.hop)
-        self._held: dict[asyncio.Task[None], tuple[str, float]] = {}
+        self._in_hand: dict[asyncio.Task[None], tuple[str, float]] = {}
         self._asked_for = 0
         self._asked_at = 0.0
         self._pulls = 0
@@ -65,8 +65,8 @@ class Worker(Generic[W]):
         self._ticker = supervised(self._tick(), f"the {queue.hop} worker of {controller}")
 
     @property
-    def held(self) -> int:
-        return len(self._held)
+    def in_hand(self) -> int:
+        return len(self._in_hand)
 
     async def resize(self, capacity: int) -> None:
         self._capacity = capacity
@@ -83,13 +83,13 @@ class Worker(Generic[W]):
         await self._pull()
 
     async def stop(self, seconds: float = 0) -> None:
-        """Take no more, give what is held `seconds` to finish, and hand back the rest."""
+        """Take no more, give what is in hand `seconds` to finish, and hand back the rest."""
         self._open = False
-        if self._held and seconds:
-            await asyncio.wait(self._held, timeout=seconds)
+        if self._in_hand and seconds:
+            await asyncio.wait(self._in_hand, timeout=seconds)
         self._ticker.cancel()
         await asyncio.wait([self._ticker])
-        for task, (reply, _) in list(self._held.items()):
+        for task, (reply, _) in list(self._in_hand.items()):
             task.cancel()
             await self._connection.publish(reply, b"-NAK")
 
@@ -100,7 +100,7 @@ class Worker(Generic[W]):
                 now = time.monotonic()
                 if now - self._asked_at > _PULL_SECONDS + 0.5:
                     await self.nudge()
-                for reply, since in list(self._held.values()):
+                for reply, since in list(self._in_hand.values()):
                     if now - since > _FRESH_SECONDS:
                         await self._connection.publish(reply, b"+WPI")
                 await asyncio.sleep(_PROGRESS_SECONDS)
@@ -108,7 +108,7 @@ class Worker(Generic[W]):
             await self._connection.unsubscribe(f"{self._inbox}.*")
 
     async def _pull(self) -> None:
-        room = self._capacity - len(self._held)
+        room = self._capacity - len(self._in_hand)
         if self._open and not self._paused and room > 0 and self._asked_for <= 0:
             self._asked_for, self._asked_at = room, time.monotonic()
             self._pulls += 1
@@ -126,7 +126,7 @@ class Worker(Generic[W]):
         else:
             self._asked_for -= 1
             task = asyncio.create_task(self._work(message), context=self._context.copy())
-            self._held[task] = (message.reply, time.monotonic())
+            self._in_hand[task] = (message.reply, time.monotonic())
             await self._pull()
 
     async def _work(self, message: Msg) -> None:
@@ -137,7 +137,7 @@ class Worker(Generic[W]):
                 # At once: a snapshot that came again later would run its steps out of turn.
                 await self._connection.publish(message.reply)
         finally:
-            self._timer.observe(time.monotonic() - self._held.pop(task)[1])
+            self._timer.observe(time.monotonic() - self._in_hand.pop(task)[1])
         await self._pull()
 
     async def _attempt(self, message: Msg) -> bool:

@@ -47,13 +47,15 @@ class Draft:
     automatic: bool = False
     """Whether auto-ready judges it, if neither has."""
     details: list[Detail] = field(default_factory=list)
-    held: Exception | None = None
+    suspended: Exception | None = None
     owes: str = ""
     """What a Required patch wants from the live child. It is still written, or it never could."""
 
-    def hold(self, why: Exception) -> None:
-        if self.held is None or (isinstance(self.held, Wait) and not isinstance(why, Wait)):
-            self.held = why
+    def suspend(self, why: Exception) -> None:
+        if self.suspended is None or (
+            isinstance(self.suspended, Wait) and not isinstance(why, Wait)
+        ):
+            self.suspended = why
 
     def readiness(self, live: Json) -> Readiness:
         if self.owes:

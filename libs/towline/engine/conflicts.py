@@ -24,12 +24,16 @@ def fail_conflicts(
                 clashes.setdefault(slot.name, f'slot "{other}" renders {child.identity} too')
                 clashes.setdefault(other, f'slot "{slot.name}" renders {child.identity} too')
 
-    # A slot that is held keeps what it made, so no other may take that over meanwhile.
-    held = {slot.name for slot in slots if slot.verdict is not Verdict.RENDERED} | clashes.keys()
+    # A slot that is suspended keeps what it made, so no other may take that over meanwhile.
+    suspended = {
+        slot.name for slot in slots if slot.verdict is not Verdict.RENDERED
+    } | clashes.keys()
     for identity, name in wanted_by.items():
         maker = live[identity].slot if identity in live else name
-        if maker != name and maker in held:
-            clashes.setdefault(name, f'{identity} still belongs to slot "{maker}", which is held')
+        if maker != name and maker in suspended:
+            clashes.setdefault(
+                name, f'{identity} still belongs to slot "{maker}", which is suspended'
+            )
 
     return [
         SlotResult(slot.name, Verdict.REJECTED, slot.api_version, slot.kind, clashes[slot.name])

@@ -65,7 +65,7 @@ class Program(ABC):
         """Give each slot a result, in the order in which the status should list them."""
 
     def finalize(self, render: Render) -> None:  # noqa: B027
-        """The parent is being deleted. A slot that waits or fails here holds the parent."""
+        """The parent is being deleted. A slot that waits or fails here makes the deletion wait."""
 
     def probe(self, render: Render) -> Probed | None:
         """Run the probe that the snapshot names. None if the render has given up."""

@@ -75,14 +75,14 @@ class Patches:
         names = {"apiVersion": target.api_version, "kind": target.identity.kind}
         metadata = {"name": target.identity.name, **fields.get("metadata", {})}
         render.admit(target.identity, fields | names | {"metadata": metadata})
-        self.hold(function, live)
+        self.keep(function, live)
         render.output.patches.append(Patch(function, target, encoded, inputs))
         key = patches.annotation(self._label, function)
         record = patches.records(target.uid, live["metadata"].get("annotations", {}), key).get(key)
         if record is None or record.hash != patches.hash_of(render.change.parent.uid, encoded):
             render.output.changes_patches = True
 
-    def hold(self, function: str, live: Json) -> None:
+    def keep(self, function: str, live: Json) -> None:
         """What the function set on that object earlier stays."""
         self._standing.add((function, _identity(live)))
 
@@ -90,17 +90,17 @@ class Patches:
         """The function has been asked about every object of its lookup."""
         self._finished.add(function)
 
-    def release_the_rest(self, functions: Collection[str]) -> None:
+    def undo_the_rest(self, functions: Collection[str]) -> None:
         """One that could not run keeps what it set, and may be the heir of one that is no more."""
-        held = set(functions) - self._finished
+        suspended = set(functions) - self._finished
         for live in self._marked:
             metadata = live["metadata"]
             notes = metadata.get("annotations", {})
             for record in patches.records(metadata.get("uid", ""), notes, self._label).values():
                 name = record.function
-                waits = name in held if name in functions else bool(held)
+                waits = name in suspended if name in functions else bool(suspended)
                 if not waits and (name, _identity(live)) not in self._standing:
-                    self.hold(name, live)
+                    self.keep(name, live)
                     self._render.output.patches.append(Patch(name, _target(live, name), b""))
                     self._render.output.changes_patches = True
 

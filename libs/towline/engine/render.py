@@ -206,7 +206,7 @@ class Render(Snapshot):
         passed -= self.children.keys()
         return [each for each in wanted if each.identity not in passed]
 
-    def hold(
+    def suspend(
         self, slot: str, error: BaseException, api_version: str = "", kind: str = ""
     ) -> SlotResult:
         """Say that a slot waits (for a Wait) or fails. What it made earlier stays as it is."""

@@ -87,13 +87,13 @@ class ConfigurationProgram(Program):
                 why = f'{scope.kind} "{scope.name}" does not exist; its workloads join once it does'
                 render.event("ScopeAbsent", why, warning=True)
         except (Wait, Fail, Explained) as error:
-            render.hold(f'scope "{scope.name}"', error)
+            render.suspend(f'scope "{scope.name}"', error)
 
 
 def _put(render: Render, dataflow: Dataflow, piece: Piece, strategy: Strategy) -> None:
     reference = piece.reference
     api_version, kind = (reference.api_version, reference.kind) if reference else ("", "")
-    if piece.held is None:
+    if piece.suspended is None:
         with piece.holding():
             dataflow.feed(piece)
             # The manifest is a pure function of objects that others edit, so it stands for them.
@@ -106,20 +106,20 @@ def _put(render: Render, dataflow: Dataflow, piece: Piece, strategy: Strategy) -
                 SlotOptions(strategy),
                 inputs=inputs,
             )
-    if piece.held is not None:
-        render.hold(piece.slot, piece.held, api_version, kind)
+    if piece.suspended is not None:
+        render.suspend(piece.slot, piece.suspended, api_version, kind)
 
 
 def _status(instance: Instance) -> WorkloadStatus | None:
     """Only what exists, or is about to, is listed."""
 
     def listed(piece: Piece) -> Reference | None:
-        return piece.reference if piece.held is None or piece.live else None
+        return piece.reference if piece.suspended is None or piece.live else None
 
     if (workload := listed(instance.workload)) is None:
         return None
     revision = instance.revision
-    if instance.workload.held is not None and (live := instance.workload.live):
+    if instance.workload.suspended is not None and (live := instance.workload.live):
         revision = live["metadata"].get("labels", {}).get("app.oam.dev/revision")
     return WorkloadStatus(
         component_name=instance.component,

@@ -45,7 +45,7 @@ class Piece:
     existing: list[Json]
     manifest: Json = field(default_factory=dict)
     """Empty if it could not be made."""
-    held: Exception | None = None
+    suspended: Exception | None = None
 
     @property
     def reference(self) -> Reference | None:
@@ -68,7 +68,7 @@ class Piece:
         try:
             yield
         except (Wait, Fail, Explained) as error:
-            self.held = self.held or error
+            self.suspended = self.suspended or error
 
 
 @dataclass

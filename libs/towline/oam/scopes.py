@@ -145,7 +145,7 @@ class HealthScopeProgram(ScopeProgram):
         states = [each.health_status for each in found]
         if unwell := [each for each in found if each.health_status != "HEALTHY"]:
             why = (f"{each.target_workload.name}: {each.diagnosis}" for each in unwell)
-            render.hold("workloads", Wait("; ".join(why)))
+            render.suspend("workloads", Wait("; ".join(why)))
         summary = ScopeHealth(
             health_status="UNHEALTHY" if unwell else "HEALTHY",
             total=len(states),

@@ -262,7 +262,7 @@ class Controller(Generic[P]):
     @overload
     def finalizer(self, /, *, timeout: float = 30) -> Decorator[P]: ...
     def finalizer(self, function: Any = None, /, *, timeout: float = 30) -> Any:
-        """Declare a clean-up. Returning releases the parent; raising holds it."""
+        """Declare a clean-up. The deletion goes on once it has returned."""
         declare = self._declare(Role.FINALIZER, timeout=options.seconds(timeout))
         return declare if function is None else declare(function)
 

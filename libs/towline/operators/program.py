@@ -184,7 +184,7 @@ class FunctionProgram(Program):
             # It has left, and come back.
             render.patch_parent({"metadata": {"annotations": {marks.PREPARED: None}}})
         if has_patches:
-            evaluation.patches.release_the_rest(self._patches)
+            evaluation.patches.undo_the_rest(self._patches)
         if self.spec.probes and not render.missing:
             taken = {name for node in self._of(Role.PROBE) for name in needs(node)}
             taken |= {node.name for node in self._of(Role.EXTERNAL)}
@@ -264,7 +264,7 @@ class FunctionProgram(Program):
         try:
             patches.look_up_earlier()
         except Explained as error:
-            render.hold("patched objects", error)
+            render.suspend("patched objects", error)
         return patches
 
     def _of(self, *roles: Role) -> list[Node]:
@@ -382,4 +382,4 @@ def _prepare(render: Render, slots: Sequence[Node]) -> None:
         render.patch_parent({"metadata": {"annotations": {marks.PREPARED: parent.uid}}})
     else:
         remedy = f"to go on without that, annotate the parent {marks.PREPARED}={parent.uid}"
-        render.hold("deletion", Wait(f"it waits for its before_delete slots; {remedy}"))
+        render.suspend("deletion", Wait(f"it waits for its before_delete slots; {remedy}"))

@@ -21,7 +21,7 @@ class ShardHealth(Struct, omit_defaults=True, gc=False):
     in_flight: int = 0
     stalled: str = ""
     """Why reconciles do not end, if they don't."""
-    released: list[str] = []
+    vacated: list[str] = []
     """The namespaces no longer served in which no parent can or need be finalized any more."""
     warning: str = ""
     """What puts its work at risk, though nothing has failed."""

@@ -98,7 +98,7 @@ class StepRecord(Struct, frozen=True, gc=False):
 class ProbeInput(Struct, frozen=True, omit_defaults=True, gc=False):
     """What a render found for one of a probe's parameters. The probe renders nothing itself."""
 
-    held: str = ""
+    suspended: str = ""
     children: list[ObjectKey] = []
     lookups: list[RelatedQuery] = []
     value: bytes = b"null"
@@ -331,7 +331,7 @@ class StatusInput(Struct, omit_defaults=True, gc=False):
     unmet: list[str] = []
     """Why the conditions that `ready_when` names do not hold."""
     undecided: list[str] | None = None
-    """After a restart, what is held only until a probe has run. None if nothing waits for that."""
+    """After a restart, what is suspended only until a probe has run. None if nothing is."""
     history: str = ""
     history_changed: bool = False
 

@@ -22,10 +22,10 @@ class Batch:
         self._sent = asyncio.Event()
         self._timer: asyncio.TimerHandle | None = None
 
-    async def join(self, held: int) -> None:
-        """`held` is all the work that the worker has in hand, with the results that wait here."""
+    async def join(self, in_hand: int) -> None:
+        """`in_hand` is all the work that the worker has, with the results that wait here."""
         self._size += 1
-        if held <= CROWD or self._size >= min(_BATCH, held):
+        if in_hand <= CROWD or self._size >= min(_BATCH, in_hand):
             self._send()
             return
         if self._timer is None:

@@ -34,7 +34,7 @@ class Service(ABC):
 
     @abstractmethod
     async def drain(self) -> None:
-        """Take no new work, finish what is held, and hand over the rest."""
+        """Take no new work, finish what is in hand, and hand over the rest."""
 
     def unready(self) -> str:
         """Why this service can't work yet, or "" if it can."""

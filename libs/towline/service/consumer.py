@@ -36,7 +36,7 @@ class ConsumerService(Service, Generic[W]):
     async def join_batch(self, ticket: Ticket) -> None:
         """For a result that cost writes: under a backlog, wait for others to go with it."""
         if worker := self._workers.get(ticket.controller):
-            await self._batches[ticket.controller].join(worker.held)
+            await self._batches[ticket.controller].join(worker.in_hand)
 
     def unready(self) -> str:
         return self.connection.problem or self.cluster.registry.problem

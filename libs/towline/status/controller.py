@@ -42,14 +42,14 @@ def assess(
     """Unless it `has_heard_all`, a build that seems to have gone may only be slow to reconnect."""
     controller = start.to_serve(stored, replicas.renderers)
     meta, spec = controller.metadata, controller.spec
-    held = [
+    claimed = [
         (beat, shard)
         for beat in replicas.watchers
         for shard in beat.shards
         if (shard.controller, shard.generation) == (meta.name, meta.generation)
     ]
-    shards = [shard for _, shard in held]
-    unsynced = ("Refused", refusal) if refusal else _why_not_synced(spec.shards, held)
+    shards = [shard for _, shard in claimed]
+    unsynced = ("Refused", refusal) if refusal else _why_not_synced(spec.shards, claimed)
     unready = unsynced if refusal else _why_not_ready(controller, replicas, shards, unsynced)
     everyone = len({shard.shard for shard in shards}) == spec.shards
     running, record = release.builds(controller, replicas.renderers), controller.release
@@ -94,7 +94,7 @@ def assess(
     former = [
         namespace
         for namespace in controller.former_namespaces
-        if not (everyone and all(namespace in shard.released for shard in shards))
+        if not (everyone and all(namespace in shard.vacated for shard in shards))
     ]
     has_records = controller.records and not (
         everyone and all(records.TYPE in shard.drained for shard in shards)
@@ -158,14 +158,14 @@ def manifest(controller: ControllerResource, status: Json) -> Json:
     return {"apiVersion": API_VERSION, "kind": "Controller", "metadata": metadata, "status": status}
 
 
-def _why_not_synced(count: int, held: Sequence[tuple[Beat, ShardHealth]]) -> Why | None:
-    if len({shard.shard for _, shard in held}) < count:
+def _why_not_synced(count: int, claimed: Sequence[tuple[Beat, ShardHealth]]) -> Why | None:
+    if len({shard.shard for _, shard in claimed}) < count:
         return "NoWatcher", "no watcher has claimed it; is `towline watcher` running?"
-    problems = {problem for _, shard in held for problem in shard.problems}
-    outages = {beat.problem(shard.controller) for beat, shard in held} - {""}
+    problems = {problem for _, shard in claimed for problem in shard.problems}
+    outages = {beat.problem(shard.controller) for beat, shard in claimed} - {""}
     if outages or problems:
         return "CannotWatch", "; ".join(sorted(outages or problems))
-    if not all(shard.synced for _, shard in held):
+    if not all(shard.synced for _, shard in claimed):
         return "Listing", "the watcher is still listing its objects"
     return None
 

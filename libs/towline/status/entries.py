@@ -68,11 +68,15 @@ def list_entries(
                 entries.append(entry(slot.name, wanted.api_version, wanted.identity, state))
             entries += unwanted(made)
         elif slot.kind:
-            held = Readiness(
+            suspended = Readiness(
                 "Waiting" if slot.verdict is Verdict.WAITING else "Failed", slot.message
             )
-            place = Entry(slot.name, held.state, slot.api_version, slot.kind, message=held.message)
-            entries += [entry(slot.name, c.api_version, c.identity, held) for c in made] or [place]
+            place = Entry(
+                slot.name, suspended.state, slot.api_version, slot.kind, message=suspended.message
+            )
+            entries += [entry(slot.name, c.api_version, c.identity, suspended) for c in made] or [
+                place
+            ]
     entries += unwanted(child for children in by_slot.values() for child in children)
     return [each for each in entries if not each.slot.startswith(OWN_SLOT)]
 

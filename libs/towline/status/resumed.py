@@ -20,9 +20,9 @@ def may_stay(plan: Plan, entries: Sequence[Entry], *, waits: int, has_failed: bo
         return condition(status, "Synced").get("status") == "False"
     if condition(status, "Ready").get("status") != "True":
         return True
-    held = sum(
+    suspended = sum(
         s.verdict is Verdict.WAITING and not s.kind and s.name in undecided for s in plan.slots
     )
-    return waits == held and all(
+    return waits == suspended and all(
         e.state in ("Ready", "Skipped") or e.slot in undecided for e in entries
     )

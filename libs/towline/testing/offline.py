@@ -335,7 +335,7 @@ def _outcome(plan: Plan) -> object:
 def _report(plan: Plan) -> Report:
     states = {w.identity: _state(plan, slot, w) for slot in plan.slots for w in slot.wanted}
     others = [child for child in plan.live if child.identity not in states]
-    held = (slot for slot in plan.slots if slot.verdict is Verdict.WAITING and not slot.kind)
+    suspended = (slot for slot in plan.slots if slot.verdict is Verdict.WAITING and not slot.kind)
     deferred = (each for slot in plan.slots for each in slot.wanted if each.deferred)
     withheld = [Problem(WAITING, f"{each.identity}: {each.deferred}") for each in deferred]
     return Report(
@@ -351,7 +351,7 @@ def _report(plan: Plan) -> Report:
         failures=sorted(f"{title(s)}: {s.message}" for s in plan.slots if s.verdict in _FAILED),
         waits=[
             *plan.status.unmet,
-            *(f"{slot.name}: {slot.message}" for slot in held),
+            *(f"{slot.name}: {slot.message}" for slot in suspended),
             *(
                 f'delete "{t.slot}": {t.identity}: it is being deleted'
                 for d in plan.deletes

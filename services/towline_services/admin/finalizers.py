@@ -1,4 +1,4 @@
-"""Towline's finalizers as the commands see them: who will remove each, and releasing them."""
+"""Towline's finalizers as the commands see them: who will remove each, and removing them."""
 
 import contextlib
 from collections import Counter
@@ -35,21 +35,21 @@ async def survey(
     ]
 
 
-async def release(
+async def remove(
     client: Client, name: str, spec: ControllerSpec | None, others: Sequence[ControllerResource]
 ) -> int:
     """Remove a controller's finalizer wherever it is. With no `spec`, every kind is searched.
 
     `others` are the Controllers that remain. Another installation's may have the same name.
     """
-    finalizer, released = marks.finalizer(name), 0
+    finalizer, removed = marks.finalizer(name), 0
     namesakes = [each.spec for each in others if each.metadata.name == name]
     async for kind, parent in _objects(client, spec):
         meta, key = parent.meta, parent.identity.kind_key
         where = (meta.namespace, meta.name, meta.labels, meta.annotations)
         if not any(each.parent.key == key and each.serves(*where) for each in namesakes):
-            released += await _release_one(client, kind, parent, finalizer)
-    return released
+            removed += await _remove_one(client, kind, parent, finalizer)
+    return removed
 
 
 def _fate(finalizer: str, parent: RawObject, candidates: Sequence[ControllerResource]) -> str:
@@ -104,7 +104,7 @@ async def _objects(
                     yield kind, each
 
 
-async def _release_one(
+async def _remove_one(
     client: Client, kind: APIResource, parent: RawObject | None, finalizer: str
 ) -> bool:
     while parent is not None and finalizer in parent.meta.finalizers:

@@ -145,8 +145,8 @@ class Installation:
             await asyncio.sleep(1)  # for a write that an applier had already begun
         others = await installed_controllers(self._client, self._namespace) or []
         for name in names:
-            if released := await finalizers.release(self._client, name, specs.get(name), others):
-                self._say(f"finalizer {marks.finalizer(name)} released on {released} parents")
+            if removed := await finalizers.remove(self._client, name, specs.get(name), others):
+                self._say(f"finalizer {marks.finalizer(name)} released on {removed} parents")
             elif name not in specs:
                 raise TowlineError(
                     f'there is no Controller "{name}" in {self._namespace}, '

@@ -201,7 +201,9 @@ class Executor:
         if not trial and (unstored := self._unstored.get(ref.identity)) is not None:
             # A dry run of an apply can't suppose other `managedFields`. One of a patch can.
             body = await self.patch(ref, unstored.seen_by(manager).preview(manifest))
-            self._unstored[ref.identity] = self._unstored[ref.identity].held_by(manager, manifest)
+            self._unstored[ref.identity] = self._unstored[ref.identity].managed_by(
+                manager, manifest
+            )
             return body
         name = ref.identity[2:]
         return await self._write(

@@ -23,10 +23,10 @@ class Quota:
         self.keys = [(name, index) for name in sorted(shards) for index in range(shards[name])]
         self._sizes = Counter(map(self._pool, self.keys))
 
-    def allows(self, key: Key, held: Collection[Key]) -> bool:
+    def allows(self, key: Key, claimed: Collection[Key]) -> bool:
         """Whether a watcher may have `key` beside the others that it holds."""
         pool = self._pool(key)
-        others = sum(self._pool(each) == pool for each in held if each != key)
+        others = sum(self._pool(each) == pool for each in claimed if each != key)
         return others < math.ceil(self._sizes[pool] / self._watchers)
 
     def _pool(self, key: Key) -> str:

@@ -71,7 +71,7 @@ class QueueMonitor:
             q.hop: sum(depth or ()) for q, depth in zip(self._queues, found, strict=True)
         }
         hops = zip(self._queues, found, strict=True)
-        self.untaken = [q.hop for q, depth in hops if depth and depth.waiting and not depth.held]
+        self.untaken = [q.hop for q, depth in hops if depth and depth.waiting and not depth.in_hand]
         self._suspects &= attempts
         if any(self.depths.values()) or not self._suspects:
             self._empty, self._suspects = 0, set(attempts)

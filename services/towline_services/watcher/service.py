@@ -127,31 +127,37 @@ class Watcher(Service):
     async def _balance(self) -> None:
         await self._follow_registry()
         if not self.connection.connected:
-            return  # what is held stays held: a lock is not what makes it safe
+            return  # what is claimed stays claimed: a lock is not what makes it safe
         running = self._cluster.registry.running
         others = len(self._others())
         quota = Quota({name: each.spec.shards for name, each in running.items()}, others + 1)
-        held = [key for key in self._shards if key in quota.keys]
+        claimed = [key for key in self._shards if key in quota.keys]
         try:
-            renewed = await asyncio.gather(*(self._locks.hold(*key) for key in held))
-            for key, kept in zip(list(held), renewed, strict=True):
+            renewed = await asyncio.gather(*(self._locks.acquire(*key) for key in claimed))
+            for key, kept in zip(list(claimed), renewed, strict=True):
                 if not kept:
                     _log.info("another watcher has taken %s, shard %d", *key)
                     self._close(self._shards.pop(key))
-                    held.remove(key)
-            if surplus := next((k for k in reversed(held) if not quota.allows(k, held)), None):
+                    claimed.remove(key)
+            if surplus := next(
+                (k for k in reversed(claimed) if not quota.allows(k, claimed)), None
+            ):
                 await self._let_go(surplus)
-                held.remove(surplus)
+                claimed.remove(surplus)
                 await self.presence.call_roll(0)
             for key in quota.keys:
-                if key not in held and quota.allows(key, held) and await self._locks.hold(*key):
-                    held.append(key)
+                if (
+                    key not in claimed
+                    and quota.allows(key, claimed)
+                    and await self._locks.acquire(*key)
+                ):
+                    claimed.append(key)
             self._error_log.clear("claims work again")
         except BUS_ERRORS as error:
             said = str(error) or "no answer; is JetStream enabled?"
             self._error_log.set(f"cannot claim controllers on NATS: {said}")
         # Started together, so that those with a watch in common list it once.
-        for key in held:
+        for key in claimed:
             if key not in self._shards:
                 _log.info("scheduling %s, shard %d", *key)
                 self._shards[key] = Shard(self, self._cluster, running[key[0]], key[1])
@@ -180,7 +186,7 @@ class Watcher(Service):
         _log.info("no longer scheduling %s, shard %d", *key)
         if self.connection.connected:
             with contextlib.suppress(*BUS_ERRORS):
-                await self._locks.release(*key)
+                await self._locks.give_up(*key)
 
     def _close(self, shard: Shard) -> None:
         """Stop a shard, and free its cache before the next one has filled its own.

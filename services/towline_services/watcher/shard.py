@@ -70,7 +70,7 @@ class Shard:
             queued=dispatcher.scheduler.queued,
             in_flight=len(dispatcher.requests),
             stalled=dispatcher.progress.stalled(time.monotonic()),
-            released=sources.released_namespaces(),
+            vacated=sources.vacated_namespaces(),
             warning=self.queue_monitor.warning,
             release=dispatcher.rollout.summary(time.monotonic(), synced=sources.synced),
         )

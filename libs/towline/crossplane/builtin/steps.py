@@ -129,7 +129,7 @@ class _Patcher:
                 self._unsaid(patch)
             elif patch.source is Side.ENVIRONMENT and trouble is not None:
                 # Half an environment would take fields from a child that has them.
-                draft.hold(Wait(f"the environment is not ready: {trouble}"))
+                draft.suspend(Wait(f"the environment is not ready: {trouble}"))
             else:
                 self._template_patch(patch, draft)
 
@@ -140,11 +140,11 @@ class _Patcher:
             if patch.required and patch.source is Side.CHILD:
                 draft.owes = draft.owes or str(absence)
             elif patch.required:
-                draft.hold(Wait(str(absence)))
+                draft.suspend(Wait(str(absence)))
         except Fail as failure:
             # After a wait, a later patch may fail only for want of what the earlier one brings.
-            if draft.held is None or fieldpath.WILDCARD not in patch.writes:
-                draft.hold(failure)
+            if draft.suspended is None or fieldpath.WILDCARD not in patch.writes:
+                draft.suspend(failure)
 
     def _apply(self, patch: Patch, draft: Draft | None) -> None:
         sources = {Side.COMPOSITE: self.observed.composite}

@@ -74,17 +74,17 @@ class Children:
             refusals = self._composition.kinds.refusals(render, made)
             for draft in drafts.values():
                 if draft.kind and draft.kind.key in refusals:
-                    draft.hold(refusals[draft.kind.key])
+                    draft.suspend(refusals[draft.kind.key])
         for slot, draft in drafts.items():
             try:
                 self._complete(slot, draft)
             except (Wait, Fail, Explained) as error:
-                draft.hold(error)
+                draft.suspend(error)
         self._honour_usages()
         verdict = self._desired.verdict
         # A wait would also put off pruning, so while there is some the children bear the news.
         if verdict is not None and verdict != READY and not (self._unwanted and drafts):
-            render.hold("the composite", Wait(verdict.message))
+            render.suspend("the composite", Wait(verdict.message))
             verdict = None
         references = (self._put(slot, draft, verdict) for slot, draft in drafts.items())
         return [reference for reference in references if reference]
@@ -110,7 +110,7 @@ class Children:
                     "give the new one another resource name, or delete the old one"
                 )
             draft.live = other
-        if draft.held is not None or draft.kind is None:
+        if draft.suspended is not None or draft.kind is None:
             return
         if self._composition.calls:
             _check_metadata(draft.manifest)
@@ -123,7 +123,7 @@ class Children:
 
     def _honour_usages(self) -> None:
         drafts, render = self._desired.children, self._render
-        wanted = {slot: (d.live or {}) if d.held else d.manifest for slot, d in drafts.items()}
+        wanted = {slot: (d.live or {}) if d.suspended else d.manifest for slot, d in drafts.items()}
         everyone = wanted | self._unwanted
         if not any(map(usages.is_usage, everyone.values())):
             render.output.after = usages.stored_order(render)
@@ -132,7 +132,7 @@ class Children:
         order = usages.order(list(self._usages.values()))
         render.output.after = usages.stored_order(render) | order
         for slot in order.keys() & drafts.keys():
-            if not (drafts[slot].held or render.offline):
+            if not (drafts[slot].suspended or render.offline):
                 used = msgspec.json.encode(order[slot]).decode()
                 write(drafts[slot].manifest, ("metadata", "annotations", marks.USES), used)
         for usage in self._usages.values():
@@ -140,7 +140,7 @@ class Children:
             if drafts.keys().isdisjoint(usage.of) and not user_goes:
                 why = Wait(f'no step desires it, but the Usage "{usage.slot}" says it is in use')
                 for slot in usage.of:
-                    render.hold(slot, why, everyone[slot]["apiVersion"], everyone[slot]["kind"])
+                    render.suspend(slot, why, everyone[slot]["apiVersion"], everyone[slot]["kind"])
         if is_serving(render):
             if order:
                 render.has_finalizer()  # or the garbage collector would delete them all at once
@@ -173,7 +173,7 @@ class Children:
         if usage is not None and kind_key(api_version, kind) in render.unavailable:
             if not usage.unmet:
                 return {}  # with no Crossplane there is nobody to write it for
-            draft.hold(Wait(usage.unmet))
+            draft.suspend(Wait(usage.unmet))
 
         def ready(live: Json) -> Readiness:
             state = verdict or draft.readiness(live)
@@ -185,14 +185,14 @@ class Children:
 
         name, namespace = (get(draft.live, ("metadata", key)) for key in ("name", "namespace"))
         try:
-            if draft.held is not None:
-                raise draft.held
+            if draft.suspended is not None:
+                raise draft.suspended
             result = render.put(
                 slot, api_version, kind, [draft.manifest], ready=ready, inputs=self._inputs(slot)
             )
             _, _, namespace, name = result.wanted[0].identity
         except (Wait, Fail, Explained) as error:
-            render.hold(slot, error, api_version, kind)
+            render.suspend(slot, error, api_version, kind)
         reference = {"apiVersion": api_version, "kind": kind, "name": name, "namespace": namespace}
         return {key: value for key, value in reference.items() if value}
 

@@ -64,7 +64,7 @@ class ClaimProgram(Program):
             ready = None if failure is None else lambda _: failure
             render.put(SLOT, kind.api_version, kind.kind, [composite], ready=ready, inputs=inputs)
         except Explained as error:
-            render.hold(SLOT, error, kind.api_version, kind.kind)
+            render.suspend(SLOT, error, kind.api_version, kind.kind)
         if self._publishes:
             self._copy_secret(render, claim, live)
         if live is not None:
@@ -132,7 +132,7 @@ class ClaimProgram(Program):
             put = render.put(connection.SLOT, "v1", "Secret", wanted, inputs=render.inputs(found))
             put.derived = True  # the composite's Secret has all of it
         except (Wait, Fail, Explained) as error:
-            render.hold(connection.SLOT, error, "v1", "Secret")
+            render.suspend(connection.SLOT, error, "v1", "Secret")
 
 
 def _passed_down(claim: Json, section: str) -> dict[str, str]:

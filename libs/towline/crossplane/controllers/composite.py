@@ -129,7 +129,7 @@ class CompositeProgram(Program):
     ) -> None:
         render, composite = observed.render, desired.composite
         if desired.environment_trouble is not None:
-            render.hold("the environment", desired.environment_trouble)
+            render.suspend("the environment", desired.environment_trouble)
         children = Children(composition, observed, desired)
         placed = children.put()
         if composition.publishes(legacy=observed.legacy) or render.existing(connection.SLOT):
@@ -179,7 +179,7 @@ class CompositeProgram(Program):
                 connection.SLOT, "v1", "Secret", wanted, inputs=digest(render.inputs(), data)
             )
         except (Wait, Fail, Explained) as error:
-            render.hold(connection.SLOT, error, "v1", "Secret")
+            render.suspend(connection.SLOT, error, "v1", "Secret")
 
     def _secret_reference(self, composition: Composition, composite: Json) -> Json | None:
         if get(composite, (*SECRET_REFERENCE, "name")):

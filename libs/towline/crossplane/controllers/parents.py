@@ -40,7 +40,7 @@ def is_paused(render: Render, parent: Json) -> bool:
         return False
     ours = FINALIZERS.isdisjoint(get(parent, "metadata.finalizers", []))
     if render.change.parent.deleting:
-        render.hold("the pause", Wait(f"no child is deleted until {PAUSED} is removed"))
+        render.suspend("the pause", Wait(f"no child is deleted until {PAUSED} is removed"))
     elif not (ours and is_serving(render)) or render.has_finalizer():
         render.give_up("ReconcilePaused", f"no child is written until {PAUSED} is removed")
     return True

@@ -54,14 +54,14 @@ class Reporter:
     def stopped(self, observed: Observed, desired: Desired, stopped: Stopped) -> None:
         """Every child stays as it is, and so does the status, but no condition is vouched for."""
         render = observed.render
-        render.hold(stopped.step, stopped.why)
+        render.suspend(stopped.step, stopped.why)
         state = "is waiting" if isinstance(stopped.why, Wait) else "failed"
         listed = [get(each, "slot") for each in get(observed.composite, "status.resources", [])]
         places = {slot: place for place, slot in enumerate(listed)}
         made = (child for child in render.children.values() if child.slot)
         for child in sorted(made, key=lambda each: (places.get(each.slot, len(listed)), each.slot)):
             why = Wait(f"it is left as it is, since {stopped.step} {state}")
-            render.hold(child.slot, why, child.api_version, child.identity.kind)
+            render.suspend(child.slot, why, child.api_version, child.identity.kind)
         owned = msgspec.json.decode(render.change.status_applied or b"{}").get("f:status")
         ours = project(get(observed.composite, "status", {}), owned) if owned else {}
         unknown = {

@@ -93,7 +93,7 @@ class Call(Step):
             if not 0 < len(name) <= _MAX_NAME or name == connection.SLOT:
                 raise Fail(f"{name!r} can't be the name of a composed resource")
             if name in earlier and name not in sent.resources:
-                desired.children[name] = earlier[name]  # it is held, and stays so
+                desired.children[name] = earlier[name]  # it is suspended, and stays so
             elif name in state.resources:
                 given, before = state.resources[name], sent.resources.get(name)
                 draft = desired.children[name] = self._draft(observed, name, given)
@@ -118,7 +118,7 @@ class Call(Step):
         try:
             kind = kind_ref(manifest.get("apiVersion", ""), manifest.get("kind", ""))
         except DefinitionError as error:
-            return Draft(None, manifest, None, held=Fail(f'step "{self.name}": {error}'))
+            return Draft(None, manifest, None, suspended=Fail(f'step "{self.name}": {error}'))
         return Draft(kind, manifest, observed.child(name, kind), self._verdict(given, "it"))
 
     def _verdict(self, given: Resource, subject: str) -> Readiness | None:
@@ -149,10 +149,10 @@ def _observed_state(observed: Observed) -> State:
 
 
 def _desired_state(observed: Observed, desired: Desired) -> State:
-    """Without the children that are held: nothing may be worked out from half a render."""
+    """Without the children that are suspended: nothing may be worked out from half a render."""
     state = State()
     for name, draft in desired.children.items():
-        if draft.held is None:
+        if draft.suspended is None:
             is_ready = draft.live is not None and draft.readiness(draft.live) == READY
             verdict = READY if is_ready else draft.verdict
             state.resources[name] = Resource(draft.manifest, ready=_ready(verdict))

@@ -41,7 +41,7 @@ def seen(render: Render, node: Node) -> Mapping[str, Seen]:
     if result is None and render.is_resumed(node.name):
         # Until it has been observed again, what the status says still stands.
         failed = (e for e in render.entries if e.slot == node.name and e.state == "Failed")
-        found = {e.name: Seen("", why=e.message) for e in failed if "cannot observe" in e.message}
+        found = {e.name: Seen("", why=e.message) for e in failed}
         if found:
             render.requeue(1)
         return found

@@ -88,7 +88,7 @@ class Evaluation:
                 case _:
                     self._effect(node)
         except (Exception, SystemExit) as error:
-            self._hold(node, error)
+            self._suspend(node, error)
         if reads.count != status_reads and node.role in _RENDERS:
             self._render.read_parent_status = True
 
@@ -132,13 +132,13 @@ class Evaluation:
                 inputs or parent.intent,
             )
 
-    def _hold(self, node: Node, error: BaseException) -> None:
-        render, held = self._render, self.inputs.held
+    def _suspend(self, node: Node, error: BaseException) -> None:
+        render, suspended = self._render, self.inputs.suspended
         if node.role in (Role.SLOT, Role.EXTERNAL):
-            result = render.hold(node.name, error, node.api_version, node.kind)
+            result = render.suspend(node.name, error, node.api_version, node.kind)
             result.several = node.many
         else:
-            result = render.hold(str(node), error)
+            result = render.suspend(str(node), error)
         if node.role is Role.DELETE:
             render.output.deletes.append(Deletes(node.name, None, []))
         if isinstance(error, Undecided):
@@ -148,11 +148,11 @@ class Evaluation:
             result.verdict = Verdict.REJECTED
             result.message += "; a status function never waits, so use .at(..., default=)"
         if isinstance(error, Upstream):
-            held[node.name] = error.why
+            suspended[node.name] = error.why
         elif result.verdict is Verdict.WAITING:
-            held[node.name] = f"{node} is waiting: {result.message}"
+            suspended[node.name] = f"{node} is waiting: {result.message}"
         else:
-            held[node.name] = f"{node} failed"
+            suspended[node.name] = f"{node} failed"
 
     def _require_ready(self, names: list[str]) -> None:
         for name in names:
@@ -223,7 +223,7 @@ class Evaluation:
                     )
                 self.patches.put(node.name, live, returned, read)
             except Exception as error:
-                self.patches.hold(node.name, live)
+                self.patches.keep(node.name, live)
                 troubles.append(error)
         self.patches.finish(node.name)
         if first := min(troubles, key=lambda each: isinstance(each, Wait), default=trouble):

@@ -214,10 +214,10 @@ class Externals:
         if isinstance(error, Wait):
             render.requeue(_RETRY_SECONDS if error.retry_after is None else error.retry_after)
             if remedy:
-                render.hold(name, Wait(why))
+                render.suspend(name, Wait(why))
             return Readiness("Waiting", why)
         if name not in render.results or render.results[name].verdict is not Verdict.FAILED:
-            render.hold(name, error).message = limits.shorten(render.scrub(why), 700) + remedy
+            render.suspend(name, error).message = limits.shorten(render.scrub(why), 700) + remedy
         return Readiness("Failed", why)
 
     def _give(self, node: Node, values: list[Any], wanted: list[DesiredChild]) -> None:
@@ -229,4 +229,6 @@ class Externals:
             inputs.values[node.name] = values if node.many else next(iter(values), None)
         else:
             states = (each.readiness or READY for each in wanted)
-            inputs.held[node.name] = next(each.message for each in states if each.state != "Ready")
+            inputs.suspended[node.name] = next(
+                each.message for each in states if each.state != "Ready"
+            )

@@ -23,7 +23,7 @@ Json = dict[str, Any]
 
 
 class Upstream(Wait):
-    """Something that this function needs is itself held."""
+    """Something that this function needs is itself suspended."""
 
 
 class Undecided(Upstream):
@@ -37,7 +37,7 @@ class Inputs:
         self._render = render
         self._nodes = nodes
         self._parent = parent
-        self.held: dict[str, str] = {}
+        self.suspended: dict[str, str] = {}
         self.undecided: set[str] = set()
         self.related: dict[str, Found] = {}
         self.children: dict[str, tuple[list[Json], str]] = {}
@@ -59,8 +59,8 @@ class Inputs:
         return typed(self._render.parent(), node.parent_model, "the parent")
 
     def require(self, name: str) -> None:
-        if name in self.held:
-            raise (Undecided if name in self.undecided else Upstream)(self.held[name])
+        if name in self.suspended:
+            raise (Undecided if name in self.undecided else Upstream)(self.suspended[name])
 
     def is_reproducible(self, node: Node) -> bool:
         """Whether it takes nothing but the parent and related objects."""

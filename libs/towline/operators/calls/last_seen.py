@@ -64,7 +64,7 @@ def save(render: Render, inputs: Inputs, givers: Sequence[Node]) -> None:
 
 
 def _of(render: Render, inputs: Inputs, giver: Node, before: list[Json]) -> Iterator[Json]:
-    if giver.name in inputs.held:
+    if giver.name in inputs.suspended:
         yield from before
         return
     if giver.role is Role.SLOT:

@@ -1,7 +1,7 @@
 """The records of steps that run once for each key.
 
 A result goes into the parent's status, and is given to no one until it is read back from there. So
-nothing acts on a result that a crash could still lose. On its way it is held in the memo and in
+nothing acts on a result that a crash could still lose. On its way it is kept in the memo and in
 this process, so that a conflict or a lost message does not run the step again.
 
 A result that may be secret goes into a record instead, and the status then only points to that.
@@ -222,7 +222,7 @@ class Records:
         try:
             records.namespace(render)
         except Explained as error:
-            render.hold(_SLOT, error)
+            render.suspend(_SLOT, error)
             return
         data = {name: base64.b64encode(text.encode()).decode() for name, text in results.items()}
         wanted = [records.desired(render, _SLOT, self._key, data, _OPTIONS)]

@@ -22,7 +22,7 @@ from towline.protocol.names import canonical, digest
 
 
 def load(render: Render, inputs: Inputs, node: Node) -> None:
-    """Make the probe's last result an input, or hold it with why it has none."""
+    """Make the probe's last result an input, or suspend it with why it has none."""
     if node.name in inputs.results:  # a test has given it
         return
     result, why = render.change.probed.get(node.name), "has no result yet"
@@ -36,7 +36,7 @@ def load(render: Render, inputs: Inputs, node: Node) -> None:
     elif result is not None:
         why = result.why
     if node.name not in inputs.results:
-        inputs.held[node.name] = f"{node} {why}"
+        inputs.suspended[node.name] = f"{node} {why}"
     for event in result.events if result else ():
         render.event(event.reason, event.message, event.warning)
 
@@ -56,16 +56,16 @@ def note(render: Render, inputs: Inputs, givers: Iterable[Node], *, gates_ready:
 
 
 def _note(render: Render, inputs: Inputs, giver: Node) -> ProbeInput:
-    held = inputs.held.get(giver.name, "")
+    suspended = inputs.suspended.get(giver.name, "")
     if giver.role in (Role.SLOT, Role.EXTERNAL):
         result = render.results[giver.name]
         if result.verdict is Verdict.RENDERED:
             return ProbeInput(children=[each.identity for each in render.members(result)])
         # What a slot made earlier is still there to be probed.
         made = sorted(key for key, each in render.children.items() if each.slot == giver.name)
-        return ProbeInput("" if made else held, children=made)
-    if held:
-        return ProbeInput(held)
+        return ProbeInput("" if made else suspended, children=made)
+    if suspended:
+        return ProbeInput(suspended)
     if giver.role is Role.RELATED:
         return ProbeInput(lookups=inputs.related[giver.name].queries)
     if giver.role is Role.SCHEDULE:
@@ -135,8 +135,8 @@ def _recall(render: Render, inputs: Inputs, giver: Node) -> None:
         render.output.events = events
     elif (noted := NOTE.read(render.change.memo).inputs.get(name)) is None:
         raise StepNotRun("no reconcile has worked it out")
-    elif noted.held:
-        inputs.held[name] = noted.held
+    elif noted.suspended:
+        inputs.suspended[name] = noted.suspended
     elif giver.role is Role.SLOT:
         live = [found for each in noted.children if (found := render.child(each))]
         whole = is_whole(live, len(noted.children))
@@ -146,7 +146,7 @@ def _recall(render: Render, inputs: Inputs, giver: Node) -> None:
         made = [things.decode(render, giver, v) for e in ours if (v := e.record.last_made)]
         inputs.values[name] = made if giver.many else next(iter(made), None)
         if len(made) < len(noted.children):
-            inputs.held[name] = f"{giver} is not made yet"
+            inputs.suspended[name] = f"{giver} is not made yet"
     elif giver.role is Role.SCHEDULE:
         if at := msgspec.json.decode(noted.value):
             inputs.values[name] = datetime.fromtimestamp(at, UTC)

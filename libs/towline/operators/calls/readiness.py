@@ -12,7 +12,7 @@ def require(
     render: Render, types: Sequence[str], status: Node, inputs: Inputs, nodes: Mapping[str, Node]
 ) -> None:
     output, change = render.output.status, render.change
-    if output.conditions is None:  # the status function is held, which is reported already
+    if output.conditions is None:  # the status function is suspended, which is reported already
         return
     taken = (nodes[each.name] for each in status.parameters if each.source is Source.NODE)
     probes = [node for node in taken if node.role is Role.PROBE]
@@ -23,7 +23,9 @@ def require(
             why = found.get("message") or found.get("reason")
             output.unmet.append(f"{type_} is {found['status']}" + (f": {why}" if why else ""))
     if output.unmet:
-        output.unmet += [inputs.held[node.name] for node in probes if node.name in inputs.held]
+        output.unmet += [
+            inputs.suspended[node.name] for node in probes if node.name in inputs.suspended
+        ]
         return
     now = NOTE.read(render.output.memo).epoch
     for node in probes:

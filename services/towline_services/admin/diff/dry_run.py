@@ -47,17 +47,17 @@ _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class _OptimisticRender(Render):
-    """It takes the slots in `written` to be ready, and keeps what held each of the others."""
+    """It takes the slots in `written` to be ready, and keeps what suspended each of the others."""
 
     paced = False
     written: Collection[str] = ()
-    held_by: dict[str, BaseException]
+    suspended_by: dict[str, BaseException]
 
-    def hold(
+    def suspend(
         self, slot: str, error: BaseException, api_version: str = "", kind: str = ""
     ) -> SlotResult:
-        self.held_by[slot] = error
-        return super().hold(slot, error, api_version, kind)
+        self.suspended_by[slot] = error
+        return super().suspend(slot, error, api_version, kind)
 
     def unready(self, slot: str) -> str:
         why = super().unready(slot)
@@ -90,7 +90,7 @@ class DryRun:
         self._others: dict[tuple[str, ObjectKey], Act] = {}
         """What patch and delete functions would do, by function and object."""
         self._manifests: dict[ObjectKey, bytes] = {}
-        self._held_by: dict[str, BaseException] = {}
+        self._suspended_by: dict[str, BaseException] = {}
         self._unpredictable: list[str] = []
         self._skipped: list[str] = []
         self._scrub = Scrubber()
@@ -166,26 +166,28 @@ class DryRun:
         self._scrub.values.update(answer.secrets)
         answer.parent.absent = ()  # it is shown as it would be once the fields are given up
         self._skipped = [
-            s.name for s in answer.slots if not s.kind and self._is_held_by(s, StepNotRun)
+            s.name for s in answer.slots if not s.kind and self._is_suspended_by(s, StepNotRun)
         ]
         # A step is taken to succeed. Left waiting, it would hold back the pruning of old slots.
-        answer.slots = [s for s in answer.slots if not self._is_held_by(s, StepNotRun)]
+        answer.slots = [s for s in answer.slots if not self._is_suspended_by(s, StepNotRun)]
         self._unpredictable = [
             f"{s.name} would wait: {s.message}"
             for s in answer.slots
             if s.verdict is Verdict.WAITING and s.name.startswith(('patch "', 'delete "'))
         ]
-        answer.slots = [s for s in answer.slots if s.kind or not self._is_held_by(s, Undecided)]
+        answer.slots = [
+            s for s in answer.slots if s.kind or not self._is_suspended_by(s, Undecided)
+        ]
         return answer
 
     def _render(self, snapshot: Change) -> Any:
         render = _OptimisticRender(snapshot, self._program.spec, steps=False)
         render.written = {act.slot for act in self._acts.values()}
-        render.held_by = self._held_by = {}
+        render.suspended_by = self._suspended_by = {}
         return evaluate(self._program, render)
 
-    def _is_held_by(self, slot: SlotResult, cause: type[BaseException]) -> bool:
-        return isinstance(self._held_by.get(slot.name), cause)
+    def _is_suspended_by(self, slot: SlotResult, cause: type[BaseException]) -> bool:
+        return isinstance(self._suspended_by.get(slot.name), cause)
 
     def _simulate(self, act: Act, plan: Plan) -> bool:
         """Take a write as made. False if an earlier round has already made it."""
@@ -251,7 +253,7 @@ class DryRun:
             slot.name: slot.kind
             for slot in plan.slots
             if kind_key(slot.api_version, slot.kind) in self._altered
-            and (slot.verdict is Verdict.RENDERED or self._is_held_by(slot, KindUnavailable))
+            and (slot.verdict is Verdict.RENDERED or self._is_suspended_by(slot, KindUnavailable))
         }
         for step in self._skipped:
             say(into.notes, f"{step} was not run, so what it would do is not shown")

@@ -69,7 +69,7 @@ class Managed:
         swapped = [e | {"manager": names.get(e["manager"], e["manager"])} for e in self.entries]
         return Managed(self.body, swapped)
 
-    def held_by(self, manager: str, manifest: Json) -> "Managed":
+    def managed_by(self, manager: str, manifest: Json) -> "Managed":
         """With an entry for another manager's apply, whose lists are taken to be atomic."""
 
         def fields(value: Any) -> FieldSet:

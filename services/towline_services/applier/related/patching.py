@@ -102,13 +102,13 @@ class Patched:
         same = [
             e for e in self.live.entries if keeper.items() <= e.items() and "subresource" not in e
         ]
-        held = union([*(each["fieldsV1"] for each in same), *map(_as_set, kept)])
-        entry = keeper | {"fieldsType": "FieldsV1", "fieldsV1": held}
+        managed = union([*(each["fieldsV1"] for each in same), *map(_as_set, kept)])
+        entry = keeper | {"fieldsType": "FieldsV1", "fieldsV1": managed}
         return Managed(body, [*(e for e in self.live.entries if e not in same), entry])
 
     def may_be_atomic(self, fields: Json) -> list[FieldPath]:
         """The live lists and maps that `fields` sets, and inside which no manager holds a thing."""
-        held = union(each.get("fieldsV1", {}) for each in self.live.entries)
+        managed = union(each.get("fieldsV1", {}) for each in self.live.entries)
 
         def walk(value: Any, node: FieldSet, path: FieldPath) -> Iterator[FieldPath]:
             for step, below in node.items():
@@ -117,11 +117,11 @@ class Patched:
             if not node and value_at(self.live.body, path) not in (_ABSENT, [], {}):
                 yield path
             for key in value if node and isinstance(value, dict) else ():
-                unheld = (*path, f"f:{key}")
-                if unheld[-1] not in node and isinstance(value[key], dict | list):
-                    yield from walk(value[key], {}, unheld)
+                unmanaged = (*path, f"f:{key}")
+                if unmanaged[-1] not in node and isinstance(value[key], dict | list):
+                    yield from walk(value[key], {}, unmanaged)
 
-        return [p for p in walk(fields, held, ()) if p and _is_container(self.live.body, p)]
+        return [p for p in walk(fields, managed, ()) if p and _is_container(self.live.body, p)]
 
     def atomic_in(self, fields: Json, after: Managed) -> list[FieldPath]:
         """Those that a dry run, whose answer is `after`, shows to be atomic."""

@@ -123,16 +123,16 @@ class ParentHandler(EventHandler):
         self._unseen.discard(meta.uid)
         if cache.is_repeat(self) or not cache.has_share(meta.uid):
             return
-        held = cache.finalizer in meta.finalizers
+        has_finalizer = cache.finalizer in meta.finalizers
         # A parent that is no longer served still has to be finalized when it is deleted.
-        finalizing = held and meta.deletion_timestamp is not None
+        finalizing = has_finalizer and meta.deletion_timestamp is not None
         if finalizing or spec.serves(meta.namespace, meta.name, meta.labels, meta.annotations):
             self._keep(stored)
-        elif held and spec.on_leave:
+        elif has_finalizer and spec.on_leave:
             self._keep(stored, has_left=True)
         else:
             self._drop(meta.uid)
-        if held and not spec.covers(meta.namespace, meta.name):
+        if has_finalizer and not spec.covers(meta.namespace, meta.name):
             self.left_behind[meta.uid] = spec.home(meta.namespace, meta.name)
 
     def remove(self, stored: RawObject) -> None:

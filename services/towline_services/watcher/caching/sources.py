@@ -22,7 +22,7 @@ from towline_services.watcher.caching.storage import StorageClasses
 
 _log = logging.getLogger("towline.watcher")
 
-_HOLD_SECONDS = 5
+_PAUSE_SECONDS = 5
 """How long reconciles wait for the other kinds, once the parents have been listed again."""
 _RELIST_SECONDS = 30
 _NEW_SCHEMA_SECONDS = 0.5
@@ -69,7 +69,7 @@ class Sources:
         self._usable: list[bool] = []
         self._cluster_scoped: list[str] = []
         self._unavailable: dict[str, str] = {}
-        self._held_until = 0.0
+        self._paused_until = 0.0
         self._next_relist = 0.0
 
     def open(self) -> None:
@@ -83,7 +83,7 @@ class Sources:
             self._cluster.informers.leave(handler.stream, handler)
 
     def is_usable(self, now: float) -> bool:
-        return self.synced and now >= self._held_until and self._relisting is None
+        return self.synced and now >= self._paused_until and self._relisting is None
 
     def kinds(self) -> KindFacts:
         running = self._cluster.registry.running.values()
@@ -156,7 +156,7 @@ class Sources:
         labels = {patches.label(operator, uid) for uid in uids if self.cache.has_parent(uid)}
         return [k.key for k in self._once_patched if self.related.finds_none(k.key, labels)]
 
-    def released_namespaces(self) -> list[str]:
+    def vacated_namespaces(self) -> list[str]:
         """The former namespaces in which no parent holds the finalizer, or that are forbidden."""
         if not self.synced:
             return self._forbidden()
@@ -183,11 +183,13 @@ class Sources:
         listed = all(each.synced for each in cache.parents) and not self._forbidden()
         self.synced = listed and all(each.decided for each in handlers)
         if any(each.interrupted for each in cache.parents):
-            self._held_until = math.inf
+            self._paused_until = math.inf
         elif any(each.interrupted for each in handlers):
-            self._held_until = min(self._held_until or math.inf, time.monotonic() + _HOLD_SECONDS)
+            self._paused_until = min(
+                self._paused_until or math.inf, time.monotonic() + _PAUSE_SECONDS
+            )
         else:
-            self._held_until = 0
+            self._paused_until = 0
         usable, self._usable = self._usable, [each.synced for each in handlers]
         if self.synced and usable != self._usable:
             self._subscriber.resync()
