@@ -168,7 +168,7 @@ class Installation:
             self._say(f"allowed: {loss}")
 
     async def _remember_namespaces(self, installed: ControllerResource, manifest: Json) -> None:
-        """A status-patcher that is down, or older, would not record where finalizers may be."""
+        """A status-patcher that is down would not record where finalizers may be."""
         known = set(installed.status.namespaces if installed.status else ())
         served = set(installed.spec.namespaces or [ANYWHERE])
         if not served <= known | set(manifest["spec"].get("namespaces") or served):
