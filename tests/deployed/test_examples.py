@@ -1,15 +1,17 @@
 """The examples that run real programs, on nothing but `kubectl apply -k deploy/base`."""
 
+import base64
 import contextlib
 import threading
 
 import pytest
 import yaml
 
-from tests.deployed.site import ask, execute, is_up, sample, wait
+from tests.deployed.site import PATIENCE, ask, execute, is_up, sample, wait
 from tests.support.cluster import uid
 
 APP, DB = "example.com/v1/DatabaseApp", "example.com/v1/Db"
+TENANT = "example.com/v1/Tenant"
 OLD, NEW = "9.0.3", "9.1.0"
 
 
@@ -58,6 +60,33 @@ def test_postgresql_is_migrated_for_each_version_with_the_generated_password(sit
     kube.delete(APP, "ledger")
     kube.wait_gone(APP, "ledger")
     assert kube.names("PersistentVolumeClaim") == ["data-ledger-db-0"]
+
+
+def test_a_tenant_gets_a_database_that_goes_with_its_namespace(site, kube):
+    env = [{"name": "POSTGRES_PASSWORD", "value": "admin-password"}]
+    ready = {"exec": {"command": ["pg_isready", "--host", "127.0.0.1"]}, "periodSeconds": 2}
+    server = {"name": "postgres", "image": "postgres:17", "env": env, "readinessProbe": ready}
+    kube.wait("ServiceAccount", "default")
+    kube.create("Pod", "postgres", spec={"containers": [server]})
+    site.add("15_postgres/postgres.py")
+    address = kube.wait("Pod", "postgres", is_up)["status"]["podIP"]
+    url = f"postgresql://postgres:admin-password@{address}/postgres"
+
+    team = kube.within(kube.create("Namespace", f"{kube.namespace}-team")["metadata"]["name"])
+    team.create("Secret", "admin", stringData={"url": url})
+    team.create(TENANT, "shop", spec={"server": "admin", "database": "shop", "user": "shop"})
+    team.ready(TENANT, "shop")
+
+    def sql(url, statement):
+        return execute(site, kube.namespace, "postgres", f"psql {url} -Atc '{statement}'").split()
+
+    password = base64.b64decode(team.get("Secret", "shop")["data"]["password"]).decode()
+    assert sql(f"postgresql://shop:{password}@{address}/shop", "select current_user") == ["shop"]
+    kube.delete("Namespace", team.namespace)
+    kube.wait_gone("Namespace", team.namespace, timeout=PATIENCE)
+    assert "shop" not in sql(
+        url, "select datname from pg_database union select rolname from pg_roles"
+    )
 
 
 @contextlib.contextmanager
