@@ -111,7 +111,9 @@ class ClaimProgram(Program):
         asks, has = (get(each, ("spec", _SECRET_REFERENCE)) for each in (claim, live))
         beside_claim = {"name": get(live, "metadata.uid"), "namespace": parent.namespace}
         homeless = chosen and chosen.publishes(legacy=True) and not chosen.secrets_namespace
-        if has == beside_claim or (asks and homeless and not has):
+        # Where the Composition names this namespace, the composite gives itself the same reference.
+        is_its_own = chosen and chosen.secrets_namespace == parent.namespace
+        if (has == beside_claim and not is_its_own) or (asks and homeless and not has):
             spec[_SECRET_REFERENCE] = beside_claim
         metadata = {
             "name": name or generated_name(parent.name, parent.uid, SLOT),
