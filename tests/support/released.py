@@ -8,6 +8,8 @@ import pytest
 from tests.support.installation import ROOT
 
 COMMIT = "d50a9d6"
+_NO_LONGER_NEEDED = ("httptools",)
+"""What an earlier release depends on, and this one does not."""
 
 
 def install_release(directory, commit=COMMIT):
@@ -23,5 +25,5 @@ def install_release(directory, commit=COMMIT):
     run("tar", "-x", "-C", directory, input=archive)
     site = directory / "site"
     uv = (sys.executable, "-m", "uv", "pip", "install", "--python", sys.executable)
-    run(*uv, "--no-deps", "--target", site, directory)
+    run(*uv, "--no-deps", "--target", site, directory, *_NO_LONGER_NEEDED)
     return {"PYTHONPATH": site}
