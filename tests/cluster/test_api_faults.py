@@ -126,7 +126,9 @@ def test_retry_after_is_obeyed(lab, kube, proxy):
     assert condition(kit, "Synced")["status"] == "True" and kube.events("kit") == []
 
 
-@pytest.mark.parametrize("fault", [429, 500, 503, "timeout"])
+@pytest.mark.parametrize(
+    "fault", [500, *(pytest.param(each, marks=pytest.mark.long) for each in (429, 503, "timeout"))]
+)
 def test_an_outage_loses_no_edit_and_deletes_nothing_wanted(lab, kube, proxy, fault):
     lab.make(kube, maps={"a": {"v": "1"}, "b": {}, "c": {}})
     kept = kube.get("ConfigMap", "kit-c")

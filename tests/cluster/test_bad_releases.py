@@ -24,6 +24,7 @@ def stores(install_for_module, sandbox, admin, tmp_path_factory):
     return made
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("fault", FAULTS if LARGE else ["watcher"])
 def test_guarantee_16_a_slot_that_falls_through_deletes_no_claim_until_it_is_approved(
     stores, fault
@@ -58,6 +59,7 @@ def test_guarantee_16_a_slot_that_falls_through_deletes_no_claim_until_it_is_app
     stores.all_ready()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("fault", FAULTS if LARGE else ["status-patcher"])
 def test_a_bad_image_halts_after_one_batch_and_a_rollback_heals_that_batch(stores, fault):
     before = stores.versions()

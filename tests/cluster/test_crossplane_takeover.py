@@ -143,6 +143,7 @@ def test_a_takeover_is_refused_while_crossplane_runs_or_if_it_would_do_harm(kube
         assert words in said
 
 
+@pytest.mark.long
 def test_a_failing_claim_that_crossplane_never_served_does_not_stop_a_takeover(kube, old, towline):
     bound = kube.get(old.claim, "reports")["spec"]
     kube.create(old.claim, "thief", spec=bound)

@@ -214,6 +214,7 @@ def test_no_step_runs_and_what_is_behind_one_is_not_guessed(kube, diff, tmp_path
     found = json.loads(diff("step", "-o", "json", WITNESS=tmp_path / "ran").stdout)
 
     assert not (tmp_path / "ran").exists()
+    assert 'step \\"account\\" was not run' in json.dumps(found["notes"])
     (unknown,) = found["unknown"]
     assert unknown["message"].startswith('slot "billing" would wait: step "account"')
     (parent,) = (each for each in found["changes"] if each["kind"] == "Shop")

@@ -9,6 +9,8 @@ from tests.support.pages import Reader, blocks
 
 PAGES = [ROOT / "README.md", *sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")])]
 NEEDS_DOCKER = ROOT / "docs/compose.md"
+LONG = ("commands.md", "deploying.md", "sandbox.md", "testing.md")
+"""Each starts a cluster, for what other tests show too."""
 
 
 def each(pages):
@@ -16,8 +18,8 @@ def each(pages):
 
 
 def marked(page):
-    starts_a_cluster = page.is_relative_to(ROOT / "examples") or page.name == "commands.md"
-    return pytest.param(page, marks=[pytest.mark.long] * starts_a_cluster)
+    is_long = page.is_relative_to(ROOT / "examples") or page.name in LONG
+    return pytest.param(page, marks=[pytest.mark.long] * is_long)
 
 
 @each([marked(page) for page in PAGES if blocks(page) and page != NEEDS_DOCKER])

@@ -151,6 +151,7 @@ def test_an_inline_composition_converges_changes_and_is_deleted(kube, chosen):
     kube.wait_gone(QUEUE, "x-b")
 
 
+@pytest.mark.long
 def test_guarantee_13_a_function_that_is_down_changes_nothing_and_is_reported(
     kube, towline, pythonic
 ):

@@ -102,6 +102,7 @@ def test_guarantee_14_too_many_related_bytes_are_mended_by_a_revert_and_hold_up_
     kube.request("DELETE", kube.path("ConfigMap") + "?labelSelector=size")
 
 
+@pytest.mark.long
 def test_guarantee_14_children_that_outgrow_the_snapshot_are_pruned_by_a_revert(ops, kube):
     kube.create(ops.site, "bulky", spec={"many": 400, "padding": 20_400})
     kube.wait("ConfigMap", "bulky-399")
@@ -170,7 +171,7 @@ def test_guarantee_14_steps_that_wait_on_a_dead_service_leave_room_for_an_edit(o
 @pytest.mark.parametrize(
     ("does", "says"),
     [
-        ("sleep", "blocks the event loop at mishaps.py"),
+        pytest.param("sleep", "blocks the event loop at mishaps.py", marks=pytest.mark.long),
         ("stop-the-loop", "keeps ending the event loop"),
         ("spin", "blocks the event loop at mishaps.py"),
     ],

@@ -52,6 +52,7 @@ def groups(url):
         return None
 
 
+@pytest.mark.long
 def test_streams_made_while_a_server_is_down_get_their_replicas_and_outlive_their_first_host(
     install, admin, kube
 ):

@@ -163,6 +163,7 @@ def test_a_parent_is_finalized_after_its_namespace_is_dropped_or_its_controller_
     assert "towline.dev/mishaps-chore" not in left
 
 
+@pytest.mark.long
 def test_guarantee_13_clocks_that_differ_stop_nothing_and_a_lost_service_is_reported(
     install, admin, kube
 ):

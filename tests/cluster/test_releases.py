@@ -39,6 +39,7 @@ def test_a_release_that_changes_no_render_writes_no_child_and_holds_no_later_edi
     kube.wait_condition(stores.kind, "s001", "Synced", "False", "towline approve")
 
 
+@pytest.mark.long
 def test_guarantee_16_an_edit_during_a_release_frees_only_what_the_edit_deletes(stores):
     kube, claims = stores.kube, stores.claims()
     stores.towline.one("renderer").stop()
@@ -170,6 +171,7 @@ def test_guarantee_10_a_second_build_of_a_revision_stands_by_until_the_first_sto
     eventually(lambda: not condition(stores.controller(), "BuildConflict"))
 
 
+@pytest.mark.long
 def test_guarantee_16_a_renamed_field_is_refused_and_is_never_erased_unasked(stores, tmp_path):
     towline, kube, claims = stores.towline, stores.kube, stores.claims()
     renamed, said = stores.build(renamed=True), f"drop spec.storage, which {PARENTS} Store objects"
@@ -216,6 +218,7 @@ def test_a_field_that_was_applied_as_null_is_not_taken_for_a_dropped_one(stores)
     stores.kube.wait("ConfigMap", "s005", lambda found: uid(found) != before)
 
 
+@pytest.mark.long
 def test_guarantee_16_narrowing_a_controller_is_held_and_an_edit_that_leaves_is_not(stores):
     kube, claims = stores.kube, stores.claims()
     wide = {"on_leave": "delete", "selector": "!retired"}

@@ -38,7 +38,14 @@ def all_ready(lab, kube, count=30):
     eventually(done, BEFORE_THE_DEADLINE)
 
 
-@pytest.mark.parametrize("service", SERVICES)
+@pytest.mark.parametrize(
+    "service",
+    [
+        "watcher",
+        "applier",
+        *(pytest.param(each, marks=pytest.mark.long) for each in ("renderer", "status-patcher")),
+    ],
+)
 def test_guarantee_8_the_work_of_a_replica_that_is_killed_is_done_elsewhere(
     lab, kube, audit, service
 ):
@@ -96,7 +103,7 @@ def test_every_service_has_probes_and_metrics_by_controller(lab, kube):
     assert "towline_queue_age_seconds{" in lab.towline.one("watcher").http("/metrics")[1]
 
 
-@pytest.mark.parametrize("held", ["PATCH", "DELETE"])
+@pytest.mark.parametrize("held", [pytest.param("PATCH", marks=pytest.mark.long), "DELETE"])
 def test_guarantee_7_an_applier_frozen_with_an_old_plan_undoes_nothing(
     lab, kube, sandbox, tmp_path, held
 ):
@@ -143,6 +150,7 @@ def test_guarantee_7_a_second_watcher_with_a_stale_parent_undoes_nothing(
     assert kube.get(lab.kit, "kit")["status"]["observedGeneration"] == kit["metadata"]["generation"]
 
 
+@pytest.mark.long
 def test_guarantee_10_old_and_new_revisions_overlap_and_no_child_flips(install, admin, kube, audit):
     lab = Lab(install, admin, LAB_FLAVOUR="old", TOWLINE_REVISION="v1")
     towline, new = lab.towline, {"LAB_FLAVOUR": "no-deployments", "TOWLINE_REVISION": "v2"}

@@ -106,6 +106,7 @@ def test_the_earlier_release_serves_until_a_renderer_of_the_new_one_is_up(shop, 
     assert kube.get("Secret", "a") and kube.get("ConfigMap", "a") is None
 
 
+@pytest.mark.long
 def test_rollout_waits_for_the_installed_build_under_the_same_revision(shop, kube):
     shop = shop()
     kube.create(shop.sign, "a", spec={})

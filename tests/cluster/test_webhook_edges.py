@@ -67,7 +67,7 @@ def touch(admin):
     admin.request("POST", f"{admin.path(CRD)}?dryRun=All", crd)
 
 
-@pytest.mark.parametrize("flags", [[], ["--server-side"]])
+@pytest.mark.parametrize("flags", [[], pytest.param(["--server-side"], marks=pytest.mark.long)])
 def test_kubectl_rolls_back_to_a_release_that_has_no_hooks(sandbox, kube, tmp_path, flags):
     group = f"{secrets.token_hex(3)}.test"
     env = clean_env(KUBECONFIG=sandbox.kubeconfig, KUBECACHEDIR=tmp_path / "kubectl")
@@ -160,7 +160,9 @@ def test_a_stored_object_that_lacks_a_newly_required_field_is_not_converted(crew
     assert kube.patch(OLD_SITE, "a", label)["spec"]["hosts"] == ["h"]
 
 
-@pytest.mark.parametrize("build", [{"hooks": True}, {"hooks": False}])
+@pytest.mark.parametrize(
+    "build", [{"hooks": True}, pytest.param({"hooks": False}, marks=pytest.mark.long)]
+)
 def test_a_hook_on_crds_does_not_block_the_install_that_removes_it(
     sandbox, admin, crews, tmp_path, build
 ):

@@ -73,6 +73,7 @@ def test_dev_serves_each_edits_hooks(sandbox, admin, tmp_path):
     admin.wait_gone(CRD, "caches.cache.example.com")
 
 
+@pytest.mark.long
 def test_the_manifests_run_with_their_own_rights_and_survive_another_apply(
     sandbox, admin, kube, tmp_path
 ):

@@ -45,13 +45,14 @@ print(dump_documents(crds({Apple, Pear})))
 """
 
 
-def test_guarantee_12_crds_are_the_same_bytes_under_50_hash_seeds():
+@pytest.mark.parametrize("seeds", [6, pytest.param(50, marks=pytest.mark.long)])
+def test_guarantee_12_crds_are_the_same_bytes_under_any_hash_seed(seeds):
     def generate(seed):
         environment = os.environ | {"PYTHONHASHSEED": str(seed)}
         return subprocess.check_output([sys.executable, "-c", OPERATOR], env=environment)
 
     with ThreadPoolExecutor(2) as pool:
-        outputs = set(pool.map(generate, range(50)))
+        outputs = set(pool.map(generate, range(seeds)))
     assert len(outputs) == 1
     assert outputs.pop().count(b"kind: CustomResourceDefinition") == 2
 

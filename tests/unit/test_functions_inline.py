@@ -468,7 +468,10 @@ FAILURES = {
 }
 
 
-@pytest.mark.parametrize("name", FAILURES)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(each, marks=[pytest.mark.long] * (each == "kcl-cpu")) for each in FAILURES],
+)
 def test_guarantee_4_a_step_that_fails_or_runs_away_is_named_and_nothing_is_rendered(name):
     failing, says = FAILURES[name]
     done = run(patches({"name": "a", "base": THING}), failing)
