@@ -106,7 +106,7 @@ differential: $(READY)  ## Random renders and hand edits of built-in kinds, agai
 bench-100k: $(READY)  ## 100,000 parents: 10 to 20 minutes and 7 GB
 	$(BIN)/python -m benchmarks 100k
 
-bench: $(READY) .venv/cloudcoil  ## Towline, kopf, cloudcoil and the floor, interleaved
+bench: $(READY) .venv/cloudcoil  ## Towline, client-go, kopf, cloudcoil and the floor, interleaved
 	$(BIN)/uv pip install -q --python $(BIN)/python -r benchmarks/requirements.txt
 	$(BIN)/python -m benchmarks $(ARGS)
 

@@ -8,6 +8,8 @@ import uvloop
 from benchmarks import extremes, recovery, report, runners, running, scaling
 from benchmarks.admission import admission
 from benchmarks.race import CONTENDERS, race
+from benchmarks.with_client_go import build as client_go
+from towline.sandbox.errors import SandboxError
 
 ALONE = {
     "parents": scaling.many_parents,
@@ -47,8 +49,16 @@ def main(
         import benchmarks.with_kopf  # noqa: F401  so that kopf too starts from cached bytecode
 
         churn = part == "churn"
-        everyone = ("kopf", "four processes") if churn else CONTENDERS
+        everyone = ("client-go", "kopf", "four processes") if churn else CONTENDERS
         runs: report.Runs = {who: [] for who in only or everyone}
+        if "client-go" in runs:
+            try:
+                client_go.program()
+            except SandboxError as error:
+                click.echo(f"client-go is left out, since it can't be built here: {error}")
+                del runs["client-go"]
+        if not runs:
+            continue
         for _ in range(rounds):
             for who, results in runs.items():
                 results.append(uvloop.run(race(who, parents, controller_manager=churn)))

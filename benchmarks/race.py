@@ -1,4 +1,4 @@
-"""One contender on W."""
+"""One contender on W. What it spends before its first write is counted apart."""
 
 import asyncio
 import contextlib
@@ -9,9 +9,10 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 
 from benchmarks.rig import SERVICES, Rig, cpu_seconds, fresh, megabytes
+from benchmarks.with_client_go import build as client_go
 from towline.sandbox import free_port
 
-PEERS = ("floor", "full floor", "kopf", "cloudcoil")
+PEERS = ("floor", "full floor", "client-go", "kopf", "cloudcoil")
 CONTENDERS = (*PEERS, "one process", "four processes", "four, traced")
 
 Figures = dict[str, float]
@@ -36,24 +37,22 @@ async def race(contender: str, parents: int, *, controller_manager: bool = False
         _start(rig, contender, endpoint)
         began = await first_write
         pids = [process.pid for process in rig.processes]
-        starting = sum(map(cpu_seconds, pids))
+        nats = [rig.sandbox.nats.pid] * (contender not in PEERS)
+        starting, nats_starting = sum(map(cpu_seconds, pids + nats)), sum(map(cpu_seconds, nats))
         servers = rig.sandbox.cluster.pids.values()
         served = sum(map(cpu_seconds, servers))
         ended = await rig.greeted("App", names(parents))
         await asyncio.sleep(1)  # whatever follows the last status is part of the cost
 
-        uses_nats = contender not in PEERS
-        nats_cpu = cpu_seconds(rig.sandbox.nats.pid) * uses_nats
-        nats_mb = megabytes(rig.sandbox.nats.pid) * uses_nats
         figures = {
             "wall s": ended - began,
+            "cpu s": sum(map(cpu_seconds, pids + nats)) - starting,
+            "of it, nats": sum(map(cpu_seconds, nats)) - nats_starting,
             "start s": began - started,
-            "cpu s": sum(map(cpu_seconds, pids)) + nats_cpu,
-            "of it, nats": nats_cpu,
-            "of it, start": starting,
+            "start cpu s": starting,
             "cluster's cpu s": sum(map(cpu_seconds, servers)) - served,
-            "peak MB": sum(map(megabytes, pids)) + nats_mb,
-            "nats MB": nats_mb,
+            "peak MB": sum(map(megabytes, pids + nats)),
+            "nats MB": sum(map(megabytes, nats)),
         }
         requests = await rig.requests() - before
         figures |= {"writes": requests["writes"], "reads": requests["reads"]}
@@ -68,6 +67,8 @@ def _start(rig: Rig, contender: str, endpoint: str) -> None:
         rig.spawn("benchmarks.floor", "App")
     elif contender == "full floor":
         rig.spawn("benchmarks.floor", "App", "--full")
+    elif contender == "client-go":
+        rig.launch(str(client_go.program()))
     elif contender == "kopf":
         rig.spawn("kopf", "run", "--standalone", "--all-namespaces", "-m", "benchmarks.with_kopf")
     elif contender == "cloudcoil":

@@ -44,10 +44,13 @@ def ratios(runs: Runs) -> Figures:
             ("p50 ms", "floor"),
             ("p50 ms", "full floor"),
             ("cpu s", "kopf"),
+            ("wall s", "client-go"),
+            ("cpu s", "client-go"),
             ("wall s", "cloudcoil"),
             ("cpu s", "cloudcoil"),
         ]
     ]
+    wanted += [(measure, "client-go", "kopf") for measure in ("wall s", "cpu s")]
     return {
         f"{measure.split()[0]}, {who} / {base}": median(
             ours[measure] / theirs[measure]

@@ -68,8 +68,10 @@ class Rig:
     def spawn(
         self, *arguments: str, python: str = sys.executable, **env: str
     ) -> subprocess.Popen[bytes]:
+        return self.launch(python, "-m", *arguments, **env)
+
+    def launch(self, *command: str, **env: str) -> subprocess.Popen[bytes]:
         with (self.sandbox.directory / "operators.log").open("a") as log:
-            command = [python, "-m", *arguments]
             process = subprocess.Popen(command, env=self.env | env, stdout=log, stderr=log)
         self.processes.append(process)
         return process
