@@ -1,5 +1,6 @@
 """Setting up the OpenTelemetry SDK. Spans leave from a thread with a bounded queue."""
 
+import functools
 import os
 from collections.abc import Callable, Mapping
 from importlib.metadata import entry_points
@@ -29,7 +30,8 @@ def make_provider(service: str, exporters: list[str], *, scrubbed: bool) -> Trac
     """`service` names the spans' source, unless a standard variable does."""
     named = OTELResourceDetector().detect().attributes.get("service.name")
     resource = Resource.create({"service.name": named or service, "towline.service": service})
-    provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+    source = _HashedOnce(resource.attributes, resource.schema_url)
+    provider = TracerProvider(resource=source, shutdown_on_exit=False)
     processor = _Scrubbing if scrubbed else BatchSpanProcessor
     for name in dict.fromkeys(map(_entry_point_name, exporters)):
         provider.add_span_processor(processor(_exporter(name)))
@@ -64,6 +66,17 @@ def _exporter(name: str) -> SpanExporter:
     except Exception as error:  # it is anyone's code, and reads settings of its own
         raise TowlineError(f"cannot start the exporter {name}: {error}") from None
     return exporter
+
+
+class _HashedOnce(Resource):
+    """OTLP groups spans by their resource. The SDK's hash of it is a quarter of their encoding."""
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return super().__hash__()
+
+    def __hash__(self) -> int:
+        return self._hash
 
 
 class _Scrubbing(BatchSpanProcessor):
