@@ -10,7 +10,7 @@ import pytest
 from tests.support.audit import Audit
 from tests.support.cluster import Kube
 from tests.support.installation import SERVICES, Installation
-from tests.support.lab import ANYWHERE, at_rest, ours
+from tests.support.lab import ANYWHERE, TARGET, at_rest, ours
 from tests.support.waiting import eventually
 from towline.sandbox import Sandbox
 
@@ -98,3 +98,24 @@ def test_a_childs_status_starts_a_reconcile_only_if_it_is_read_or_changes_readin
     stalled = {"type": "Stalled", "status": "True", "message": "no metrics"}
     kube.set_status("HorizontalPodAutoscaler", "noisy", conditions=[stalled])
     kube.ready(WEB_APP, "noisy", status="False", says="no metrics")
+
+
+def test_a_workloads_progress_and_readiness_both_reach_a_parent_that_does_not_read_it(
+    still, tmp_path
+):
+    web_apps, kube, _ = still
+    kit = "lab.example.com/v1/Kit"
+    with Installation(kube, web_apps.env, TARGET, tmp_path) as towline:
+        towline.up()
+        kube.create(kit, "slow", spec={"deployment": {}})
+        kube.synced(kit, "slow")
+        at_rest(towline)
+
+        for left in range(9, 0, -1):
+            kube.set_status("Deployment", "slow", observedGeneration=1, replicas=left)
+        kube.ready(kit, "slow", status="False", says="1 old or surplus Pods")
+
+        kube.set_status("Deployment", "slow", replicas=0)
+        kube.ready(kit, "slow")
+        kube.set_status("Deployment", "slow", replicas=2)
+        kube.ready(kit, "slow", status="False", says="2 old or surplus Pods")

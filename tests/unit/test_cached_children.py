@@ -6,7 +6,7 @@ import pytest
 from towline.protocol.messages import Memo, Streak
 from towline.protocol.objects import as_child, read_object
 from towline_services.watcher.caching.compact import compact, compact_memo, expand
-from towline_services.watcher.caching.predicates import only_status_changed
+from towline_services.watcher.caching.predicates import Changed, what_changed
 
 READY = {"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1}
 
@@ -68,4 +68,32 @@ def test_a_compact_memo_is_equal_and_shares_what_is_empty():
     ],
 )
 def test_an_event_is_quiet_only_if_status_alone_changed_and_readiness_did_not(change, is_quiet):
-    assert only_status_changed(child(), child(version="2", **change)) is is_quiet
+    expected = Changed.STATUS if is_quiet else Changed.MORE
+    assert what_changed(child(), child(version="2", **change)) is expected
+
+
+STARTING = READY | {"updatedReplicas": 0, "availableReplicas": 0}
+OVERDUE = {"conditions": [{"type": "Progressing", "reason": "ProgressDeadlineExceeded"}]}
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({"status": STARTING | {"updatedReplicas": 1}}, Changed.PROGRESS),
+        ({"status": STARTING | {"updatedReplicas": 1}, "labels": {"a": "b"}}, Changed.MORE),
+        ({"status": READY}, Changed.MORE),
+        ({"status": STARTING | OVERDUE}, Changed.MORE),
+    ],
+)
+def test_an_event_is_progress_only_if_a_workload_is_still_progressing(change, expected):
+    assert what_changed(child(status=STARTING), child(version="2", **change)) is expected
+
+
+def test_a_custom_kinds_first_status_is_never_progress_since_it_may_have_been_ready():
+    def widget(**members):
+        body = {"apiVersion": "a.io/v1", "kind": "Widget", "metadata": {"name": "a", "uid": "a"}}
+        return as_child(read_object(json.dumps(body | members).encode(), "a.io/v1", "Widget"))
+
+    unready = widget(status={"conditions": [{"type": "Ready", "status": "False"}]})
+
+    assert what_changed(widget(), unready) is Changed.MORE

@@ -292,3 +292,46 @@ def test_a_childs_status_alone_is_owed_a_reconcile_only_if_the_render_read_it(du
         parent.send(each)
 
     assert isinstance(parent.phase, Queued if owed else Idle)
+
+
+def progress(version):
+    return Observed(("child", version), Priority.CHILD, status_of="web", progress=True)
+
+
+def progressing(during, unread):
+    """A parent whose child made progress during its reconcile, or just after."""
+    parent = Parent()
+    parent.send(Wake(Priority.EDIT))
+    parent.start()
+    events = [progress("2"), Finished(parent.attempts, Outcome.SETTLED, Memo(unread=unread))]
+    for each in events if during else reversed(events):
+        parent.send(each)
+    return parent
+
+
+@pytest.mark.parametrize("during", [False, True])
+def test_a_childs_progress_is_gathered_into_one_reconcile_that_more_does_not_put_off(during):
+    parent = progressing(during, unread=("web",))
+    parent.now += machine.PROGRESS_SECONDS / 2
+    parent.send(progress("3"))
+    assert parent.phase == Idle(machine.PROGRESS_SECONDS, Priority.CHILD)
+
+    parent.now = machine.PROGRESS_SECONDS
+    parent.send(Timer())
+    assert parent.phase == Queued(Priority.CHILD)
+
+    parent.reconcile(memo=Memo(unread=("web",)))
+    assert parent.phase.until == math.inf
+
+
+@pytest.mark.parametrize("during", [False, True])
+def test_progress_that_the_render_read_does_not_wait(during):
+    assert progressing(during, unread=()).phase == Queued(Priority.CHILD)
+
+
+def test_a_change_of_readiness_does_not_wait_for_gathered_progress():
+    parent = progressing(during=False, unread=("web",))
+
+    parent.send(Observed(("child", "3"), Priority.CHILD))
+
+    assert parent.phase == Queued(Priority.CHILD)

@@ -9,8 +9,9 @@
 
 Promised: a parent is never in flight twice; no change is lost, and those that come during a flight
 fold into one follow-up; its own writes, and a child's status that leaves its readiness as it was,
-cause none unless the render read them; every flight ends,
-by its deadline at the latest; and an edit ends any back-off.
+cause none unless the render read them; a child's progress, which changes only a message, is
+gathered for PROGRESS_SECONDS; every flight ends, by its deadline at the latest; and an edit ends
+any back-off.
 """
 
 import math
@@ -48,6 +49,8 @@ from towline_services.watcher.states import (
 
 SETTLE_SECONDS = 2.0
 """How long a follow-up waits for the cache to see what the last reconcile wrote."""
+PROGRESS_SECONDS = 0.8
+"""How long a message such as "1 of 3 Pods are available" waits for the next, to share one write."""
 RELIST_AFTER = 7
 """Stale snapshots in a row, which take about 3 s, after which the cache is not merely late."""
 FREE_REPEATS = 4
@@ -128,13 +131,24 @@ def _observe(state: ParentState, event: Observed, now: float) -> ParentState:
         foreign = expectations.hear(event.version, event.priority, event.status_of)
         state = replace(state, expectations=None if expectations.over else expectations)
         if isinstance(state.phase, InFlight):
+            if event.progress:
+                state = replace(state, phase=replace(state.phase, progress=True))
             return _note_uncached(state, event)
         if not foreign:
             return _caught_up(state, now) if expectations.over else state
     if event.status_of in state.memo.unread:
-        return state
+        return _report_progress(state, now) if event.progress else state
     state = replace(_note_uncached(state, event), stale=0, rereads=0)
     return _request(state, event.priority, now)
+
+
+def _report_progress(state: ParentState, now: float) -> ParentState:
+    phase = state.phase
+    if not isinstance(phase, Idle | Backoff):
+        return _request(state, Priority.CHILD, now)  # one is owed already
+    return replace(
+        state, phase=type(phase)(min(phase.until, now + PROGRESS_SECONDS), Priority.CHILD)
+    )
 
 
 def _note_uncached(state: ParentState, event: Observed) -> ParentState:
@@ -206,6 +220,8 @@ def _finish(
     after = replace(after, phase=(Backoff if retry < math.inf else Idle)(now + delay, priority))
     if follow_up is not None:
         after = _request(after, follow_up, now)
+    if flight.progress:
+        after = _report_progress(after, now)
     return after, _effects_of_finish(state, after, event)
 
 

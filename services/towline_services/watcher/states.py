@@ -48,6 +48,8 @@ class InFlight(_Value, frozen=True):
     size: int = 0
     waiting: bool = False
     """It is waiting in the operator's code, and has given up its place in the window."""
+    progress: bool = False
+    """A child has made progress since the snapshot."""
 
 
 Phase: TypeAlias = Idle | Backoff | Settling | Queued | InFlight
@@ -90,7 +92,9 @@ class Observed(_Value, frozen=True):
     """The parent asks for something else, so its earlier failures say nothing of the next try."""
     uncached: UncachedChild | None = None
     status_of: str | None = None
-    """The child's slot, if nothing changed but its status, and its readiness is the same."""
+    """The child's slot, if nothing changed but its status, and its state is the same."""
+    progress: bool = False
+    """With `status_of`: the message that says how far the child has come is another."""
 
 
 class Wake(_Value, frozen=True):
