@@ -32,8 +32,9 @@ _scope: ContextVar["ChartScope | None"] = ContextVar("towline_chart", default=No
 class ChartScope:
     """One call of a slot. `read` gains each live object that a chart's lookup is given."""
 
-    def __init__(self, render: Render, read: list[Json]) -> None:
+    def __init__(self, render: Render, slot: str, read: list[Json]) -> None:
         self.render = render
+        self._slot = slot
         self.is_used = False
         self.shared: set[tuple[str, str]] = set()
         """The kind and name of each object from `crds/`."""
@@ -62,6 +63,11 @@ class ChartScope:
 
     def child(self, identity: ObjectKey) -> Json | None:
         return self.render.child(identity)
+
+    def is_own(self, identity: ObjectKey) -> bool:
+        """Whether it is a child of this slot."""
+        live = self.render.children.get(identity)
+        return live is not None and live.slot == self._slot
 
     def find(self, key: ObjectKey) -> list[Json]:
         """The children and related objects that a lookup picks. An empty field picks any.
@@ -103,8 +109,8 @@ def current() -> ChartScope | None:
 
 
 @contextlib.contextmanager
-def scope(render: Render, read: list[Json]) -> Iterator[ChartScope]:
-    token = _scope.set(made := ChartScope(render, read))
+def scope(render: Render, slot: str, read: list[Json]) -> Iterator[ChartScope]:
+    token = _scope.set(made := ChartScope(render, slot, read))
     try:
         yield made
     finally:

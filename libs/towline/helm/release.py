@@ -90,7 +90,7 @@ class _Release:
         rendered = {charts.note(each, charts.OBJECT) for each in wanted}
         others = [each for label, each in self._members.items() if label not in rendered]
         # One that has just been adopted is no member yet, but the chart still names it.
-        named = [*map(_identity, found.templates), *found.lookups]
+        named = [*map(_identity, found.templates), *filter(self._scope.is_own, found.lookups)]
         others += filter(None, map(self._scope.child, named))
         identities = set(map(_identity, wanted))
         others = [each for each in others if _identity(each) not in identities]

@@ -48,7 +48,7 @@ def _put_with_own(render: Render, inputs: Inputs, node: Node) -> SlotResult:
 
 def _put(render: Render, inputs: Inputs, node: Node, arguments: dict[str, Any]) -> SlotResult:
     key = "" if node.key is None else "=" + keys.key_text(inputs, node.key)
-    with charts.scope(render, inputs.read) as chart:
+    with charts.scope(render, node.name, inputs.read) as chart:
         returned = node.function(inputs.parent(node), **arguments)
         several = isinstance(returned, list | tuple | Iterator)
         if several and not node.many:
