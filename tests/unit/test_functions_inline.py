@@ -534,3 +534,15 @@ def test_a_missing_extra_is_named(written, extra, monkeypatch):
     with pytest.raises(Mistake, match=re.escape(f"pip install towline[{extra}]")):
         load(composition(written))
     assert load(composition(written), to_run=False)
+
+
+@pytest.mark.parametrize(
+    ("spec", "reason"), [("{}", "Ready"), ("{{ toJson $status }}", "Settling")]
+)
+def test_a_render_is_ready_only_if_its_own_status_would_change_no_child(spec, reason):
+    source = "{{ $status := .observed.composite.resource.status }}"
+    source += thing("a", spec, 'gotemplating.fn.crossplane.io/ready: "True"')
+    source += "---\napiVersion: {{ .observed.composite.resource.apiVersion }}\n"
+    source += "kind: {{ .observed.composite.resource.kind }}\nstatus: {size: 1}\n"
+    done = run(go(source), observed=[live("a")])
+    assert conditions(done)["Ready"]["reason"] == reason
