@@ -1,5 +1,6 @@
 """Builds, the rollout's record, and what a CRD would lose: all with no cluster."""
 
+import itertools
 import json
 import random
 
@@ -216,6 +217,28 @@ def test_a_field_inside_a_list_is_missed_by_its_history_and_looked_up_in_the_ite
     assert absent.declares(hosts, (*gone[0][:-1], "name"))
 
 
+def test_a_field_that_held_only_its_default_is_not_missed():
+    hosts = {"type": "array", "items": schema(name=TEXT, port=NUMBER | {"default": 80})}
+    declared, bare = schema(spec=schema(hosts=hosts)), {"hosts": [{"name": "a"}]}
+
+    def missed(*specs, edited=True):
+        known = []
+        for before, now in itertools.pairwise([bare, *specs]):
+            known = absent.defaulted(before, known, now, declared, edited=edited)
+            edited = True
+        return list(map(absent.spell, absent.missing(specs[-1], bare, known)))
+
+    def ports(*numbers):
+        return {"hosts": [{"name": "a", "port": number} for number in numbers]}
+
+    assert missed(ports(80, 80)) == []
+    assert missed(ports(80, 443)) == missed(ports(80), ports(443)) == ["spec.hosts[].port"]
+    # A CRD that is newer than the code fills in a field that the code knows nothing of.
+    newer = bare | {"tls": False}
+    assert missed(newer, edited=False) == missed(newer, newer | ports(80), edited=False) == []
+    assert missed(newer) == missed(newer, bare | {"tls": True}, edited=False) == ["spec.tls"]
+
+
 def test_the_rollout_flag_paces_a_target_that_is_data():
     flags = ("--image", "towline:1", "--rollout", "10%", "--rollout-timeout", "60")
     printed = towline("manifests", "examples/08_crossplane/platform", *flags).stdout
@@ -224,8 +247,14 @@ def test_the_rollout_flag_paces_a_target_that_is_data():
     assert (refused.returncode, "a count like 5" in refused.stderr) == (2, True)
 
 
-def test_a_parent_whose_request_failed_is_still_pending_and_still_counts_as_ready():
-    observed, entry = observe_parent(raw()), CacheEntry()
+@pytest.mark.parametrize(
+    "outcome",
+    [Outcome.BLOCKED, Outcome.WAITING],
+    ids=["a request failed", "the new code finds it unready"],
+)
+def test_a_parent_that_was_ready_counts_as_ready_whatever_befalls_it_while_it_is_pending(outcome):
+    ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+    observed, entry = observe_parent(raw(status=ready)), CacheEntry()
     entry.observed, uid = observed, observed.parent.uid
     tracker = Tracker(controller(), {uid: entry})
     tracker.parent_changed(uid, is_first_list=True)
@@ -233,9 +262,7 @@ def test_a_parent_whose_request_failed_is_still_pending_and_still_counts_as_read
     work = {"ticket": local_ticket("shop", "1"), "parent": observed.parent, "memo": Memo()}
     assert tracker.release_for(uid).paced
 
-    tracker.answered(
-        Done(**work, outcome=Outcome.BLOCKED, stamp=tracker.record.stamp, pending=True)
-    )
+    tracker.answered(Done(**work, outcome=outcome, stamp=tracker.record.stamp, pending=True))
     assert tracker.summary(0, synced=True).pending == 1
 
     tracker.answered(

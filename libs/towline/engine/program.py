@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from towline.authoring.resource import Resource
 from towline.engine import safeguards
@@ -25,6 +26,8 @@ class Program(ABC):
     """A digest of the code and the files that it was loaded from."""
     rollout: RolloutSpec | None = None
     """What the command line asks for, in place of `spec.rollout`."""
+    schema: dict[str, Any] = {}
+    """Its parents' schema, if it runs in a renderer and its operator defines their CRD."""
 
     @property
     def precious(self) -> Mapping[str, bool]:
@@ -97,7 +100,7 @@ class Program(ABC):
 
 def evaluate(program: Program, render: Render) -> Plan | Lookup:
     """Run a program over a snapshot. Nothing that the program raises escapes."""
-    policy = Policy(program.precious, program.retired, program.has_finalizers)
+    policy = Policy(program.precious, program.retired, program.has_finalizers, program.schema)
     safeguards.run(render, policy, lambda each: _run(program, each))
     return render.finish()
 

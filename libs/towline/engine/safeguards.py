@@ -64,7 +64,7 @@ def _note_hidden_fields(render: Render, case: Case) -> None:
     if stored := history.decode(render.history):
         parent = render.change.parent
         same_version = stored.parent["apiVersion"] == case.parent["apiVersion"]
-        gone = absent.missing(stored.parent.get("spec"), case.parent.get("spec"))
+        gone = absent.missing(stored.parent.get("spec"), case.parent.get("spec"), stored.defaulted)
         parent.absent = tuple(sorted({*parent.absent, *(gone if same_version else ())}))
 
 

@@ -6,7 +6,7 @@ the two apart. It does not name the fields inside an atomic list, so those are f
 the parent with its history.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -52,10 +52,28 @@ def absent(raw: RawObject) -> tuple[Path, ...]:
     return tuple(sorted(found)[:_MAX_PATHS])
 
 
-def missing(before: Any, now: Any) -> list[Path]:
+def missing(before: Any, now: Any, but: Collection[Path] = ()) -> list[Path]:
     """The outermost paths that the spec `before` has, and `now` lacks."""
-    gone = set() if before == now else set(_paths(before, ("spec",))) - set(_paths(now, ("spec",)))
+    gone = set() if before == now else _values(before).keys() - _values(now).keys() - {*but}
     return sorted(path for path in gone if path[:-1] not in gone and path[-1] != ITEM)[:_MAX_PATHS]
+
+
+def defaulted(
+    before: Any, known: Collection[Path], now: Any, schema: Mapping[str, Any], *, edited: bool
+) -> list[Path]:
+    """The paths at which the spec `now` has only a default, which a rollback would fill in again.
+
+    `known` is the same for the spec `before`. The CRD may be newer than the parent's `schema`, so
+    a field that has appeared with no edit counts too.
+    """
+    earlier, found = _values(before), []
+    for path, values in _values(now).items():
+        defaults = earlier.get(path, []) if path in known else []
+        if "default" in (declared := _schema_at(schema, path) or {}):
+            defaults = [*defaults, declared["default"]]
+        if not (edited or path in earlier) or all(each in defaults for each in values):
+            found.append(path)
+    return sorted(found)
 
 
 def has_list_of_objects(spec: Any) -> bool:
@@ -69,11 +87,18 @@ def spell(path: Path) -> str:
     return ".".join(path).replace(f".{ITEM}", ITEM)
 
 
-def _paths(value: Any, at: Path) -> Iterator[Path]:
+def _values(spec: Any) -> dict[Path, list[Any]]:
+    found: dict[Path, list[Any]] = {}
+    for path, value in _walk(spec, ("spec",)):
+        found.setdefault(path, []).append(value)
+    return found
+
+
+def _walk(value: Any, at: Path) -> Iterator[tuple[Path, Any]]:
     items = ((ITEM, each) for each in value) if isinstance(value, list) else ()
     for key, below in value.items() if isinstance(value, dict) else items:
-        yield (*at, key)
-        yield from _paths(below, (*at, key))
+        yield (*at, key), below
+        yield from _walk(below, (*at, key))
 
 
 def _absent(owned: Mapping[str, Any], value: Any, at: Path) -> Iterator[Path]:
@@ -102,11 +127,15 @@ def member(schema: Mapping[str, Any], key: str) -> Mapping[str, Any] | None:
 
 
 def declares(schema: Mapping[str, Any], path: Path) -> bool:
+    return _schema_at(schema, path) is not None
+
+
+def _schema_at(schema: Mapping[str, Any], path: Path) -> Mapping[str, Any] | None:
     for key in path:
         is_item = key == ITEM and schema.get("type") == "array"
         if (below := schema.get("items") if is_item else member(schema, key)) is None:
-            return False
+            return None
+        schema = below
         if below.keys() <= {"description", "x-kubernetes-preserve-unknown-fields"}:
             break
-        schema = below
-    return True
+    return schema

@@ -7,6 +7,7 @@ from pathlib import Path
 from towline.authoring.model import DefinitionError
 from towline.authoring.rollout import Rollout
 from towline.engine.program import Program
+from towline.generate.install import operator_crds
 from towline.generate.sidecars import FUNCTION_TLS, FUNCTIONS, SOURCES, Functions
 from towline.operators.operator import Operator, contents
 from towline.operators.webhooks import Webhooks
@@ -64,6 +65,21 @@ def pace(operators: list[Operator], rollout: Rollout | None) -> list[Operator]:
     for program in programs(operators):
         program.rollout = RolloutSpec.of(rollout) if rollout else None
     return operators
+
+
+def with_schemas(operators: list[Operator]) -> list[Program]:
+    """The programs, each told of the schema that its parents have under this release."""
+    schemas = {
+        (f"{spec['group']}/{version['name']}", spec["names"]["kind"]): version["schema"]
+        for spec in (definition["spec"] for definition in operator_crds(operators))
+        for version in spec["versions"]
+        if "schema" in version
+    }
+    for program in programs(operators):
+        parent = program.spec.parent
+        found = schemas.get((parent.api_version, parent.kind), {})
+        program.schema = found.get("openAPIV3Schema", {})
+    return programs(operators)
 
 
 def data_files(target: str) -> list[Path]:

@@ -75,7 +75,7 @@ async def _serve(
             from towline import targets
             from towline_services.renderer.service import Renderer
 
-            services["renderer"] = Renderer(dependencies, targets.programs(operators), hooks)
+            services["renderer"] = Renderer(dependencies, targets.with_schemas(operators), hooks)
         if client:
             if install:
                 from towline_services.admin.installation import Installation

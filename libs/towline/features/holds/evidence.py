@@ -44,6 +44,8 @@ class Policy(NamedTuple):
     retired: Collection[str]
     """The keys of the kinds that no slot renders any more, and that may go."""
     has_finalizers: bool = False
+    schema: Json = {}
+    """Of its parents, for their defaults."""
 
 
 class _Loss(NamedTuple):
@@ -119,6 +121,8 @@ def gather(
     ]
     past = _observed(case, now, strays)
     known_release = past.release == case.change.release.stamp
+    if case.history is None or case.history.parent != past.parent or not known_release:
+        past = history.with_defaults(past, case.history, case.policy.schema)
     losses = [
         *_of_children(case, now, strays, known_release=known_release),
         *_of_related(case, now),

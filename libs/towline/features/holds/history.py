@@ -17,7 +17,7 @@ from towline.features.finished.work import Ended
 from towline.features.schedules import Moments, have_ticked
 from towline.k8s.builtin import GROUPS
 from towline.k8s.keys import group_of
-from towline.protocol import marks
+from towline.protocol import absent, marks
 from towline.protocol.messages import Memo, StatusInput
 from towline.protocol.names import canonical
 from towline.protocol.notes import Note
@@ -58,6 +58,8 @@ class History(msgspec.Struct, frozen=True, omit_defaults=True):
     """The stamp of the last release that was seen to leave its Secrets and finished work alone."""
     moments: dict[str, tuple[str, float]] = {}
     finished: list[Ended] = []
+    defaulted: list[absent.Path] = []
+    """Where its spec holds only a default. A CRD may drop those fields, and lose nothing."""
 
 
 NOTE: Note[str] = Note("history", str, "")
@@ -102,6 +104,17 @@ def observe(
         return replace(history, parent=now)
     edits = [*history.edits, Edit(before if is_edit else now, at, sorted(slots), moments=then)]
     return replace(history, parent=now, edits=edits[-_MAX_EDITS:])
+
+
+def with_defaults(history: History, earlier: History | None, schema: Json) -> History:
+    """Note which of the parent's fields nobody has set."""
+    before, now = earlier or history, history.parent
+    is_same_version = before.parent["apiVersion"] == now["apiVersion"]
+    found = absent.defaulted(
+        *(before.parent.get("spec"), before.defaulted, now.get("spec"), schema),
+        edited=was_edited(before.parent, now) or not is_same_version,
+    )
+    return replace(history, defaulted=found)
 
 
 def _own(parent: Json) -> dict[str, str]:
