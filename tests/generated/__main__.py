@@ -40,7 +40,7 @@ def main(seed, count, cluster, commit, patience, shrinks):
 
         for first in range(seed, seed + count, seeds.BATCH):
             numbers = range(first, min(first + seeds.BATCH, seed + count))
-            stories = [seeds.story(each) for each in numbers]
+            stories = [seeds.story(each, externals=not commit) for each in numbers]
             for number, story, faults in zip(numbers, stories, run(stories), strict=True):
                 failed += bool(faults)
                 for step, check, text in faults:

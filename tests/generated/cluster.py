@@ -13,6 +13,7 @@ from tests.support.installation import Installation
 from tests.support.proxy import ApiProxy
 
 _FOG_SECONDS = 1.5
+_PAUSE_SECONDS = 3
 _ROLLOUT_SECONDS = 5
 
 
@@ -90,6 +91,9 @@ class OnCluster(Runner, contextlib.ExitStack):
         with self._proxy.lose_routes(0.5, lambda request: not request.is_watch):
             yield
             time.sleep(_FOG_SECONDS)
+
+    def pause(self):
+        time.sleep(_PAUSE_SECONDS)
 
     def approve(self, stage, whom):
         where = ("-n", stage.home) * ("/" in whom)

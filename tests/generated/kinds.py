@@ -17,6 +17,8 @@ class Status(Model):
     seen: str | None = None
     """The code and the outside inputs of the last render, which a runner waits for."""
     tally: int | None = None
+    serial: str | None = None
+    """What the provider filled in for the ledger."""
 
 
 @resource(GROUP)
@@ -35,6 +37,17 @@ def tally_of(parent):
     if parent.status is None or parent.status.tally is None:
         raise Wait("there is no tally yet")
     return parent.status.tally
+
+
+def number_of(moment):
+    return 3 if moment is None else moment.microsecond // 1000
+
+
+def put(path, text):
+    """A reader sees the old text or the new."""
+    beside = path.with_name(f"next-{secrets.token_hex(4)}")
+    beside.write_text(text)
+    beside.replace(path)
 
 
 def members(parent, prefix, count, body):

@@ -15,12 +15,13 @@ import functools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tests.generated.stories import MOST, Code, Slot
+from tests.generated.stories import MOST, Code, Slot, Step
 
 HELD, PENDING = "DeleteHeld", "RolloutPending"
-_CHILD_VALUES = ("note", "memo", "echo")
+_CHILD_VALUES = ("note", "memo", "echo", "ledger")
 _FIXTURES = {
     **{name: Slot(name, "config", name) for name in (*_CHILD_VALUES, "board")},
+    "ledger": Slot("ledger", "account", "ledger"),
     "backup": Slot("backup", "backup", "backup"),
     "database": Slot("database", "database", "database"),
 }
@@ -36,15 +37,27 @@ class Thing:
     keys: dict[int, str] = field(default_factory=dict)
     echoed: int | None = None
     seen: str | None = None
+    serial: str | None = None
     ready: bool = False
     reason: str = ""
     says: str = field(default="", compare=False)
 
 
+class Call(NamedTuple):
+    """A change that the provider was told to make."""
+
+    verb: str
+    name: str
+    existed: bool
+
+
 class Spec(NamedTuple):
+    """All by which someone can ask for a loss. A moment that comes due counts as an edit."""
+
     a: int = MOST
     b: int = MOST
     retired: int = 0
+    due: int = MOST
 
 
 class World(NamedTuple):
@@ -127,6 +140,9 @@ class Wish:
 class Model:
     def __init__(self, story):
         self.world, self.tick = World(story.code), 0
+        self.drifting = []
+        """The externals that someone tampers with in this step."""
+        self._is_idle = False
         self.slots = dict(_FIXTURES)
         """By prefix, each as the last release that had it."""
         self._learn(story.code)
@@ -139,8 +155,12 @@ class Model:
     def begin(self, step):
         before = self.world
         self.world = before._replace(code=step.code or before.code)
-        self.world = self.world._replace(**dict([step.outside] if step.outside else []))
+        if step.outside and step.outside[0] != "due":
+            self.world = self.world._replace(**dict([step.outside]))
         self._learn(self.world.code)
+        self._is_idle = step == Step(step.frame)
+        family = self._families.get(step.drift[0]) if step.drift else None
+        self.drifting = family.served_externals() if family else []
         for family in self._families.values():
             family.begin(step, before)
 
@@ -148,9 +168,24 @@ class Model:
         """What must still happen before everything is at rest, as (check, text)."""
         return [each for f in self._families.values() for each in _Sight(f, things).awaited()]
 
-    def judge(self, things):
+    def before_the_moment(self, things):
+        """A moment comes due only for a parent that has been reconciled with its schedule."""
+        for name, family in self._families.items():
+            if name in things and f", {self.tick}, " in (things[name].seen or "")[:16]:
+                family.expect_the_moment()
+
+    def judge(self, things, calls):
         """The faults of the step that has ended, as (check, text)."""
-        return [each for family in self._families.values() for each in family.judge(things)]
+        for verb, name, existed in calls:
+            if verb == "create" and existed:
+                yield "double", f"{name} was created while it existed"
+            elif self._is_idle:
+                yield "restless", f"nothing had changed, and {name} got a call of {verb}"
+        for family in self._families.values():
+            yield from family.judge(things)
+
+    def spec_of(self, parent):
+        return self._families[parent].specs[-1]
 
     def holds(self):
         return {canary[0] for family in self._families.values() for canary in family.held}
@@ -163,6 +198,8 @@ class Model:
         slot, code = self.slots[prefix(name)], self.code_of(owner(name))
         rendered = any(each.kind == "claim" for each in code.slots)
         if slot.kind == "claim" and code.retires_claims and not rendered:
+            return False
+        if slot.kind == "account" and code.retires_accounts and not code.renders_accounts:
             return False
         return slot.kind not in ("config", "copy") if slot.precious is None else slot.precious
 
@@ -198,25 +235,44 @@ class _Family:
         self._calm_at = {}
         """For each canary, the latest of `specs` for which Towline surely saw it wanted."""
         self._caught_up_at = 0
+        self._asked_by_the_moment = set()
+
+    def served_externals(self):
+        names = () if self.ended else sorted({name for name, _, _ in self._sight.canaries})
+        externals = (each for each in names if self.model.slots[prefix(each)].kind == "account")
+        return [each for each in externals if self._sight.is_calm(each)]
+
+    def expect_the_moment(self):
+        self.must_go |= self._asked_by_the_moment
 
     def begin(self, step, before):
         sight, world = self._sight, self.model.world
-        edited = bool(step.edit) and step.edit[0] == self.name
-        if edited:
-            self.specs.append(self.specs[-1]._replace(**dict([step.edit[1:]])))
-        if edited or step.approve or world != before:
+        was_due, rings = self.specs[-1].due, step.ring is not None
+        if is_rescheduled := rings or (step.outside or ("",))[0] == "due":
+            # That is a change outside, so it goes for the parent as it was too.
+            self.specs = [s._replace(due=MOST if rings else step.outside[1]) for s in self.specs]
+        old, count = self.specs[-1], len(self.specs)
+        if step.edit and step.edit[0] == self.name:
+            self.specs += [old._replace(**dict([step.edit[1:]]))] + [old] * step.undone
+        self.specs += [old._replace(due=step.ring)] * rings
+        edited = len(self.specs) - count
+        if edited or step.approve or world != before or is_rescheduled:
             self.must_go = set()
         left = self.specs[-1].retired and world.code.on_leave == "delete"
-        if left and edited and not (before.code.typo or world.code.typo):
+        if left and edited and not rings and not (before.code.typo or world.code.typo):
             self.ended = True
         self.ended |= step.delete == self.name
         if left:
             self.may_go |= {c for c in sight.canaries if prefix(c[0]) != "backup"}
         if step.approve:
             self._approve(step.approve)
-        self._weigh_edits(edited, before)
-        if edited and not sight.lags:
-            self.must_go = self._plainly_asked(before)
+        if step.drift and step.drift[1] == "remove":
+            self.may_go |= {each for each in sight.canaries if each[0] in self.model.drifting}
+        self._weigh_edits(edited, before, was_due)
+        self._asked_by_the_moment = set()
+        if edited == 1 and not sight.lags and was_due == old.due:
+            asked = self._plainly_asked(before)
+            self.must_go, self._asked_by_the_moment = (set(), asked) if rings else (asked, set())
 
     def _approve(self, whom):
         sight = self._sight
@@ -228,20 +284,21 @@ class _Family:
                     self.must_go.add(canary)
                 self.held.discard(canary)
 
-    def _weigh_edits(self, edited, before):
+    def _weigh_edits(self, edited, before, was_due):
         """Someone asked if the same code and inputs keep it for the parent as it was only.
 
         A child's status may be as it is or as it will be. An edit that came with another change
         may have been seen before that change.
         """
         sight, now = self._sight, len(self.specs) - 1
+        earlier = [each._replace(due=was_due) for each in self.specs[now - edited :]]
         for canary in sight.canaries:
             start = min(self._calm_at[canary], self._caught_up_at)
             start = now - edited if canary in self.held else start
-            views = [(self.model.world, start), *([(before, now - 1)] if edited else [])]
-            for world, first in views:
+            views = [(self.model.world, self.specs[start:]), *([(before, earlier)] * bool(edited))]
+            for world, specs in views:
                 for pins in ({}, sight.pins):
-                    kept = [sight.wish(world, s, pins).keeps(canary) for s in self.specs[first:]]
+                    kept = [sight.wish(world, s, pins).keeps(canary) for s in specs]
                     if True in kept and False in kept[kept.index(True) :]:
                         self.may_go.add(canary)
         # What goes whole takes its parts with it.
@@ -315,6 +372,12 @@ class _Sight:
             if not self._now.keeps(each) and not model.slots[prefix(each[0])].keep
         }
         self._at_risk = {each[0] for each in self.unwanted if model.is_precious(each[0])}
+        self._stranded = {
+            name
+            for name in self._things
+            if self._is(name, "account") and not model.code_of(owner(name)).has_provider
+        }
+        """No provider is left that could delete these."""
         self._stalled = {parent: self._stalled_slots(parent) for parent in (top, *self._nested)}
 
     def wish(self, world, spec, pins):
@@ -340,7 +403,7 @@ class _Sight:
     def is_stalled(self, name):
         """Whether Towline may rightly leave this object as it is for now, and say nothing of it."""
         parent, slot = owner(name), self._model.slots[prefix(name)]
-        if parent not in self._stalled or self._pending:
+        if parent not in self._stalled or self._pending or name in self._stranded:
             return True
         if owner(parent):
             return self._nested[parent] != self._now.values[parent]["a"] or self._waits(name, slot)
@@ -376,24 +439,34 @@ class _Sight:
         family, top = self._family, self._family.name
         yield from (("stuck", f"{n} is still going") for n, t in self._things.items() if t.going)
         if family.ended:
-            for name in self._things:
-                if (
-                    prefix(name) not in ("backup", "board")
-                    and not self._model.slots[prefix(name)].keep
-                ):
-                    yield "held", f"{name} has outlasted its parent"
+            yield from self._awaited_at_the_end()
             return
         for canary in sorted(family.must_go & self.unwanted):
             if not self.is_stalled(canary[0]):
                 yield "held", f"{canary[0]} is still there, though someone asked"
         for name in self._things:
             if owner(name) not in self._stalled:
-                yield "stuck", f"{name} has outlasted its parent"
+                check = "leak" if self._is(name, "account") else "stuck"
+                yield check, f"{name} has outlasted its parent"
         for parent in (top, *self._nested):
             if parent in self._everything:
                 yield from self._awaited_of(parent, self._everything[parent])
             else:
                 yield "lost", f"the parent {parent} has gone"
+
+    def _awaited_at_the_end(self):
+        slots, said = self._model.slots, self._everything.get(self._family.name)
+        ours = (name for name in self._things if prefix(name) not in ("backup", "board"))
+        left = [name for name in ours if not slots[prefix(name)].keep]
+        if said and not said.ready and not self._stranded.isdisjoint(left):
+            return
+        for name in left:
+            yield (
+                "leak" if self._is(name, "account") else "held",
+                f"{name} has outlasted its parent",
+            )
+        if said and said.going:
+            yield "stuck", f"{self._family.name} is still going: {said.says}"
 
     def _awaited_of(self, parent, said):
         mine = [each for each in self.unwanted if owner(each[0]) == parent]
@@ -415,6 +488,9 @@ class _Sight:
         differences = list(self._differences(parent))
         if said.ready and differences:
             yield "ready", f"{parent} is Ready, but {differences[0][1]}"
+        ledger = self._things.get(f"{parent}-ledger0")
+        if said.ready and ledger and said.serial != ledger.uid:
+            yield "ready", f"{parent} is Ready, but was given the serial of another ledger"
         for name, text in differences:
             if name not in self._at_risk and not self.is_stalled(name):
                 yield "stuck", f"{text}, and {parent} says: {said.says}"
@@ -427,7 +503,7 @@ class _Sight:
 
     def _seen(self, parent):
         code, values = self._model.code_of(parent), self._now.values[parent]
-        taken = [name for name in ("peers", "health") if name in code.outside]
+        taken = [name for name in ("peers", "health", "due") if name in code.outside]
         taken += ["answer"] * ("quota" in code.outside)
         return str([code.mark, self._model.tick, *(values[name] for name in ("limit", *taken))])
 

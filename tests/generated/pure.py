@@ -19,6 +19,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+from tests.generated import accounts
 from tests.generated.runner import Runner
 from tests.generated.simulation import Loop, Transport, Watches, delay
 from tests.generated.source import source
@@ -28,11 +29,13 @@ from towline.bus import codec, queues
 from towline.bus.subjects import Hop
 from towline.engine.program import evaluate
 from towline.engine.render import Render
+from towline.features.rollout.start import installed_note
 from towline.generate.install import controllers
 from towline.kube.client import Client
 from towline.kube.registry import Registry
 from towline.operators.calls.effects import Effects
 from towline.operators.operator import contents
+from towline.protocol import marks
 from towline.protocol.beats import Beat
 from towline.protocol.errors import TowlineError
 from towline.protocol.messages import Lookup, Probed
@@ -48,6 +51,7 @@ HOME = "home"
 _PATIENCE_SECONDS = 30
 _QUIET_SECONDS = 1.2
 """Longer than a probe's period and a beat's."""
+_REDELIVERY_SECONDS = 2.5
 _SETTINGS = Settings(namespace="towline")
 _KINDS = {each.rpartition("/")[2]: each for each in KINDS}
 
@@ -67,6 +71,7 @@ def play(story, directory):
             (rollouts, "console", lambda **_: SimpleNamespace(is_terminal=False, print=str)),
             (rollouts, "Live", lambda **_: None),
             (Effects, "run_in_thread", lambda _, effect, *__: effect({})),
+            (accounts, "wait_to_be_killed", mock.Mock(side_effect=_Killed)),
             (logging.Logger, "isEnabledFor", lambda _, level: level >= logging.ERROR),
         ):
             stack.enter_context(mock.patch.object(target, name, stand_in))
@@ -77,6 +82,10 @@ def play(story, directory):
         except Exception:
             stage.faults.append((stage.model.tick, "crash", traceback.format_exc(-3)))
     return stage.faults
+
+
+class _Killed(BaseException):
+    """The render gets no further. Its message goes to the next renderer."""
 
 
 class _SoundQueues:
@@ -130,6 +139,9 @@ class _Simulated(Runner):
     def install(self, new_revision):
         self._revision = next(self._revisions) if new_revision else self._revision
         for document in controllers([self._load()], _SETTINGS.namespace, self._revision):
+            metadata, build = document["metadata"], self.stages[0].model.world.code.mark
+            note = installed_note(self.registry.all.get(metadata["name"]), build)
+            metadata["annotations"] = {marks.INSTALLED: note}
             self.stages[0].kube.apply(document, "towline-install")
         self._loop.pass_time(self._random.choice((0.01, 0.5)))
 
@@ -165,6 +177,9 @@ class _Simulated(Runner):
         yield
         self._loop.pass_time(1.5)
         self.client.transport.lost = 0
+
+    def pause(self):
+        self._loop.pass_time(self._random.choice((0.2, 1.3, 1.3)))
 
     def approve(self, stage, whom):
         with contextlib.suppress(TowlineError):
@@ -268,7 +283,13 @@ class _Simulated(Runner):
         if not change.probe and change.release.build != program.build:
             again = Lookup(ticket=change.ticket, parent=change.parent, memo=change.memo)
             return await self.answer(self, again)
-        result = evaluate(program, render := Render(change, program.spec))
+        try:
+            result = evaluate(program, render := Render(change, program.spec))
+        except _Killed:
+            while self._programs[change.ticket.controller] is program:  # noqa: ASYNC110
+                await asyncio.sleep(0.1)
+            await asyncio.sleep(_REDELIVERY_SECONDS)
+            return await self.send(self, Hop.RENDER, change, headers)
         if change.probe:
             return render.output.probed and await self.answer(self, render.output.probed)
         if isinstance(result, Lookup):

@@ -11,6 +11,7 @@ _RESTARTED = {
     "restart": tuple(each for each in SERVICES if each != "renderer"),
     **dict.fromkeys(("release", "revision", "environment"), ("renderer",)),
 }
+_KILLED_IN_A_CALL = {"outage": (), "crash": ("renderer",), "blackout": SERVICES}
 
 
 class Runner(ABC):
@@ -40,6 +41,10 @@ class Runner(ABC):
     @abstractmethod
     def fog(self):
         """A context in which a proxy gives its own 404."""
+
+    @abstractmethod
+    def pause(self):
+        """Long enough, as a rule, for what has been done to reach a provider."""
 
     @abstractmethod
     def approve(self, stage, whom):
@@ -73,11 +78,24 @@ class Runner(ABC):
                 self.approve(stage, f"{stage.home}-{step.approve}")
             elif step.approve in stage.things:
                 self.approve(stage, f"outer/{step.approve}")
+        self._follow_up(steps, frame)
         rollouts = {stage: self.follow_rollout(stage) for stage in steps if code}
         self._rest(index + 1)
         for stage in self._playing if code else ():
             if fault := self._judge_rollout(stage, rollouts[stage]()[0], were_ready[stage]):
                 stage.faults.append((index + 1, "rollout", fault))
+
+    def _follow_up(self, steps, frame):
+        if frame in _KILLED_IN_A_CALL:
+            self.pause()
+        for stage, step in steps.items():
+            stage.follow_up(step)
+        if frame == "outage":
+            self.pause()
+        self.stop(_KILLED_IN_A_CALL.get(frame, ()), kill=True)
+        for stage in steps:
+            stage.end_trouble()
+        self.start(_KILLED_IN_A_CALL.get(frame, ()))
 
     def _judge_rollout(self, stage, code, were_ready):
         """The command began with the release. If it gave up early, it is asked again at rest."""

@@ -5,32 +5,51 @@ import random
 import re
 from dataclasses import replace
 
-from tests.generated.stories import MOST, PARENTS, Code, Slot, Step, Story, without_loose_ends
+from tests.generated.stories import (
+    MOST,
+    PARENTS,
+    Code,
+    Slot,
+    Step,
+    Story,
+    rewritten,
+    without_loose_ends,
+)
 
 BATCH = 10
 """So many seeds in a row have the same frames, and can share the services of one cluster."""
 
 _FRAMES = {"": 13, "release": 3, "revision": 2, "rollback": 2, "environment": 2, "restart": 1}
 _FRAMES |= {"down": 1, "down and release": 1, "fog": 1}
+_TROUBLED = {"outage": 2, "crash": 2, "blackout": 1}
 _KINDS = {"claim": 4, "password": 2, "set": 2, "widget": 1, "config": 1, "copy": 1}
 _PLAIN = ["a", "a", "a", "b", "limit", "peers"]
 
 
-def story(seed, length=8):
-    frames = random.Random(f"frames {seed // BATCH}").choices(*_weighted(_FRAMES), k=length)
-    return _Author(seed).story(frames)
+def story(seed, length=8, *, externals=True):
+    """Without `externals` it has no schedule either, and an earlier release can run it."""
+    table = _FRAMES | (_TROUBLED if externals else {})
+    frames = random.Random(f"frames {seed // BATCH}").choices(*_weighted(table), k=length)
+    return _Author(seed, externals).story(frames + ["end"] * externals)
 
 
 def _weighted(table):
     return list(table), list(table.values())
 
 
+def _unscheduled(inner):
+    """A nested parent may be younger than the moment, and then has none."""
+    return rewritten(inner, r"\bdue\b", "b")
+
+
 class _Author:
-    def __init__(self, seed):
+    def __init__(self, seed, externals):
         self._random = random.Random(seed)
         letters = itertools.product("abcdefghij", repeat=2)
         self._suffixes = ("".join(each) for each in letters)
         self._numbers = {}
+        self._has_accounts = externals and self._chance(0.6)
+        self._has_schedule = externals and self._chance(0.35)
 
     def story(self, frames):
         self._codes = [self._outer()]
@@ -53,7 +72,12 @@ class _Author:
     def _sources(self, values, kind=""):
         if kind == "copy":
             return _PLAIN
-        return [*_PLAIN, "health", *[name for name, _ in values] * 4]
+        return [
+            *_PLAIN,
+            "health",
+            *["due"] * 4 * self._has_schedule,
+            *[name for name, _ in values] * 4,
+        ]
 
     def _values(self, choices, most):
         values = ()
@@ -67,8 +91,9 @@ class _Author:
         varies = kind in ("set", "nested") or self._chance(0.4)
         return self._expression(sources) if varies else "1"
 
-    def _slot(self, code, kind=""):
-        kind = kind or self._random.choices(*_weighted(_KINDS))[0]
+    def _slot(self, code, kind="", outer=True):
+        accounts = 12 * (self._has_accounts if outer else code.retires_accounts)
+        kind = kind or self._random.choices(*_weighted(_KINDS | {"account": accounts}))[0]
         name, sources = kind + next(self._suffixes), self._sources(code.values, kind)
         count = "1" if kind == "set" and self._chance(0.6) else self._expression(sources)
         if kind == "nested":
@@ -86,14 +111,15 @@ class _Author:
             slot = replace(slot, gate=self._leaf(self._sources(code.values, slot.kind)))
         if earlier and self._chance(0.15):
             slot = replace(slot, after=self._pick(earlier))
-        if self._chance(0.12):
+        if slot.kind != "account" and self._chance(0.12):
             slot = replace(slot, max_unavailable=1)
-        if slot.kind == "widget" and code.on_leave == "keep" and self._chance(0.3):
+        if slot.kind in ("widget", "account") and code.on_leave == "keep" and self._chance(0.3):
             slot = replace(slot, keep=True)
         return slot
 
     def _outer(self):
-        values = self._values(["note", "memo", "echo", "tally", "answer"], 3)
+        choices = ["note", "memo", "echo", "tally", "answer"] + ["ledger"] * self._has_accounts
+        values = self._values(choices, 3)
         sources = self._sources(values)
         code = Code(
             values=values,
@@ -103,12 +129,14 @@ class _Author:
             on_leave="delete" if self._chance(0.4) else "keep",
             paced=self._chance(0.2),
             retires_claims=self._chance(0.15),
+            retires_accounts=self._has_accounts and self._chance(0.4),
         )
         for _ in range(self._random.randint(1, 3)):
             code = replace(code, slots=(*code.slots, self._with_options(self._slot(code), code)))
         if self._chance(0.35):
             inner = Code(values=self._values(["note", "tally"], 1))
-            inner = replace(inner, slots=(self._slot(inner),))
+            inner = replace(inner, retires_accounts=self._has_accounts and self._chance(0.6))
+            inner = _unscheduled(replace(inner, slots=(self._slot(inner, outer=False),)))
             code = replace(code, slots=(*code.slots, self._slot(code, "nested")), inner=inner)
         return code
 
@@ -132,11 +160,11 @@ class _Author:
             case "typo":
                 return replace(code, typo=not code.typo)
             case "inner":
-                return replace(code, inner=self._mutated(code.inner, outer=False))
+                return replace(code, inner=_unscheduled(self._mutated(code.inner, outer=False)))
             case "sweep":
                 return replace(code, sweep=self._changed(code.sweep, self._sources(code.values)))
             case "add":
-                return replace(code, slots=(*code.slots, self._slot(code)))
+                return replace(code, slots=(*code.slots, self._slot(code, outer=outer)))
             case "value":
                 values, index = list(code.values), self._random.randrange(len(code.values))
                 name, text = values[index]
@@ -182,6 +210,24 @@ class _Author:
         name = self._pick(sorted(used) or ["peers"])
         return name, self._another(name)
 
+    def _drift(self):
+        return self._pick(PARENTS), self._pick(["change", "remove", "remove"])
+
+    def _work_for_a_provider(self):
+        last = PARENTS[-1]
+        match self._pick(["edit"] * 3 + ["undone"] * 3 + ["drift"] * 2 + ["approve", "delete"] * 2):
+            case "edit":
+                return Step(edit=self._edit())
+            case "undone":
+                field = self._pick("aaab")
+                return Step(edit=(self._pick(PARENTS), field, self._pick(range(4))), undone=True)
+            case "drift":
+                return Step(drift=self._drift())
+            case "approve":
+                return Step(approve="outer")
+        edit, drift = (last, "a", self._another((last, "a"))), (last, "remove")
+        return replace(self._pick([Step(), Step(edit=edit), Step(drift=drift)]), delete=last)
+
     def _release(self):
         code = self._mutated(self._codes[-1])
         code = self._mutated(code) if self._chance(0.2) else code
@@ -199,6 +245,13 @@ class _Author:
                 return Step(frame, outside=("limit", self._another("limit")))
             case "restart":
                 return Step(frame)
+            case "end":
+                return Step(delete=PARENTS[0])
+            case "outage" | "crash" | "blackout":
+                troubles = ["refuse", "lose"] if frame == "outage" else ["stall", "hang", "hang"]
+                return replace(
+                    self._work_for_a_provider(), frame=frame, trouble=self._pick(troubles)
+                )
             case "fog":
                 return Step(frame, edit=self._edit())
             case "down" | "down and release":
@@ -207,11 +260,16 @@ class _Author:
                 return Step("down", code, outside, self._edit())
         code = self._codes[-1]
         ways = ["edit"] * 10 + ["outside"] * 5 + ["both"] * 2 + ["approve"] * 5 + ["delete"]
+        ways += ["ring"] * 10 * ("due" in code.outside) + ["drift"] * 3 * code.renders_accounts
         match self._pick(ways + ["catch up"] * 8 * ("echo" in dict(code.values))):
             case "edit":
                 return Step(edit=self._edit())
             case "outside":
                 return Step(outside=self._outside())
+            case "ring":
+                return Step(ring=self._another("due"))
+            case "drift":
+                return Step(drift=self._drift())
             case "both":
                 return Step(outside=self._outside(), edit=self._edit())
             case "approve":

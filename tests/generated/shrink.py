@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from tests.generated.source import source
-from tests.generated.stories import Code, Slot, Step, without_loose_ends
+from tests.generated.stories import Code, Slot, Step, rewritten, without_loose_ends
 
 _TERM = re.compile(r"(?:min|max)\((\w+), (\w+)\)")
 
@@ -55,15 +55,14 @@ def _smaller(story):
 
 
 def _plainer(step):
-    if step.edit:
-        yield replace(step, edit=None)
-    if step.outside:
-        yield replace(step, outside=None)
+    for part in ("undone", "outside", "delete", "drift", "approve"):
+        yield replace(step, **{part: getattr(Step, part)})
+    yield replace(step, edit=None, undone=False)
     if step.code:
         yield replace(step, frame="release")
         yield replace(step, code=None, frame="down")
     elif not step.outside or step.outside[0] != "limit":
-        yield replace(step, frame=Step.frame)
+        yield replace(step, frame=Step.frame, trouble="")
 
 
 def _in_every_release(story, change):
@@ -86,7 +85,7 @@ def _changes(code):
             yield lambda c, name=slot.name, option=option: _reset(c, name, option)
     for term in _TERM.finditer(repr(code)):
         for part in term.groups():
-            yield lambda c, whole=term[0], part=part: _rewritten(c, re.escape(whole), part)
+            yield lambda c, whole=term[0], part=part: rewritten(c, re.escape(whole), part)
 
 
 def _reset(code, name, option):
@@ -98,17 +97,4 @@ def _reset(code, name, option):
 def _inlined(code, name):
     others = tuple(each for each in code.values if each[0] != name)
     text = dict(code.values).get(name, name)
-    return _rewritten(replace(code, values=others), rf"\b{name}\b", text)
-
-
-def _rewritten(code, pattern, text):
-    def swap(expression):
-        return re.sub(pattern, text, expression)
-
-    slots = (
-        replace(s, count=swap(s.count), shape=swap(s.shape), gate=swap(s.gate)) for s in code.slots
-    )
-    values = tuple((name, swap(each)) for name, each in code.values)
-    return replace(
-        code, slots=tuple(slots), values=values, sweep=swap(code.sweep), patch=swap(code.patch)
-    )
+    return rewritten(replace(code, values=others), rf"\b{name}\b", text)

@@ -93,7 +93,7 @@ class Watches:
                 self._listeners[stream.kind][listener] = stream
                 listener.listing(_resource(stream))
                 for stored in list(self._delivered.get(stream.kind, {}).values()):
-                    if not stream.changes_only and _has_label(stream, stored):
+                    if not stream.changes_only and _takes_in(stream, stored):
                         listener.put(stored)
                 listener.listed()
 
@@ -114,7 +114,7 @@ class Watches:
             known.pop(stored.meta.name, None)
             known |= {} if is_gone else {stored.meta.name: stored}
             for listener, stream in list(self._listeners.get(kind, {}).items()):
-                if stream and _has_label(stream, stored):
+                if stream and _takes_in(stream, stored):
                     listener.remove(stored) if is_gone else listener.put(stored)
 
         self._in_order(kind, deliver)
@@ -129,8 +129,9 @@ def delay(random):
     return random.choice((0.001, 0.001, 0.002, 0.005, 0.03))
 
 
-def _has_label(stream, stored):
-    return not stream.label or stream.label in stored.meta.labels
+def _takes_in(stream, stored):
+    is_there = stream.namespace in ("", stored.meta.namespace)
+    return is_there and (not stream.label or stream.label in stored.meta.labels)
 
 
 def _resource(stream):

@@ -6,16 +6,18 @@ from tests.generated.stories import names
 
 _HEAD = """import contextlib
 import os
+from datetime import UTC, datetime
 from pathlib import Path
 
 from tests.generated import kinds
 from tests.generated.kinds import GROUP, Inner, Outer, Status
 from towline import Manifest, Observed, Operator, Rollout, Selector, Wait
-
+{accounts}
 OUTSIDE = Path(os.environ["OUTSIDE"], "{home}")
 limit = int(os.environ["LIMIT_{home}"])
 operator = Operator("{home}")
 """
+_ACCOUNTS = "from tests.generated.accounts import Account, Accounts, accounts\n"
 _INPUTS = {
     "a": (None, "parent.spec.a"),
     "b": (None, "parent.spec.b"),
@@ -27,6 +29,8 @@ _INPUTS = {
     "note": ("Observed", 'int(note["data"]["n"])'),
     "memo": ("Observed", 'int(memo["data"]["n"])'),
     "echo": ("Observed", 'echo["status"]["n"]'),
+    "ledger": ("Account", "ledger.n"),
+    "due": ("datetime | None", "kinds.number_of(due)"),
 }
 """For each name, its parameter's type, and how the number is read."""
 _KINDS = {
@@ -38,12 +42,14 @@ _KINDS = {
     "widget": 'GROUP, "Widget", ready=lambda _: True',
     "echo": 'GROUP, "Widget", precious=False',
     "nested": 'GROUP, "Inner"',
+    "account": "Accounts(OUTSIDE), every=1",
 }
 
 
 def source(code, home):
     """`home` names the operator, and the one namespace that it serves."""
-    parts = [_HEAD.format(home=home), *_Controller(code, "outer", home).parts()]
+    accounts = _ACCOUNTS * any(each.has_provider for each in (code, code.inner or code))
+    parts = [_HEAD.format(home=home, accounts=accounts), *_Controller(code, "outer", home).parts()]
     if code.inner:
         parts += _Controller(code.inner, "inner", home).parts()
     return "\n\n".join(parts)
@@ -63,6 +69,11 @@ class _Controller:
         if "health" in code.outside:
             body = ['return int((OUTSIDE / "health").read_text())']
             yield self._function("probe(every=1)", "health", "int", body)
+        if "due" in code.outside:
+            body = ['at = tick["data"].get("alarm")']
+            body += ["return at and datetime.fromtimestamp(float(at), UTC)"]
+            takes = ["tick: Observed"]
+            yield self._function("schedule", "due", "datetime | None", body, takes=takes)
         yield from (self._value(*each) for each in code.values if each[0] != "tally")
         yield from map(self._slot, code.slots)
         if code.sweep:
@@ -92,6 +103,7 @@ class _Controller:
             options += [f'selector="{"typo," * code.typo}!retired"', f'on_leave="{code.on_leave}"']
         options += ["rollout=Rollout(batch=1, timeout=600)"] * code.paced
         retire = f'{name}.retire("v1", "PersistentVolumeClaim")\n' * code.retires_claims
+        retire += f"{name}.retire(Accounts(OUTSIDE))\n" * code.retires_accounts
         return f"{name} = operator.controller({', '.join(options)})\n{retire}"
 
     def _function(self, decorator, name, returns, body, reads="", takes=()):
@@ -106,6 +118,9 @@ class _Controller:
         if name == "answer":
             body = [f'return min({text}, int((OUTSIDE / "quota").read_text()))']
             return self._function("step", name, "int", body, text)
+        if name == "ledger":
+            body = [f'return accounts(parent, "ledger", 1, {text})[0]']
+            return self._function(f"external({_KINDS['account']})", name, "Account", body, text)
         kind = "widget" if name == "echo" else "config"
         body = [f'return kinds.members(parent, "{name}", 1, kinds.{kind}({text}))[0]']
         decorator = f"child({_KINDS.get(name, _KINDS[kind])})"
@@ -117,28 +132,35 @@ class _Controller:
         options += ["keep=True"] * slot.keep + ["max_unavailable=1"] * bool(slot.max_unavailable)
         body = [f"if not {slot.gate}:", '    raise Wait("the gate is shut")'] * bool(slot.gate)
         members, takes = f'kinds.members(parent, "{slot.prefix}", {slot.count}, ', []
+        reads = f"{slot.count} {slot.shape} {slot.gate}"
+        if slot.kind == "account":
+            body += [f'return accounts(parent, "{slot.prefix}", {slot.count}, {slot.shape})']
+            decorator = f"external({', '.join(options)})"
+            return self._function(decorator, slot.name, "list[Account]", body, reads)
         if slot.kind == "password":
             body += [f"return kinds.passwords({members}{{}}), {slot.shape}, {slot.name})"]
             takes = [f"{slot.name}: list[Observed]"]
         else:
             maker = "stateful_set" if slot.kind == "set" else slot.kind
             body += [f"return {members}kinds.{maker}({slot.shape}))"]
-        decorator, reads = f"child({', '.join(options)})", f"{slot.count} {slot.shape} {slot.gate}"
+        decorator = f"child({', '.join(options)})"
         return self._function(decorator, slot.name, "list[Manifest]", body, reads, takes)
 
     def _status(self):
         """A status function never waits, so it reads what may be absent with care."""
         code, tally = self._code, dict(self._code.values).get("tally", "")
-        seen = ["limit", *(each for each in code.outside if each in ("peers", "health"))]
+        seen = ["limit", *(each for each in code.outside if each in ("peers", "health", "due"))]
         seen += ["answer"] * ("quota" in code.outside)
         takes = ["tick: Observed | None"]
-        for name in names(*seen, tally):
+        has_ledger = "ledger" in dict(code.values)
+        for name in names(*seen, tally, "ledger" * has_ledger):
             if type_ := _INPUTS[name][0]:
-                takes.append(f"{name}: {type_}{' | None' * (name != 'peers')}")
+                takes.append(f"{name}: {type_}{' | None' * (name not in ('peers', 'due'))}")
         numbers = ['int(tick["data"]["n"])', *(f"int({_as_read(each)})" for each in seen)]
-        careful = "with contextlib.suppress(TypeError, LookupError, Wait):"
+        careful = "with contextlib.suppress(TypeError, LookupError, AttributeError, Wait):"
         body = ["status = Status(tally=parent.status and parent.status.tally)"]
         body += [careful, f"    status.tally = int({_as_read(tally)})"] * bool(tally)
+        body += ["status.serial = ledger and ledger.serial"] * has_ledger
         body += [careful, f'    status.seen = str(["{code.mark}", {", ".join(numbers)}])']
         return self._function("status", "status", "Status", [*body, "return status"], takes=takes)
 

@@ -2,14 +2,18 @@
 
 import base64
 import contextlib
+import math
+import time
 
 from tests.generated import kinds
-from tests.generated.model import Model, Thing
+from tests.generated.model import Call, Model, Thing
 from tests.generated.stories import MOST
 from tests.support.cluster import Refused, condition
 
 OUTER, INNER, WIDGET = (f"{kinds.GROUP}/{kind}" for kind in ("Outer", "Inner", "Widget"))
 KINDS = (OUTER, INNER, WIDGET, "ConfigMap", "Secret", "PersistentVolumeClaim", "StatefulSet")
+_NOTICE_SECONDS = 4
+"""How far ahead a schedule's moment is set."""
 
 
 class Stage:
@@ -21,13 +25,15 @@ class Stage:
         self.faults = []
         self.things = {}
         self._outside = outside / self.home
-        self._peers = 0
+        self._peers = self._calls_read = self._rings_at = 0
 
     def begin(self):
         code = self.story.code
         self._outside.mkdir(parents=True, exist_ok=True)
         for name in ("peers", "health", "quota"):
             self._set(name, MOST)
+        self._set("trouble", "")
+        self._set("calls", "")
         self.kube.create("ConfigMap", "tick", data={"n": "0"})
         for parent in self.story.parents:
             for name in self.model.first_backups(parent):
@@ -41,6 +47,16 @@ class Stage:
 
     def act(self, step):
         """All of a step but its frame, its code and its approval, which are the runner's."""
+        self._set("trouble", step.trouble)
+        if step.ring is not None:
+            self._rings_at = math.ceil(time.time()) + _NOTICE_SECONDS - 1
+            self.tick(alarm=self._rings_at + step.ring / 1000)
+        for name in self.model.drifting:
+            path = self._outside / f"{name}.account"
+            if step.drift[1] == "remove":
+                path.unlink()
+            else:
+                kinds.put(path, f"9 {self.things[name].uid}")
         if step.outside and step.outside[0] != "limit":
             self._set(*step.outside)
         if step.edit and step.edit[0] in self.things:
@@ -49,29 +65,54 @@ class Stage:
             self.kube.patch(
                 OUTER, parent, label if field == "retired" else {"spec": {field: value}}
             )
-        if step.delete in self.things:
+        if step.delete in self.things and not (step.edit or step.drift):
             self.kube.delete(OUTER, step.delete)
         if step.catch_up:
             self._catch_up(lambda echo: echo.echoed != echo.shape)
         if step.outside and step.outside[0] == "quota":  # nothing else would run the step again
             self.tick()
 
-    def tick(self):
+    def follow_up(self, step):
+        """The rest of it, once `act` has had time to take effect."""
+        if step.undone and (parent := step.edit[0]) in self.things:
+            spec = self.model.spec_of(parent)
+            with contextlib.suppress(Refused):  # its deletion has just ended
+                self.kube.patch(OUTER, parent, {"spec": {"a": spec.a, "b": spec.b}})
+        if step.delete in self.things and (step.edit or step.drift):
+            self.kube.delete(OUTER, step.delete)
+
+    def end_trouble(self):
+        self._set("trouble", "")
+
+    def tick(self, **data):
         """Have every parent reconciled once more."""
         self.model.tick += 1
-        self.kube.patch("ConfigMap", "tick", {"data": {"n": str(self.model.tick)}})
+        data = {key: str(value) for key, value in (data | {"n": self.model.tick}).items()}
+        self.kube.patch("ConfigMap", "tick", {"data": data})
 
     def look(self, objects):
         """Take in the namespace's objects, each with its kind, and say what has yet to happen."""
         ours = ((kind, each) for kind, each in objects if each["metadata"]["name"][0] in "pq")
         self.things = {each["metadata"]["name"]: _thing(kind, each) for kind, each in ours}
         self.things |= {path.name: Thing("file") for path in self._outside.glob("*-database0")}
+        for path in self._outside.glob("*.account"):
+            with contextlib.suppress(FileNotFoundError):
+                n, serial = path.read_text().split()
+                self.things[path.stem] = Thing(serial, shape=int(n))
         self._catch_up(lambda echo: echo.echoed is None)
+        if time.time() < self._rings_at:
+            self.model.before_the_moment(self.things)
+        if time.time() < self._rings_at + 0.5:
+            return [("stuck", "the moment has not come")]
         return self.model.awaited(self.things)
 
     def judge(self, number):
         """At rest, after that step."""
-        self.faults += [(number, *each) for each in dict.fromkeys(self.model.judge(self.things))]
+        lines = (self._outside / "calls").read_text().splitlines()
+        calls, self._calls_read = [e.split() for e in lines[self._calls_read :]], len(lines)
+        calls = [Call(verb, name, existed == "1") for verb, name, existed in calls]
+        found = self.model.judge(self.things, calls)
+        self.faults += [(number, *each) for each in dict.fromkeys(found)]
 
     def _catch_up(self, behind):
         for name, thing in self.things.items():
@@ -80,10 +121,14 @@ class Stage:
                     self.kube.set_status(WIDGET, name, n=thing.shape)
 
     def _set(self, name, number):
-        if name != "peers":
-            (self._outside / "next").write_text(str(number))
-            (self._outside / "next").replace(self._outside / name)
-            return
+        if name == "due":
+            self.tick(alarm=math.floor(time.time() - 0.01) + number / 1000)
+        elif name == "peers":
+            self._set_peers(number)
+        else:
+            kinds.put(self._outside / name, str(number))
+
+    def _set_peers(self, number):
         for index in range(self._peers, number):
             self.kube.create("ConfigMap", f"a-peer{index}", metadata={"labels": {"peer": ""}})
         for index in range(number, self._peers):
@@ -101,6 +146,7 @@ def _thing(kind, found):
         thing.shape, thing.seen = spec["a"], status.get("seen") if fresh else None
         thing.ready = fresh and ready["status"] == "True"
         thing.reason = synced.get("reason", "") if fresh else ""
+        thing.serial = status.get("serial")
         thing.says = ready.get("message", "")
     elif kind == WIDGET:
         thing.shape, thing.echoed = spec["n"], status.get("n")

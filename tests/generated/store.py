@@ -1,4 +1,4 @@
-"""The objects of one namespace in a dict, as input for Towline's decisions when no server runs.
+"""The objects of one story in a dict, as input for Towline's decisions when no server runs.
 
 It does only what the generated operators need: versions, preconditions, who owns which field,
 finalizers, garbage collection and one immutable field. Every list is atomic. The same stories run
@@ -54,7 +54,9 @@ class Store:
         namespace, rest = (rest[1], rest[2:]) if rest[0] == "namespaces" else ("", rest)
         kind, name, part = _PLURALS[version][rest[0]], *(*map(unquote, rest[1:]), "", "")[:2]
         if method == "GET" and not name:
-            return {"metadata": {}, "items": self._list(kind, options.get("labelSelector", ""))}
+            found = self._list(kind, options.get("labelSelector", ""))
+            items = [each for each in found if namespace in ("", each["metadata"]["namespace"])]
+            return {"metadata": {}, "items": items}
         if kind == "Event" and method == "POST":
             return body
         name = name or body["metadata"]["name"]

@@ -10,6 +10,8 @@ Every quantity is a number from 0 to 3, given by an expression such as "min(a, p
 | note, memo   | ConfigMap children                                                    |
 | echo         | The status of a child, which follows its spec only at a "catch up"    |
 | tally        | A field of the parent's status                                        |
+| ledger       | An external                                                           |
+| due          | The milliseconds of a schedule's last moment, or 3 while it has none  |
 """
 
 import dataclasses
@@ -46,6 +48,7 @@ class Slot(_Terse):
     | config   | ConfigMap                        | Its value                       |
     | widget   | Someone else's custom resource   | Its value                       |
     | nested   | A parent of the inner controller | Its spec.a                      |
+    | account  | An external                      | Its value                       |
     """
 
     name: str
@@ -79,6 +82,7 @@ class Code(_Terse):
     """The controller's selector matches no parent."""
     paced: bool = False
     retires_claims: bool = False
+    retires_accounts: bool = False
     inner: "Code | None" = None
     edition: int = 0
 
@@ -92,7 +96,15 @@ class Code(_Terse):
         slots = (text for each in self.slots for text in (each.count, each.shape, each.gate))
         used = names(*slots, *(text for _, text in self.values), self.sweep, self.patch)
         stepped = ["quota"] if "answer" in dict(self.values) else []
-        return [name for name in ("limit", "peers", "health") if name in used] + stepped
+        return [name for name in ("limit", "peers", "health", "due") if name in used] + stepped
+
+    @property
+    def renders_accounts(self):
+        return "ledger" in dict(self.values) or any(s.kind == "account" for s in self.slots)
+
+    @property
+    def has_provider(self):
+        return self.renders_accounts or self.retires_accounts
 
 
 @dataclass(frozen=True, repr=False)
@@ -102,6 +114,8 @@ class Step(_Terse):
     `frame` is what befalls the services: "release" and "revision" bring `code`, under the same
     revision or a new one; "environment" restarts the renderer; "restart" kills the other three;
     "down" stops all four meanwhile; and in "fog" a proxy answers every request with its own 404.
+    In "outage", "crash" and "blackout" the provider has `trouble` for a while. A crash ends that by
+    killing the renderer, and a blackout by killing all four.
     """
 
     frame: str = ""
@@ -109,10 +123,22 @@ class Step(_Terse):
     outside: tuple[str, int] | None = None
     edit: tuple[str, str, int] | None = None
     """A parent, a field and its value. The field "retired" is a label that makes it leave."""
+    undone: bool = False
+    """The edit is taken back before the step ends."""
     delete: str = ""
+    """A parent. It is deleted once the step's edit or drift has had time to take effect."""
     approve: str = ""
     """A parent's name, or the controller "outer" or "inner"."""
     catch_up: bool = False
+    ring: int | None = None
+    """The schedule is set to a moment just ahead, which gives `due` this value when it comes.
+
+    As `outside`, `due` is set to a moment that has passed. That one never comes due.
+    """
+    drift: tuple[str, str] | None = None
+    """A parent, and whether someone would "change" or "remove" its externals."""
+    trouble: str = ""
+    """One of those in `accounts`."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -127,3 +153,16 @@ def without_loose_ends(code):
     there = {each.name for each in code.slots}
     slots = (each if each.after in there else replace(each, after="") for each in code.slots)
     return replace(code, slots=tuple(slots))
+
+
+def rewritten(code, pattern, text):
+    def swap(expression):
+        return re.sub(pattern, text, expression)
+
+    slots = (
+        replace(s, count=swap(s.count), shape=swap(s.shape), gate=swap(s.gate)) for s in code.slots
+    )
+    values = tuple((name, swap(each)) for name, each in code.values)
+    return replace(
+        code, slots=tuple(slots), values=values, sweep=swap(code.sweep), patch=swap(code.patch)
+    )
