@@ -92,8 +92,15 @@ demo: $(READY)  ## The web app on a private cluster: create, change, drift, dele
 	@$(BIN)/python examples/demo.py
 
 SEED ?= 1
-chaos: $(READY)  ## Two replicas of everything under random edits and faults
+chaos: $(READY)  ## Two replicas of everything under random edits and faults; generated operators
 	$(BIN)/python -m tests.chaos --seed $(SEED) $(ARGS)
+	$(BIN)/python -m tests.generated --seed $(SEED)00 --seeds 100
+	$(BIN)/python -m tests.generated --seed $(SEED)00 --seeds 10 --cluster
+
+.PHONY: generated
+generated: $(READY)  ## Generated operators: 2,000 seeds with no server, then 30 on a cluster
+	$(BIN)/python -m tests.generated --seeds 2000 $(ARGS)
+	$(BIN)/python -m tests.generated --seeds 30 --cluster $(ARGS)
 
 .PHONY: differential
 differential: $(READY)  ## Random renders and hand edits of built-in kinds, against a fresh create

@@ -13,6 +13,7 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.long
 
+CRD = "CustomResourceDefinition"
 FIRST, WITH_HOLDS = "d50a9d6", "df18b90"
 
 
@@ -23,6 +24,9 @@ def releases(tmp_path_factory):
 
 @pytest.fixture
 def under(install, admin, tmp_path, releases):
+    """An earlier release refuses a CRD that an earlier test has upgraded, while that is in use."""
+    for each in admin.list("Controller", "") if admin.get(CRD, "controllers.towline.dev") else ():
+        admin.delete("Controller", each["metadata"]["name"], each["metadata"]["namespace"])
     return lambda commit: Hoards(install(None, ()), admin, tmp_path, **releases[commit])
 
 

@@ -41,6 +41,7 @@ def main(seed, count, cluster, commit, patience, shrinks):
         for first in range(seed, seed + count, seeds.BATCH):
             numbers = range(first, min(first + seeds.BATCH, seed + count))
             stories = [seeds.story(each, externals=not commit) for each in numbers]
+            click.echo(f"seeds {first} to {numbers[-1]}\r", nl=False, err=True)
             for number, story, faults in zip(numbers, stories, run(stories), strict=True):
                 failed += bool(faults)
                 for step, check, text in faults:

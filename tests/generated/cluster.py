@@ -108,7 +108,7 @@ class OnCluster(Runner, contextlib.ExitStack):
 
         return self._pool.submit(follow).result
 
-    def wait(self, stages):
+    def wait(self, stages, for_probes):
         give_up, last = time.monotonic() + self._patience, {}
         self._proxy.requests.clear()
         while True:

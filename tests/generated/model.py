@@ -188,7 +188,10 @@ class Model:
         return self._families[parent].specs[-1]
 
     def holds(self):
-        return {canary[0] for family in self._families.values() for canary in family.held}
+        """Nothing is held for a parent that has ended, or that has left and keeps its children."""
+        served, deletes = self.served(), self.world.code.on_leave == "delete"
+        ours = (f for f in self._families.values() if f.name in served or (deletes and not f.ended))
+        return {canary[0] for family in ours for canary in family.held}
 
     def served(self):
         alive = (each for each in self._families.values() if not each.ended)

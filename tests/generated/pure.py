@@ -19,6 +19,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+from msgspec.structs import replace
+
 from tests.generated import accounts
 from tests.generated.runner import Runner
 from tests.generated.simulation import Loop, Transport, Watches, delay
@@ -38,7 +40,7 @@ from towline.operators.operator import contents
 from towline.protocol import marks
 from towline.protocol.beats import Beat
 from towline.protocol.errors import TowlineError
-from towline.protocol.messages import Lookup, Probed
+from towline.protocol.messages import Lookup, Memo, Probed
 from towline.protocol.settings import Settings
 from towline.telemetry.tracing import Tracing
 from towline_services.admin import approval, rollouts
@@ -198,14 +200,15 @@ class _Simulated(Runner):
 
         return functools.partial(self._loop.run_until_complete, self._loop.create_task(follow()))
 
-    def wait(self, stages):
+    def wait(self, stages, for_probes):
         loop, began = self._loop, self._loop.time()
         for stage in stages:
             while True:
                 loop.pass_time(0.4)
                 self.store.collect()
                 is_late = loop.time() - began > _PATIENCE_SECONDS
-                quiet = loop.time() - max(began, self.informers.written_at) > _QUIET_SECONDS
+                still = loop.time() - max(began, self.informers.written_at)
+                quiet = still > (_QUIET_SECONDS if for_probes else 0.2)
                 if quiet or is_late:
                     awaited = stage.look(
                         (_KINDS[kind], each)
@@ -291,7 +294,9 @@ class _Simulated(Runner):
             await asyncio.sleep(_REDELIVERY_SECONDS)
             return await self.send(self, Hop.RENDER, change, headers)
         if change.probe:
-            return render.output.probed and await self.answer(self, render.output.probed)
+            # A renderer that has no such probe answers too.
+            none = Probed(ticket=change.ticket, parent=change.parent, memo=Memo(), result=None)
+            return await self.answer(self, render.output.probed or replace(none, lacks_input=True))
         if isinstance(result, Lookup):
             return await self.answer(self, result)
         return await self.send(self, Hop.APPLY, result, headers)

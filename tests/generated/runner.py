@@ -3,7 +3,7 @@
 import contextlib
 from abc import ABC, abstractmethod
 
-from tests.generated.model import owner
+from tests.generated.model import owner, prefix
 from tests.support.installation import SERVICES
 
 _RESTARTED = {
@@ -16,7 +16,7 @@ _KILLED_IN_A_CALL = {"outage": (), "crash": ("renderer",), "blackout": SERVICES}
 
 class Runner(ABC):
     def play(self, stages):
-        """They must have like frames, since they share the services. Each collects its faults."""
+        """They share the services, so they need like frames. Each ends at its first fault."""
         self.stages, self._playing = stages, list(stages)
         self.install(new_revision=True)
         self.start(SERVICES)
@@ -55,13 +55,13 @@ class Runner(ABC):
         """Start `rollout --wait`. Returns a function that gives its exit code and its words."""
 
     @abstractmethod
-    def wait(self, stages):
+    def wait(self, stages, for_probes):
         """Until each is at rest, and has looked at its objects. Returns those that are not."""
 
     def _step(self, index):
         steps = {stage: stage.story.steps[index] for stage in self._playing}
         frame, code = next((step.frame, step.code) for step in steps.values())
-        were_ready = {stage: _ready(stage) for stage in steps}
+        before = {stage: (stage.things, _ready(stage) & stage.model.served()) for stage in steps}
         for stage, step in steps.items():
             stage.model.begin(step)
         if code and frame != "down":
@@ -82,8 +82,9 @@ class Runner(ABC):
         rollouts = {stage: self.follow_rollout(stage) for stage in steps if code}
         self._rest(index + 1)
         for stage in self._playing if code else ():
-            if fault := self._judge_rollout(stage, rollouts[stage]()[0], were_ready[stage]):
+            if fault := self._judge_rollout(stage, rollouts[stage]()[0], *before[stage]):
                 stage.faults.append((index + 1, "rollout", fault))
+        self._playing = [stage for stage in self._playing if not stage.faults]
 
     def _follow_up(self, steps, frame):
         if frame in _KILLED_IN_A_CALL:
@@ -97,13 +98,16 @@ class Runner(ABC):
             stage.end_trouble()
         self.start(_KILLED_IN_A_CALL.get(frame, ()))
 
-    def _judge_rollout(self, stage, code, were_ready):
+    def _judge_rollout(self, stage, code, things, were_ready):
         """The command began with the release. If it gave up early, it is asked again at rest."""
         held = sorted(name for name in stage.model.holds() if not owner(owner(name)))
         served = stage.model.served()
         worse = sorted((were_ready & served) - _ready(stage))
-        if code == 0 and (held or worse):
-            why = f"{held[0]} is held" if held else f"{worse[0]} is no longer Ready"
+        # It need not wait for a parent that was not Ready, while that waits for a child's status.
+        late = {owner(name) for name in stage.things.keys() - things if prefix(name) == "echo"}
+        known = [name for name in held if owner(name) not in late - were_ready]
+        if code == 0 and (known or worse):
+            why = f"{known[0]} is held" if known else f"{worse[0]} is no longer Ready"
             return f"rollout --wait exited 0, but {why}"
         if code and served and served <= _ready(stage) and not held:
             code, said = self.follow_rollout(stage, patient=True)()
@@ -112,14 +116,14 @@ class Runner(ABC):
 
     def _rest(self, number):
         """Wait for what the model awaits. Then reconcile again, in case that loses something."""
-        late = self.wait(self._playing)
+        late = self.wait(self._playing, for_probes=True)
         timely = [stage for stage in self._playing if stage not in late]
         for stage in timely:
             stage.tick()
-        late += self.wait(timely)
+        late += self.wait(timely, for_probes=False)
         for stage in self._playing:
             stage.judge(number)
-        self._playing = [stage for stage in self._playing if stage not in late]
+        self._playing = [stage for stage in self._playing if not (stage in late or stage.faults)]
 
 
 def _ready(stage):

@@ -52,8 +52,13 @@ class _Author:
         self._has_schedule = externals and self._chance(0.35)
 
     def story(self, frames):
-        self._codes = [self._outer()]
-        return Story(self._codes[0], tuple(self._step(frame) for frame in frames))
+        self._codes = [code := self._outer()]
+        self._parents = PARENTS if code.paced or self._chance(0.15) else PARENTS[:1]
+        steps = []
+        for index, frame in enumerate(frames):
+            self._may_delete = len(self._parents) > 1 or index >= len(frames) - 3
+            steps.append(self._step(frame))
+        return Story(code, tuple(steps), self._parents)
 
     def _chance(self, probability):
         return self._random.random() < probability
@@ -198,7 +203,7 @@ class _Author:
         return self._numbers[key]
 
     def _edit(self):
-        parent = self._pick(PARENTS)
+        parent = self._pick(self._parents)
         if self._chance(0.05):
             return parent, "retired", 1
         field = self._pick("aaab")
@@ -211,16 +216,18 @@ class _Author:
         return name, self._another(name)
 
     def _drift(self):
-        return self._pick(PARENTS), self._pick(["change", "remove", "remove"])
+        return self._pick(self._parents), self._pick(["change", "remove", "remove"])
 
     def _work_for_a_provider(self):
-        last = PARENTS[-1]
-        match self._pick(["edit"] * 3 + ["undone"] * 3 + ["drift"] * 2 + ["approve", "delete"] * 2):
+        last, ways = self._parents[-1], ["edit", "undone"] * 3 + ["drift", "approve"] * 2
+        match self._pick(ways + ["delete"] * 6 * self._may_delete):
             case "edit":
                 return Step(edit=self._edit())
             case "undone":
                 field = self._pick("aaab")
-                return Step(edit=(self._pick(PARENTS), field, self._pick(range(4))), undone=True)
+                return Step(
+                    edit=(self._pick(self._parents), field, self._pick(range(4))), undone=True
+                )
             case "drift":
                 return Step(drift=self._drift())
             case "approve":
@@ -259,7 +266,8 @@ class _Author:
                 outside = self._outside() if self._chance(0.3) else None
                 return Step("down", code, outside, self._edit())
         code = self._codes[-1]
-        ways = ["edit"] * 10 + ["outside"] * 5 + ["both"] * 2 + ["approve"] * 5 + ["delete"]
+        ways = ["edit"] * 10 + ["outside"] * 5 + ["both"] * 2 + ["approve"] * 5
+        ways += ["delete"] * self._may_delete
         ways += ["ring"] * 10 * ("due" in code.outside) + ["drift"] * 3 * code.renders_accounts
         match self._pick(ways + ["catch up"] * 8 * ("echo" in dict(code.values))):
             case "edit":
@@ -274,7 +282,7 @@ class _Author:
                 return Step(outside=self._outside(), edit=self._edit())
             case "approve":
                 inner = ["inner"] * 2 * bool(code.inner)
-                return Step(approve=self._pick(["outer", "outer", *PARENTS, *inner]))
+                return Step(approve=self._pick(["outer", "outer", *self._parents, *inner]))
             case "delete":
-                return Step(delete=PARENTS[-1])
+                return Step(delete=self._parents[-1])
         return Step(catch_up=True)
