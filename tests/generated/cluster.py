@@ -109,7 +109,8 @@ class OnCluster(Runner, contextlib.ExitStack):
         return self._pool.submit(follow).result
 
     def wait(self, stages, for_probes):
-        give_up, last = time.monotonic() + self._patience, {}
+        back_off = max((stage.back_off for stage in stages), default=0)
+        give_up, last = time.monotonic() + self._patience + back_off, {}
         self._proxy.requests.clear()
         while True:
             late, moved = [], False

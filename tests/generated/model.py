@@ -191,7 +191,7 @@ class Model:
         """Nothing is held for a parent that has ended, or that has left and keeps its children."""
         served, deletes = self.served(), self.world.code.on_leave == "delete"
         ours = (f for f in self._families.values() if f.name in served or (deletes and not f.ended))
-        return {canary[0] for family in ours for canary in family.held}
+        return {name for family in ours for name in family.surely_held()}
 
     def served(self):
         alive = (each for each in self._families.values() if not each.ended)
@@ -244,6 +244,9 @@ class _Family:
         names = () if self.ended else sorted({name for name, _, _ in self._sight.canaries})
         externals = (each for each in names if self.model.slots[prefix(each)].kind == "account")
         return [each for each in externals if self._sight.is_calm(each)]
+
+    def surely_held(self):
+        return {each[0] for each in self.held if self._sight.is_surely_held(each)}
 
     def expect_the_moment(self):
         self.must_go |= self._asked_by_the_moment
@@ -304,6 +307,8 @@ class _Family:
                     kept = [sight.wish(world, s, pins).keeps(canary) for s in specs]
                     if True in kept and False in kept[kept.index(True) :]:
                         self.may_go.add(canary)
+                        if sight.lags:  # so the hold may have ended unseen
+                            self.held.discard(canary)
         # What goes whole takes its parts with it.
         self.may_go |= {each for each in sight.canaries if (each[0], "", 0) in self.may_go}
 
@@ -483,7 +488,8 @@ class _Sight:
             if holding and said.reason != HELD:
                 yield "stuck", f"{parent} has left, and says nothing of what is held"
             return
-        if self._pending and self._nested[parent] != self._now.values[parent]["a"]:
+        is_left_alone = self._pending or self._unserved
+        if is_left_alone and self._nested[parent] != self._now.values[parent]["a"]:
             return
         if said.seen != self._seen(parent):
             yield "stuck", f"{parent} has seen {said.seen}, not {self._seen(parent)}: {said.says}"

@@ -29,6 +29,7 @@ from tests.generated.stage import KINDS, Stage
 from tests.generated.store import Hands, Store
 from towline.bus import codec, queues
 from towline.bus.subjects import Hop
+from towline.bus.worker import REDELIVERED
 from towline.engine.program import evaluate
 from towline.engine.render import Render
 from towline.features.rollout.start import installed_note
@@ -45,6 +46,7 @@ from towline.protocol.settings import Settings
 from towline.telemetry.tracing import Tracing
 from towline_services.admin import approval, rollouts
 from towline_services.applier.service import Applier
+from towline_services.renderer.service import hands_back
 from towline_services.status_patcher.controllers import ControllerStatuses
 from towline_services.status_patcher.service import StatusPatcher
 from towline_services.watcher import shard
@@ -206,7 +208,7 @@ class _Simulated(Runner):
             while True:
                 loop.pass_time(0.4)
                 self.store.collect()
-                is_late = loop.time() - began > _PATIENCE_SECONDS
+                is_late = loop.time() - began > _PATIENCE_SECONDS + stage.back_off
                 still = loop.time() - max(began, self.informers.written_at)
                 quiet = still > (_QUIET_SECONDS if for_probes else 0.2)
                 if quiet or is_late:
@@ -264,7 +266,7 @@ class _Simulated(Runner):
             await asyncio.sleep(delay(self._random))
             while service not in self._running:  # noqa: ASYNC110
                 await asyncio.sleep(0.1)
-            await handle(message, {})
+            await handle(message, headers)
 
         task = self._loop.create_task(deliver(_copy(work)))
         self._tasks.add(task)
@@ -283,7 +285,7 @@ class _Simulated(Runner):
 
     async def _render(self, change, headers):
         program = self._programs[change.ticket.controller]
-        if not change.probe and change.release.build != program.build:
+        if not change.probe and hands_back(change, program, headers):
             again = Lookup(ticket=change.ticket, parent=change.parent, memo=change.memo)
             return await self.answer(self, again)
         try:
@@ -292,7 +294,7 @@ class _Simulated(Runner):
             while self._programs[change.ticket.controller] is program:  # noqa: ASYNC110
                 await asyncio.sleep(0.1)
             await asyncio.sleep(_REDELIVERY_SECONDS)
-            return await self.send(self, Hop.RENDER, change, headers)
+            return await self.send(self, Hop.RENDER, change, {REDELIVERED: "true"})
         if change.probe:
             # A renderer that has no such probe answers too.
             none = Probed(ticket=change.ticket, parent=change.parent, memo=Memo(), result=None)

@@ -77,6 +77,8 @@ class _Author:
     def _sources(self, values, kind=""):
         if kind == "copy":
             return _PLAIN
+        if kind == "answer":  # a write of the status runs no step again
+            values = [each for each in values if each[0] != "tally"]
         return [
             *_PLAIN,
             "health",
@@ -87,7 +89,7 @@ class _Author:
     def _values(self, choices, most):
         values = ()
         for name in self._random.sample(choices, self._random.randint(0, most)):
-            values += ((name, self._expression(self._sources(values))),)
+            values += ((name, self._expression(self._sources(values, name))),)
         return values
 
     def _shape(self, kind, sources):
@@ -173,7 +175,7 @@ class _Author:
             case "value":
                 values, index = list(code.values), self._random.randrange(len(code.values))
                 name, text = values[index]
-                values[index] = name, self._changed(text, self._sources(values[:index]))
+                values[index] = name, self._changed(text, self._sources(values[:index], name))
                 return replace(code, values=tuple(values))
             case way:
                 old = self._pick(code.slots)

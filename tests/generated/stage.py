@@ -24,6 +24,8 @@ class Stage:
         self.model = Model(story)
         self.faults = []
         self.things = {}
+        self.back_off = 0
+        """How much longer this step may take, since Towline retries what fails ever less often."""
         self._outside = outside / self.home
         self._peers = self._calls_read = self._rings_at = 0
 
@@ -48,6 +50,7 @@ class Stage:
     def act(self, step):
         """All of a step but its frame, its code and its approval, which are the runner's."""
         self._set("trouble", step.trouble)
+        self.back_off = 120 if step.frame == "outage" else 0
         if step.ring is not None:
             self._rings_at = math.ceil(time.time()) + _NOTICE_SECONDS - 1
             self.tick(alarm=self._rings_at + step.ring / 1000)

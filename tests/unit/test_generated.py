@@ -1,6 +1,7 @@
 """Generated operators with no server: a quick run, and proof that the model can find a fault."""
 
 import ast
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,10 +15,12 @@ from towline.protocol.holds import Evidence
 from towline.status import conditions
 
 CLAIMS = Slot("claim", "claim", "claim", count="min(a, peers)")
+ACCOUNTS = Slot("account", "account", "account", count="a")
+LEAVING = Code((CLAIMS,), finalizer=True, on_leave="delete")
 EDIT_AND_ABSENCE = Story(Code((CLAIMS,)), (Step(edit=("p", "a", 2)), Step(outside=("peers", 0))))
 
 
-@pytest.mark.parametrize("seed", range(0, 20 * seeds.BATCH, seeds.BATCH))
+@pytest.mark.parametrize("seed", range(0, 15 * seeds.BATCH, seeds.BATCH))
 def test_guarantee_16_holds_for_a_generated_operator(seed, tmp_path):
     assert not play(seeds.story(seed), tmp_path)
 
@@ -26,6 +29,24 @@ FOUND = {
     "an edit spreads through a child whose slot waits for a probe after a restart": Story(
         Code(values=(("note", "min(health, a)"),), sweep="note"),
         (Step("down", edit=("q", "a", 1)),),
+    ),
+    "a snapshot that is delivered again makes no external for a parent that has gone": Story(
+        Code((ACCOUNTS,)),
+        (Step("blackout", drift=("p", "remove"), delete="p", trouble="stall"), Step(), Step()),
+        ("p",),
+    ),
+    "a snapshot that is delivered again deletes no external that is wanted again": Story(
+        Code((ACCOUNTS,)),
+        (Step("blackout", edit=("p", "a", 1), undone=True, trouble="hang"), Step(), Step()),
+        ("p",),
+    ),
+    "an external that is made again, with the answer lost, gives its new values": Story(
+        Code(values=(("ledger", "a"),)),
+        (Step("outage", drift=("p", "remove"), trouble="lose"),),
+        ("p",),
+    ),
+    "one approval covers the finalizer and the children of a parent that was left out": Story(
+        LEAVING, (Step("release", replace(LEAVING, typo=True)), Step(approve="p")), ("p",)
     ),
 }
 

@@ -24,6 +24,9 @@ from towline.telemetry.tasks import supervised
 
 W = TypeVar("W", bound=Work)
 
+REDELIVERED = "Towline-Redelivered"
+"""A header that the worker adds to work which an earlier holder did not finish."""
+
 _PULL_SECONDS = 2
 _PROGRESS_SECONDS = 0.4
 """How often the work that is in hand is reported to be in progress."""
@@ -149,11 +152,13 @@ class Worker(Generic[W]):
             metrics.DROPPED.labels(self._controller, self._hop, "expired").inc()
             _log.warning("dropped work on %s that was past its deadline", work.parent)
             return True
+        headers = message.headers or {}
         if _deliveries(message.reply) > 1:
+            headers = {**headers, REDELIVERED: "true"}
             metrics.REDELIVERED.labels(self._controller, self._hop).inc()
         scope.narrow(parent=str(work.parent))
         try:
-            await self._handle(work, message.headers or {})
+            await self._handle(work, headers)
         except BUS_ERRORS as error:
             _log.warning("could not pass the work on: %s", str(error) or type(error).__name__)
             return False

@@ -36,6 +36,9 @@ async def finalize(executor: Executor, report: ReportBuilder) -> None:
     plan, report.needed = executor.plan, []
     finalizers = Subject("parent", "", executor.parent_ref.identity)
     if not report.allows(finalizers, plan.evidence.finalizers):
+        # The children would be held next. They are named now, so that one approval covers all.
+        gate = prune.gate(executor.parent.uid, plan.live, plan.evidence, cause=prune.Cause.LEAVE)
+        report.add_gate(gate)
         return
     if any(slot.verdict is not Verdict.RENDERED for slot in plan.slots):
         return

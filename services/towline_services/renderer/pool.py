@@ -44,7 +44,7 @@ class _Job:
 
 class Pool:
     def __init__(self, program: Program) -> None:
-        self._program = program
+        self.program = program
         self._blocks = program.blocks
         self._queue: queue.SimpleQueue[_Job] = queue.SimpleQueue()
         self._jobs: set[_Job] = set()
@@ -68,8 +68,8 @@ class Pool:
         uid = change.parent.uid
         overrun = self._overruns.of(uid, change)
         while True:
-            render = Render(change, self._program.spec, deadline=Deadline(overrun))
-            render.build = self._program.build
+            render = Render(change, self.program.spec, deadline=Deadline(overrun))
+            render.build = self.program.build
             scope.narrow(scrub=render.scrub)
             scope.recent.remember(render.scrub.values)
             if "" in overrun:
@@ -128,7 +128,7 @@ class Pool:
         return [job.render.change.ticket for job in self._jobs if job.still_ticks >= _WAITING_TICKS]
 
     def _add_thread(self) -> None:
-        thread = threading.Thread(target=self._serve, name=self._program.name, daemon=True)
+        thread = threading.Thread(target=self._serve, name=self.program.name, daemon=True)
         thread.start()
         self._threads.add(thread)
 
@@ -151,7 +151,7 @@ class Pool:
 
     def _evaluate(self, render: Render) -> Plan | Lookup:
         try:
-            return evaluate(self._program, render)
+            return evaluate(self.program, render)
         except Interrupt:
             raise
         except BaseException as error:

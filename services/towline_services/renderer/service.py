@@ -12,7 +12,7 @@ import msgspec
 from towline.bus import queues, subjects
 from towline.bus.connection import TooLarge
 from towline.bus.subjects import Hop
-from towline.bus.worker import Worker
+from towline.bus.worker import REDELIVERED, Worker
 from towline.engine.program import Program
 from towline.engine.render import Render
 from towline.engine.threads import MAX_THREADS
@@ -133,8 +133,7 @@ class Renderer(Service):
 
     async def _handle(self, change: Change, headers: Mapping[str, str]) -> None:
         controller = change.ticket.controller
-        build = self._builds[controller]
-        if change.release.build != build:
+        if hands_back(change, self._pools[controller].program, headers):
             again = Lookup(ticket=change.ticket, parent=change.parent, memo=change.memo)
             return await queues.answer(self.connection, again)
         with self.tracing.span("render", controller, change.parent, headers) as span:
@@ -160,6 +159,15 @@ class Renderer(Service):
             refusal.needs, refusal.output.unstored = render.needs, render.output.unstored
             refusal.give_up("TooLarge", f"what it renders is {error}")
             await queues.send(self.connection, Hop.APPLY, refusal.finish(), headers)
+
+
+def hands_back(change: Change, program: Program, headers: Mapping[str, str]) -> bool:
+    """Whether to ask the watcher for a new snapshot, in place of rendering this one.
+
+    One that comes a second time may have been overtaken, if its watcher has died too. The applier
+    would refuse its writes, but a provider or a step would have acted on it by then.
+    """
+    return change.release.build != program.build or (REDELIVERED in headers and program.blocks)
 
 
 def _failure(plan: Plan) -> str:

@@ -177,8 +177,8 @@ class Externals:
         if (there := self._observe(node, intent)) is None:
             method, old = "create", []
         else:
-            if intent.last_made is None:  # a create whose answer was lost, or an adoption
-                intent = record.fill(intent, there)
+            # It may be another than the record knows, as after a create whose answer was lost.
+            intent = record.fill(intent, there)
             method, old = "update", [things.decode(render, node, (intent.last_made or {}) | there)]
         given = things.decode(render, node, intent.value)
         answer = self._call(node, method, str(intent), given, *old)
