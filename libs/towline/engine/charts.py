@@ -136,10 +136,10 @@ def is_kept(manifest: Mapping[str, Any]) -> bool:
     return note(manifest, "helm.sh/resource-policy").strip().lower() == "keep"
 
 
-def stays_as_hook(live: Mapping[str, Any]) -> bool:
-    """Whether a hook's object outlasts its run. Old Jobs and Pods would only pile up."""
+def stays_as_hook(live: Mapping[str, Any], *, is_in_chart: bool) -> bool:
+    """Whether a hook's object outlasts its run. Jobs and Pods of old names would only pile up."""
     is_work = kind_key(live["apiVersion"], live["kind"]) in RUN_TO_COMPLETION
-    return bool(hook_events(live)) and not (is_work or goes_on_success(live))
+    return bool(hook_events(live)) and not goes_on_success(live) and (is_in_chart or not is_work)
 
 
 def _listed(manifest: Mapping[str, Any], key: str) -> set[str]:

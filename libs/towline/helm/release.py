@@ -88,13 +88,18 @@ class _Release:
         object that is rendered only while a lookup fails to find it would come and go for ever.
         """
         rendered = {charts.note(each, charts.OBJECT) for each in wanted}
+        in_chart = set(map(_identity, found.templates))
         others = [each for label, each in self._members.items() if label not in rendered]
         # One that has just been adopted is no member yet, but the chart still names it.
-        named = [*map(_identity, found.templates), *filter(self._scope.is_own, found.lookups)]
+        named = [*in_chart, *filter(self._scope.is_own, found.lookups)]
         others += filter(None, map(self._scope.child, named))
         identities = set(map(_identity, wanted))
         others = [each for each in others if _identity(each) not in identities]
-        hooks = {_identity(each) for each in others if charts.stays_as_hook(each)}
+        hooks = {
+            _identity(each)
+            for each in others
+            if charts.stays_as_hook(each, is_in_chart=_identity(each) in in_chart)
+        }
         self._scope.untouched |= hooks
         if sought := set(map(_identity, others)).intersection(found.lookups) - hooks:
             without = _output(self._inputs, self._apis, self._scope, sought, is_upgrade=is_upgrade)
