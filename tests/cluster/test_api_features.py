@@ -233,7 +233,7 @@ def test_requeue_runs_a_step_again(api, kube):
     kube.delete(api.account, "a")
 
 
-def test_a_finalizer_holds_the_parent_and_runs_though_its_input_has_vanished(api, kube):
+def test_a_finalizer_holds_the_parent_and_is_given_a_vanished_input_as_last_seen(api, kube):
     kube.create("Secret", "login")
     kube.create(api.account, "a", spec={"secret": "login"})
     kube.ready(api.account, "a")
@@ -247,7 +247,7 @@ def test_a_finalizer_holds_the_parent_and_runs_though_its_input_has_vanished(api
     assert kube.get("ConfigMap", "a")
     busy.unlink()
     kube.wait_gone(api.account, "a")
-    assert journal(api, kube)[-1] == "closed with no login"
+    assert journal(api, kube)[-1] == "closed with a login"
 
 
 def test_guarantee_11_a_secret_that_a_step_quotes_is_masked_everywhere(api, kube, jaeger):
