@@ -96,7 +96,6 @@ if BUILD.get("versions"):
         label: str | None = None
         hosts: list[str] = []
 
-    @resource(f"{GROUP}/v1alpha1", kind="Site")
     class OldSite(Resource):
         spec: OldSiteSpec
 
@@ -105,6 +104,7 @@ if BUILD.get("versions"):
         origin: str
         paint: str = "grey"
         title: str | None = None
+        backup: str | None = None
 
     if BUILD.get("requires_hosts"):
 
@@ -115,15 +115,21 @@ if BUILD.get("versions"):
         class SiteSpec(Fields):
             hosts: list[str] | None = None
 
-    @resource(f"{GROUP}/v1", also_served=[OldSite])
     class Site(Resource):
         spec: SiteSpec
+
+    versions = [(f"{GROUP}/v1alpha1", OldSite), (f"{GROUP}/v1", Site)]
+    (version, served), (stored_version, stored) = versions[:: -1 if "stores_old" in BUILD else 1]
+    resource(version, kind="Site")(served)
+    resource(stored_version, kind="Site", also_served=[served])(stored)
 
     @operator.convert
     def up(old: OldSite) -> Site:
         spec, source = old.spec, old.spec.source
         origin = "git:" + source.git if source.git else "image:" + source.image
         size, rest = int(spec.disk.removesuffix("Gi")), {"title": spec.label, "hosts": spec.hosts}
+        if BUILD.get("forgets"):
+            del rest["title"]
         return Site(spec=SiteSpec(gibibytes=size, origin=origin, paint=spec.colour, **rest))
 
     @operator.convert

@@ -101,7 +101,7 @@ def box(**spec):
 
 
 def as_version(version, data):
-    return conversion.convert(Webhooks([boxes()]), data, f"hooks.test/{version}", may_be_part=True)
+    return conversion.convert(Webhooks([boxes()]), data, f"hooks.test/{version}", for_server=True)
 
 
 def test_metadata_and_towlines_status_pass_through_and_so_does_what_fits():

@@ -16,6 +16,8 @@ SLOT = "towline.dev/slot"
 HASH = "towline.dev/hash"
 WRITTEN = "towline.dev/written"
 KEEP = "towline.dev/keep"
+UNREFERENCED = "towline.dev/unreferenced"
+"""On a child: it has no owner reference because Towline deletes it, and is no orphan."""
 STRATEGY = "towline.dev/strategy"
 RELEASE = "towline.dev/release"
 """On a child: the release that last wrote it."""
@@ -35,6 +37,8 @@ PARENT = "towline.dev/parent"
 """On a record: its parent's kind and name, for people."""
 PREPARED = "towline.dev/before-delete-done"
 """On a parent: its uid, once its deletion need no longer wait for its `before_delete` slots."""
+UNCONVERTED = "towline.dev/unconverted"
+"""On an object of a converted kind: for each other version, what its converters would lose."""
 RECORD = "towline.dev/record"
 """On an Event: how the reconcile of a parent with no status of Towline's went."""
 
@@ -64,6 +68,7 @@ RESERVED = frozenset(
         HASH,
         WRITTEN,
         KEEP,
+        UNREFERENCED,
         STRATEGY,
         RELEASE,
         DERIVED,
@@ -72,6 +77,7 @@ RESERVED = frozenset(
         FINISHED,
         ONCE_PER,
         PREPARED,
+        UNCONVERTED,
         ADOPT,
         TRACEPARENT,
     }

@@ -15,17 +15,16 @@ from towline.k8s.keys import kind_key
 from towline.operators.hooks import Function
 from towline.operators.webhooks import Webhooks
 from towline.protocol.marks import STATUS_FIELDS
-from towline.webhooks import partial
+from towline.webhooks import leftovers, partial
+from towline.webhooks.leftovers import NOT_CONTENT
 
 Json = dict[str, Any]
 
-_NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
 
-
-def convert(webhooks: Webhooks, data: Json, api_version: str, *, may_be_part: bool = False) -> Json:
+def convert(webhooks: Webhooks, data: Json, api_version: str, *, for_server: bool = False) -> Json:
     """Raises Explained, or whatever a converter raises.
 
-    `may_be_part` is for the API server, which also sends parts of objects during an apply.
+    The API server also sends parts of objects, during an apply, and may store the result.
     """
     if data["apiVersion"] == api_version:
         return data
@@ -35,8 +34,11 @@ def convert(webhooks: Webhooks, data: Json, api_version: str, *, may_be_part: bo
     for version in (data["apiVersion"], api_version):
         if version not in classes:
             raise Explained(f"this renderer does not know {version}")
-    is_part = may_be_part and _is_part(webhooks, stored, data)
-    return _convert(webhooks, stored, data, api_version, is_part=is_part)
+    is_part = for_server and _is_part(webhooks, stored, data)
+    converted = _convert(webhooks, stored, data, api_version, is_part=is_part)
+    if is_part or not for_server:
+        return converted
+    return leftovers.carry(data, converted, functools.partial(convert, webhooks))
 
 
 def _convert(
@@ -82,11 +84,11 @@ def _is_part(webhooks: Webhooks, stored: type[Resource], data: Json) -> bool:
 
 
 def _content(data: Json) -> Json:
-    return {key: value for key, value in data.items() if key not in _NOT_CONTENT}
+    return {key: value for key, value in data.items() if key not in NOT_CONTENT}
 
 
 def _sets_content(entry: Json) -> bool:
-    return any(key.removeprefix("f:") not in _NOT_CONTENT for key in entry.get("fieldsV1") or ())
+    return any(key.removeprefix("f:") not in NOT_CONTENT for key in entry.get("fieldsV1") or ())
 
 
 @functools.cache
@@ -113,7 +115,7 @@ def _step(
             raise Explained(f"it is not a valid {source.__name__}: {error}") from None
         return _call(function, given, data, target)
 
-    head = {key: data[key] for key in _NOT_CONTENT if data.get(key) is not None}
+    head = {key: data[key] for key in NOT_CONTENT if data.get(key) is not None}
     content = _content(data)
     if not is_part:
         result = call({})

@@ -258,7 +258,7 @@ class Reviews:
                 latest.update(data)
                 if is_too_deep(bytes(raw)):
                     raise Explained(why_too_deep("it"))
-                converted = convert(self._webhooks, data, asked.version, may_be_part=True)
+                converted = convert(self._webhooks, data, asked.version, for_server=True)
                 done.append(Raw(msgspec.json.encode(converted)))
 
         tags = {"version": asked.version, "objects": len(asked.objects)}
