@@ -1,13 +1,18 @@
 """A chart's random values give way to live ones, and the rest of an edit takes effect."""
 
 import base64
+import copy
+import hashlib
 import random
 import string
+import subprocess
 
 import pytest
+import yaml
 
 from towline import Fail
 from towline.helm.randoms import Rendered, keep_live
+from towline.sandbox import find_binary
 
 ALPHANUMERIC = string.ascii_letters + string.digits
 ASCII = ALPHANUMERIC + string.punctuation
@@ -96,3 +101,73 @@ def test_list_items_are_followed_when_others_are_added_before_them():
 
     found = kept(pod("abcdef", 1, "new"), pod("uvwxyz", 2, "new"), pod("stored", 3))
     assert found == pod("stored", 3, "new")
+
+
+def three(make):
+    """What `make` gives for two runs of helm, and for the one that is live."""
+    generate = generators(random.Random(1))["alphanumeric"]
+    return [make(is_live, [generate() for _ in range(3)]) for is_live in (False, False, True)]
+
+
+def texts(found):
+    return {key: base64.b64decode(value).decode() for key, value in found["data"].items()}
+
+
+def encoded(text):
+    return base64.b64encode(text.encode()).decode()
+
+
+@pytest.mark.parametrize("item", ["- name: {0}\n  password: {1}\n", "- password: {1}\n  id: {0}\n"])
+@pytest.mark.parametrize("names", ["carol bob alice", "bob carol dave", "bob alice carol"])
+def test_passwords_in_one_text_never_move_to_other_names(item, names):
+    def users(is_live, passwords):
+        listed = ("alice bob carol" if is_live else names).split()
+        return secret(users="".join(map(item.format, listed, passwords)))
+
+    with pytest.raises(Fail, match=r"data\.users holds a random value"):
+        kept(*three(users))
+
+
+def test_a_password_inside_base64_stays_and_an_edit_beside_it_takes_effect():
+    def header(is_live, passwords):
+        return secret(a="Basic " + encoded(f"{'app' if is_live else 'robert'}:{passwords[0]}"))
+
+    first, second, live = three(header)
+    password = base64.b64decode(texts(live)["a"].split()[1]).decode().removeprefix("app:")
+    assert texts(kept(first, second, live)) == {"a": "Basic " + encoded(f"robert:{password}")}
+
+
+def test_a_new_field_that_is_made_from_a_password_is_made_from_the_live_one():
+    def fields(password):
+        digest = hashlib.sha256(password.encode()).hexdigest()
+        return {"password": password, "digest": digest, "auth": encoded(f"app:{password}")}
+
+    first, second, live = three(
+        lambda is_live, p: secret(password=p[0]) if is_live else secret(**fields(p[0]))
+    )
+    assert texts(kept(first, second, live)) == fields(texts(live)["password"])
+
+
+def test_a_password_that_was_given_and_is_now_left_to_chance_stays_in_a_url_too():
+    def login(is_live, passwords):
+        password = "hunter2" if is_live else passwords[0]
+        return secret(password=password, url=f"postgres://app:{password}@db/app")
+
+    first, second, live = three(login)
+    assert kept(first, second, live) == live
+
+
+def test_a_new_certificate_of_an_authority_that_is_thrown_away_fails_with_the_remedy(tmp_path):
+    (tmp_path / "templates").mkdir()
+    (tmp_path / "Chart.yaml").write_text("{apiVersion: v2, name: a, version: 1.0.0}")
+    (tmp_path / "templates/a.yaml").write_text(
+        '{{ $ca := genCA "ca" 9 }}\napiVersion: v1\nkind: Secret\nmetadata: {name: a}\ndata:\n'
+        "  ca: {{ b64enc $ca.Cert }}\n"
+        '  tls: {{ b64enc (genSignedCert "a" nil nil 9 $ca).Cert }}\n'
+    )
+    command = [find_binary("helm"), "template", tmp_path]
+    first, second, live = (yaml.safe_load(subprocess.check_output(command)) for _ in range(3))
+    assert kept(copy.deepcopy(first), second, live) == live
+    del live["data"]["tls"]
+    with pytest.raises(Fail, match=r"data\.tls is a new certificate"):
+        kept(first, second, live)

@@ -6,13 +6,16 @@ Where it can't be told, the slot fails: a guess would lose a password or ignore 
 """
 
 import base64
+import contextlib
+import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from towline.authoring.observed import Manifest
 from towline.authoring.signals import Fail
+from towline.helm import derived
 from towline.protocol.names import digest
 
 _PEM = r"-----BEGIN [A-Z ]+-----[^-]+-----END [A-Z ]+-----"
@@ -22,6 +25,9 @@ _WORDS = [
     for word in ("[A-Za-z0-9]+", r"""[^\s"':@,;&<>]+""", r"""[^\s"']+""", r"\S+", r"[^\n]+")
 ]
 """Ever coarser, since a random value may have punctuation of its own."""
+_BASE64 = re.compile(f"{_PEM}|(?P<word>[A-Za-z0-9+/]{{16,}}={{0,2}})")
+_OPEN, _CLOSE = "\ue000", "\ue001"
+"""Around text that is stored as base64, such as the `user:password` of a header."""
 _SHORTEST_SHARED = 8
 """A shorter value could turn up elsewhere by chance."""
 
@@ -57,32 +63,69 @@ def keep_live(objects: Sequence[Rendered]) -> None:
         for each, _, one, other, _ in fields
     )
     replaced: dict[str, str] = {}
-    results = []
+    results, unclear = [], []
     for each, path, one, other, live in fields:
         try:
             kept = _kept(one, other, live, replaced, rehash=rehash and not each.is_current)
         except _Unclear:
-            if not each.is_current:
-                raise Fail(
-                    f"{each.first['kind']} {each.first['metadata']['name']}: "
-                    f"{'.'.join(map(str, path))} holds a random value among other text, and the "
-                    "live value can't be found in it; give it as one of the chart's values"
-                ) from None
+            unclear += [] if each.is_current else [(each, path, one, other)]
             kept = None
         results.append(live if each.is_current and live is not None else kept)
+    for each, path, one, other in unclear:
+        if not _only_repeats(one, other, replaced):
+            raise Fail(
+                f"{_name(each, path)} holds a random value among other text, and the live value "
+                "can't be found in it; undo the edit, or give it as one of the chart's values"
+            )
+    replaced |= derived.digests(replaced)
     for (each, path, one, *_), value in zip(fields, results, strict=True):
         value = one if value is None else value
         for random, live in replaced.items() if isinstance(value, str) else ():
             value = value.replace(random, live)
+        if isinstance(value, str) and derived.is_signed_by_any(value, replaced):
+            raise Fail(
+                f"{_name(each, path)} is a new certificate, and the key of the live authority is "
+                "not there to sign it; delete the objects that hold that authority, to have all "
+                "of them made anew, or have the chart keep its key and look it up"
+            )
         _put(each.first, path, value)
     _recompute_checksums(objects, [(each, path, one) for each, path, one, *_ in fields])
+
+
+def _name(each: Rendered, path: _FieldPath) -> str:
+    return f"{each.first['kind']} {each.first['metadata']['name']}: {'.'.join(map(str, path))}"
+
+
+def _only_repeats(one: str, other: str, replaced: dict[str, str]) -> bool:
+    """Whether all that is random in it has been found in other fields."""
+    for random in replaced:
+        one = one.replace(random, " ")
+    return set(_WORDS[0].findall(one)) <= set(_WORDS[0].findall(other))
 
 
 def _random_fields(each: Rendered) -> Iterator[tuple[_FieldPath, Any, Any, Any]]:
     for path, *values in _differences(each.first, each.second, each.live, ()):
         decode: Callable[[Any], Any] = _decoded if _is_base64(each.first, path) else lambda v: v
-        one, other, live = map(decode, values)
+        texts = list(map(decode, values))
+        opened = list(map(_opened, texts))
+        is_encoded = opened[0] != texts[0] and opened[1] != texts[1]  # and not so by chance
+        one, other, live = opened if is_encoded else texts
         yield path, one, other, live
+
+
+def _opened(value: Any) -> Any:
+    def decoded(match: re.Match[str]) -> str:
+        with contextlib.suppress(ValueError):
+            text = base64.b64decode(match["word"] or "").decode("ascii")
+            if text and text.isprintable() and _encoded(text) == match[0]:
+                return _OPEN + text + _CLOSE
+        return match[0]
+
+    return _BASE64.sub(decoded, value) if isinstance(value, str) else value
+
+
+def _encoded(text: str) -> str:
+    return base64.b64encode(text.encode("latin-1")).decode()
 
 
 def _differences(
@@ -173,6 +216,8 @@ def _pairs(one: str, other: str, live: str) -> dict[str, str] | None:
                         groups[key, _shape(parts, i)][side].append(parts[i])
             for new, old in groups.values():
                 if len(new) == len(old):
+                    if len(new) > 1 and _have_moved(ours, new, theirs, old):
+                        raise _Unclear
                     pairs.update(zip(new, old, strict=True))
         left = [i for i in random if ours[i] not in pairs]
         # One that has no pair is new, if the live text has neither its key nor a word like it.
@@ -181,6 +226,18 @@ def _pairs(one: str, other: str, live: str) -> dict[str, str] | None:
         if pairs and all(ours[i - 2] in new_keys and _shape(ours, i) not in spare for i in left):
             return pairs
     return None
+
+
+def _have_moved(ours: list[str], new: list[str], theirs: list[str], old: list[str]) -> bool:
+    """Whether a word that each text has once, such as a user's name, is beside other values."""
+
+    def places(parts: list[str], values: list[str]) -> dict[str, int]:
+        counts, sought = Counter(parts[1::2]), set(values)
+        passed = itertools.accumulate(word in sought for word in parts[1::2])
+        return {word: n for word, n in zip(parts[1::2], passed, strict=True) if counts[word] == 1}
+
+    now, before = places(ours, new), places(theirs, old)
+    return any(before.get(word, place) != place for word, place in now.items())
 
 
 def _by_position(one: str, other: str, live: str) -> dict[str, str] | None:
@@ -240,8 +297,10 @@ def _decoded(value: Any) -> Any:
 
 
 def _put(manifest: Manifest, path: _FieldPath, value: Any) -> None:
+    if isinstance(value, str):
+        value = re.sub(f"{_OPEN}(.*?){_CLOSE}", lambda found: _encoded(found[1]), value)
     if _is_base64(manifest, path):
-        value = base64.b64encode(value.encode("latin-1")).decode()
+        value = _encoded(value)
     holder: Any = manifest
     for step in path[:-1]:
         holder = holder[step]
