@@ -6,14 +6,18 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from tests.support.applier import desired, entry, observed
-from towline.features.holds import decide, history, stand_ins, updates
+from tests.support.applier import desired, entry, found, observed, slot
+from towline.features.holds import decide, evidence, history, stand_ins, updates
 from towline.features.holds.history import History
+from towline.features.rendering import Rendering
+from towline.k8s.keys import ObjectKey
 from towline.protocol import marks
+from towline.protocol.controller import ControllerSpec, KindRef
 from towline.protocol.holds import Action, Approval, Evidence
-from towline.protocol.messages import Memo, StatusInput
-from towline.protocol.objects import TRIMMED
+from towline.protocol.messages import Change, Memo, StatusInput, Ticket
+from towline.protocol.objects import TRIMMED, as_parent
 
+TICKET = Ticket("a-app", 1, "1", "watcher", "attempt", 0, 60)
 CLAIM = observed("v1/PersistentVolumeClaim", {"annotations": {marks.SLOT: "data"}})
 
 
@@ -184,3 +188,21 @@ def test_an_edit_is_open_until_its_slots_are_carried_out_and_is_stored_only_when
 @pytest.mark.parametrize("text", ["", "!", base64.b64encode(b"plain").decode()])
 def test_a_history_that_towline_did_not_write_is_none(text):
     assert history.recall(Memo(), text) is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_kept"), [("PersistentVolumeClaim", True), ("Secret", False), ("ConfigMap", False)]
+)
+def test_history_begins_with_the_render_that_makes_something_precious(kind, is_kept):
+    """Else an edit that came before the second reconcile would be held."""
+    parent = found("a.test/v1/App", spec={})
+    change = Change(ticket=TICKET, parent=as_parent(parent.meta), memo=Memo(), body=parent.body)
+    spec = ControllerSpec(operator="a", parent=KindRef(api_version="a.test/v1", kind="App"))
+    child = desired(ObjectKey("", kind, "home", "a"))
+    now = Rendering(
+        {"web": replace(slot(child), derived=True)},
+        *({child.identity: child}, [], b"", StatusInput(), (), False, []),
+    )
+    case = evidence.Case(change, spec, evidence.Policy({}, ()), {}, "")
+    memo = evidence.gather(case, now, None, list, bool).memo
+    assert (history.recall(memo, "") is not None) == is_kept

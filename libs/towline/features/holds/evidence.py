@@ -207,13 +207,17 @@ def _needs_history(case: Case, now: Rendering) -> bool:
         or any(
             policy.precious.get(slot.name)
             or _is_custom(each.identity)
-            or (may_be_precious(each.identity.kind_key) and not slot.derived)
+            or (may_be_precious(each.identity.kind_key) and not _is_copy(slot, each))
             or b"towline.dev/precious" in each.manifest
             for slot in now.slots.values()
             for each in slot.wanted
         )
         or (spec.status and absent.has_list_of_objects(case.parent.get("spec")))
     )
+
+
+def _is_copy(slot: SlotResult, desired: DesiredChild) -> bool:
+    return slot.derived and desired.identity.kind_key == updates.SECRET
 
 
 def _is_custom(identity: ObjectKey) -> bool:
