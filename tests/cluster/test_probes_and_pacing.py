@@ -86,14 +86,13 @@ def test_a_step_runs_until_it_succeeds_for_a_key_and_then_never_again(lab, kube)
     kube.ready(lab.archive, "a")
     first = kube.get("ConfigMap", "a")["data"]
 
-    # An edit makes the status write conflict, and a new watcher starts a second render meanwhile.
+    # An edit makes the status write conflict, and a new watcher waits for the step meanwhile.
     lab.set(kube, "hang")
     kube.edit(lab.archive, "a", version="2")
     eventually(lambda: "began 2" in lab.journal(kube))
     kube.patch(lab.archive, "a", {"metadata": {"labels": {"edited": "yes"}}})
     lab.restart("watcher")
-    second = {"controller": "running-archive", "stage": "in_flight"}
-    eventually(lambda: lab.towline.metric("watcher", "towline_queue_age_seconds", **second))
+    eventually(lambda: lab.towline.reconciles(controller="running-archive", outcome="waiting"))
     lab.set(kube, "")
     kube.ready(lab.archive, "a")
 
