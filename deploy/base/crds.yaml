@@ -652,7 +652,10 @@ spec:
                     type: array
                   startedAt:
                     default: 0
-                    description: When it took effect, in seconds since 1970.
+                    description: |-
+                      When it took effect, or else the first of the releases before it that never became Complete.
+
+                      In seconds since 1970. A parent that was Ready then must be Ready again.
                     type: integer
                   unready:
                     default: []

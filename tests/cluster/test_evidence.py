@@ -101,9 +101,13 @@ def test_a_release_with_a_broken_step_halts_after_one_batch(pumps, tmp_path):
 
 
 @pytest.mark.long
-def test_rollout_fails_if_a_release_that_is_not_paced_fails_every_parent(pumps):
+def test_rollout_fails_if_a_release_fails_every_parent_and_if_the_next_does_too(pumps):
     kube = pumps.begin("ab")
     pumps.release("2", broken="slot")
     assert pumps.rollout().returncode == 1
     for name in "ab":
         kube.synced(PUMP, name, status="False", says="the slot is broken")
+    pumps.release("3", broken="slot")
+    assert pumps.rollout().returncode == 1
+    pumps.release("4")
+    assert pumps.rollout().returncode == 0

@@ -21,9 +21,12 @@ def test_a_renamed_step_is_held_and_its_rollback_has_the_first_result(errands, k
     kube.ready(errands.kind, "x")
     first = kube.get("Secret", "x")["data"]
 
+    diff = errands.towline.cli("diff", errands.build(step="renamed"), check=False)
+    assert (diff.returncode, 'x  (step "renamed")  held' in diff.stdout) == (1, True), diff.stdout
     errands.release(step="renamed")
     kube.wait_condition(errands.kind, "x", "Synced", "False", 'run step "renamed" again')
     assert errands.rollout() == 1
+    assert '  run step "renamed" again' in errands.towline.cli("rollout", "errands-errand").stdout
     assert len(errands.calls(kube.namespace, "account")) == 1
 
     errands.towline.cli("approve", errands.named, "-n", kube.namespace)

@@ -65,7 +65,10 @@ class ReleaseStatus(Model):
     previous: str = ""
     """How the release before marked the children that it wrote."""
     started_at: int = 0
-    """When it took effect, in seconds since 1970."""
+    """When it took effect, or else the first of the releases before it that never became Complete.
+
+    In seconds since 1970. A parent that was Ready then must be Ready again.
+    """
     examined: bool = False
     """Whether it has rendered every parent."""
     scope: str = ""
@@ -108,6 +111,11 @@ class ReleaseStatus(Model):
     @property
     def stamp(self) -> str:
         return f"{digest(self.name)[:8]}.{self.number}"
+
+    @property
+    def losses(self) -> list[str]:
+        """What Towline would do to the first few. Format 2 stored only their names."""
+        return [each.loss for each in self.holds[:MAX_NAMED]] or self.held_objects
 
     def follows(self, stamp: str) -> bool:
         return self.number > int(stamp.rpartition(".")[2] or 0)

@@ -41,7 +41,8 @@ class Progress(msgspec.Struct):
     unready: list[str] = []
     held: int = 0
     held_objects: list[str] = []
-    """These two lists have only the first few."""
+    losses: list[str] = []
+    """These three lists have only the first few."""
 
 
 def progress(controller: ControllerResource) -> Progress:
@@ -60,6 +61,7 @@ def progress(controller: ControllerResource) -> Progress:
         record.unready,
         record.held,
         record.held_objects,
+        record.losses,
     )
     # An approval is stored before it has any effect.
     is_taking_effect = (
@@ -129,9 +131,9 @@ def lines(found: Progress) -> Iterator[RenderableType]:
         yield line("Not Ready again yet:", "bold")
         yield from (line(f"  {name}") for name in found.unready)
     if found.held:
-        yield line(f"{count(found.held, 'delete')} held:", "bold")
-        yield from (line(f"  {name}", "yellow") for name in found.held_objects)
-        if more := found.held - len(found.held_objects):
+        yield line(f"{count(found.held, 'change')} held:", "bold")
+        yield from (line(f"  {name}", "yellow") for name in found.losses)
+        if more := found.held - len(found.losses):
             yield line(f"  and {more:,} more; `towline diff --all` lists them")
     if found.message:
         yield line(found.message)
@@ -142,7 +144,10 @@ def _reached(found: Progress) -> str:
 
 
 def _headline(found: Progress) -> str:
-    return found.message or (_reached(found) if found.parents else "looking at each parent")
+    if found.message or not found.parents:
+        return found.message or "looking at each parent"
+    awaited = (f"; {name} is not Ready again yet; see `towline explain`" for name in found.unready)
+    return _reached(found) + next(awaited, "")
 
 
 def _bar(found: Progress) -> Table:

@@ -20,7 +20,8 @@ class Subject(NamedTuple):
     target: ObjectKey
 
     def __str__(self) -> str:
-        return f'{self.role} "{self.function}"' if self.function else self.role
+        is_named = self.function and self.role != "parent"
+        return f'{self.role} "{self.function}"' if is_named else self.function or self.role
 
 
 @dataclass(frozen=True, slots=True)

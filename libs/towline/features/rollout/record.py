@@ -80,6 +80,8 @@ def record_of(controller: ControllerResource, build: str, now: float = 0) -> Rel
     else:
         record = replace(record, number=stored.number + 1, previous=stored.stamp)
         record = replace(record, scope=stored.scope, spent=stored.spent)
+        if stored.phase != "Complete" and stored.started_at:
+            record = replace(record, started_at=stored.started_at, excused=stored.excused)
     if stored.spent is None:
         return approvals.migrated(controller, stored, record)
     return record if record is stored else approvals.in_advance(controller, record)
@@ -159,7 +161,7 @@ def trouble(name: str, record: ReleaseStatus) -> tuple[str, str] | None:
         what = f"{_count(record.erasable, 'parent')} left alone, since a write would erase {fields}"
         found.append(("WouldEraseFields", f"{what}; {undo} --allow-data-loss`"))
     if record.held:
-        what = f"{_count(record.held, 'delete')} held, such as of {record.held_objects[0]}"
+        what = f"{_count(record.held, 'change')} held, such as: {record.losses[0]}"
         found.append(("DeletesHeld", f"{what}; undo the cause, or run `towline approve {name}`"))
     if record.phase == "Halted":
         why = f"{record.unready[0]} is" if record.unready else "a parent was"

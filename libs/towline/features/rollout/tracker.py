@@ -90,8 +90,9 @@ class Tracker:
         self._release = Release(record.stamp, record.build, everything, same_scope=same_scope)
         if before is None or before.stamp != record.stamp:
             self._unexamined, self._progress = dict.fromkeys(self._reconciled, 0), None
-            for each in (self._pending, self._was_ready, self._holds):
-                each.clear()
+            self._pending, self._holds = set(), {}
+            # What a release that never became Complete has broken is for this one to mend.
+            self._was_ready = {uid: True for uid, was in self._was_ready.items() if was}
             return list(self._unexamined)
         if record.phase == "Complete":
             self._was_ready = {}
@@ -111,7 +112,7 @@ class Tracker:
 
     def inherit(self, other: "Tracker") -> None:
         """A release restarts its shards. An edit that was waiting by then is still an edit."""
-        self._not_ready = dict(other._not_ready)
+        self._not_ready, self._was_ready = dict(other._not_ready), dict(other._was_ready)
         for uid, before in other._reconciled.items():
             if (family := other._families.get(uid)) and before is not family.observed:
                 self._inherited[uid] = before
@@ -258,7 +259,7 @@ class Tracker:
         return history.was_edited(*map(history.intent, bodies))
 
     def _was_ready_before(self, uid: str, record: ReleaseStatus) -> bool:
-        """By its status, which may be this release's work already if the watcher has restarted."""
+        """By its status, which may be the work of this release, or of one before that failed."""
         observed = self._families[uid].observed
         if observed is None or not self.controller.spec.status:
             return record.number > 1 and uid not in self._not_ready

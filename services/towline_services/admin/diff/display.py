@@ -20,6 +20,7 @@ _VERBS = {
     "relabel": ("~ relabel", "cyan"),
     "update": ("~ update", "yellow"),
     "patch": ("~ patch", "yellow"),
+    "rerun": ("! RUN AGAIN for", "bold red"),
     "recreate": ("! DELETE AND RECREATE", "bold red"),
     "delete": ("- DELETE", "bold red"),
 }
@@ -70,7 +71,8 @@ def _group(changes: Sequence[ObjectDiff], everything: bool) -> Iterator[Text]:
     names = [f"{c.namespace}/{c.name}".lstrip("/") for c in changes]
     what = f"{first.kind} {names[0]}" if len(names) == 1 else f"{len(names):,} of {first.kind}"
     of = first.parent if len(names) == 1 else first.parent.partition(" ")[0]
-    origin = f'  (slot "{first.slot}" of {of})' if first.slot else ""
+    origin = first.slot if first.verb == "rerun" else f'slot "{first.slot}" of {of}'
+    origin = f"  ({origin})" if first.slot else ""
     held = line("  held until `towline approve`" if first.held else "", "bold yellow")
     yield line(f"{verb} {what}", style) + line(origin, "dim") + held
     if len(names) > 1 and first.verb in ("delete", "recreate"):

@@ -139,6 +139,12 @@ class DryRun:
             into.changes.append(change := self._change(act, older))
             change.held = self._holds and act.identity in self._held
         into.changes += self._parent_change(plan, executor)
+        own = self._parent.identity
+        into.changes += [
+            ObjectDiff("rerun", *own[1:], [], self._name, each.slot, self._holds)
+            for each in plan.evidence.repeats
+            if each.target == own
+        ]
         self._add_remarks(into, plan, report)
         return None
 
@@ -257,8 +263,6 @@ class DryRun:
         }
         for step in self._skipped:
             say(into.notes, f"{step} was not run, so what it would do is not shown")
-        for hold in (each for each in plan.evidence.repeats if self._holds):
-            say(into.notes, f"held until `towline approve`: it would run {hold.slot} again")
         for message in self._unpredictable:
             say(into.unknown, message)
         for message in (each for each in report.waits if "can't be evicted" in each):
