@@ -212,3 +212,29 @@ def test_a_last_backup_runs_before_anything_goes(install, admin, kube, tmp_path)
         each.wait_gone(errands.kind, "x")
         assert errands.thing(each.namespace) is None
     assert (kube.names(JOB), kube.names("Secret")) == ([], [])
+
+
+@pytest.mark.parametrize("then", ["deleted", "offered", "free"])
+def test_what_turns_up_after_a_create_that_made_nothing_is_someone_elses(errands, kube, then):
+    name = kube.namespace
+    theirs = errands.world / f"thing-{name}"
+    with errands.flag(f"fail-prepare-{name}"):
+        kube.create(errands.kind, "x", spec={"things": [name]})
+        eventually(lambda: len(errands.calls(name, "prepare")) > 2)
+        kube.wait_condition(errands.kind, "x", "Synced", "False", "the world refuses")
+        theirs.write_text('["theirs", "7"]')
+        kube.wait_condition(errands.kind, "x", "Synced", "False", "did not make it")
+    if then == "deleted":
+        kube.delete(errands.kind, "x")
+        kube.wait_gone(errands.kind, "x")
+        assert errands.thing(name) == "theirs"
+        return
+    if then == "offered":
+        notes = {"towline.dev/adopt-external": "things"}
+        kube.patch(errands.kind, "x", {"metadata": {"annotations": notes}})
+    else:
+        theirs.unlink()
+    kube.ready(errands.kind, "x")
+    assert errands.calls(name, "create", "update") == [
+        ("create" if then == "free" else "update", "a")
+    ]

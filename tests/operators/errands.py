@@ -21,6 +21,7 @@ from towline import (
     Resource,
     Rollout,
     Sensitive,
+    Wait,
     resource,
 )
 
@@ -36,6 +37,8 @@ class ErrandSpec(Model):
     job: str | None = None
     image: str = "a"
     period: float | None = None
+    disk: bool = False
+    waits: bool = False
 
 
 @resource(f"{BUILD.get('group', 'errands')}.example.com/v1")
@@ -70,6 +73,8 @@ class Things(Provider[Thing]):
         )
 
     def create(self, thing):
+        if (WORLD / f"fail-prepare-{thing.name}").exists():
+            note("prepare", thing.name)
         thing.number = secrets.token_hex(4)
         return self.update(thing, None, "create")
 
@@ -94,14 +99,20 @@ def pod(image, hold=False):
     return {"template": {"metadata": {"annotations": notes}, "spec": spec}}
 
 
+def wait_if_asked(errand):
+    if errand.spec.waits:
+        raise Wait("an input is missing")
+
+
 def uid(errand):
     return errand.metadata.namespace
 
 
 if not BUILD.get("no_things"):
 
-    @errands.external(Things(), every=1)
+    @errands.external(Things(), every=1, keep=BUILD.get("keep", False))
     def things(errand: Errand) -> list[Thing]:
+        wait_if_asked(errand)
         value = errand.spec.value + BUILD.get("suffix", "")
         return [Thing(name=each, value=value) for each in errand.spec.things]
 
@@ -169,6 +180,13 @@ def dump(errand: Errand, due: datetime | None) -> Manifest | None:
 def volume(errand: Errand, due: datetime | None) -> Manifest | None:
     spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     return due and {"metadata": {"name": f"at-{due.timestamp():.0f}"}, "spec": spec}
+
+
+@errands.child("v1", "PersistentVolumeClaim", keep=BUILD.get("keep", False), ready=lambda _: True)
+def disk(errand: Errand) -> Manifest | None:
+    wait_if_asked(errand)
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    return {"spec": spec} if errand.spec.disk else None
 
 
 if BUILD.get("backup"):

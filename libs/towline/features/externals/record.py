@@ -1,8 +1,11 @@
 """What is stored about one external, and how that changes.
 
-    none ----> intended ----> made ----> deleting ----> none
-                  ^------------+-------------+
-                  another render, drift, or wanted again
+                  refused
+                   ^   | it is still not there
+    it was not made|   v
+    none -------> intended ----> made ----> deleting ----> none
+                     ^------------+-------------+
+                     another render, drift, or wanted again
 
 A provider creates or updates only for a record that is stored as intended, and deletes only for one
 that the applier has marked. So after any crash the record says what may have been done.
@@ -20,6 +23,13 @@ from towline.protocol.names import canonical
 Json = dict[str, Any]
 
 
+class Refusal(msgspec.Struct, frozen=True):
+    """`create` raised, and nothing was there afterwards. What turns up later is someone else's."""
+
+    why: str
+    retry_at: float
+
+
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: str
     name: str
@@ -33,6 +43,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     """The fields that the render left out, and the provider gave."""
     sensitive: list[str] = []
     """The fields that are never shown."""
+    refusal: Refusal | None = None
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"
@@ -59,7 +70,8 @@ def intend(stored: Record | None, wanted: Record, *, in_doubt: bool) -> Record:
     if stored.rendered == wanted.rendered and not in_doubt:
         return replace(stored, name=wanted.name, sensitive=wanted.sensitive)
     earlier = stored.rendered if stored.made else stored.earlier
-    return replace(wanted, earlier=earlier, filled=stored.filled)
+    refusal = stored.refusal and replace(stored.refusal, retry_at=0)
+    return replace(wanted, earlier=earlier, filled=stored.filled, refusal=refusal)
 
 
 def fill(record: Record, answer: Json) -> Record:
@@ -68,7 +80,7 @@ def fill(record: Record, answer: Json) -> Record:
 
 
 def as_made(record: Record, answer: Json) -> Record:
-    return replace(fill(record, answer), made=True, earlier=None)
+    return replace(fill(record, answer), made=True, earlier=None, refusal=None)
 
 
 def encode(record: Record) -> dict[str, str]:

@@ -6,6 +6,7 @@ wants, so nothing is done outside that the cluster has not been told of first.
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -16,7 +17,7 @@ from towline.engine.errors import Explained, describe
 from towline.engine.manifest import drain
 from towline.engine.render import Render
 from towline.features.externals import fields, record
-from towline.features.externals.record import Record
+from towline.features.externals.record import Record, Refusal
 from towline.k8s.readiness import READY, Readiness
 from towline.operators.calls import drift, records, things
 from towline.operators.calls.inputs import Inputs
@@ -31,6 +32,7 @@ Call = Callable[..., Any]
 """Calls a provider's method, given its node, the method's name, the record's, and the arguments."""
 
 _RETRY_SECONDS = 10
+_LONGEST_RETRY_SECONDS = 60
 
 
 class Externals:
@@ -156,23 +158,38 @@ class Externals:
                 render.requeue(0)
             return now, making, found is None
         try:
-            return self._carry_out(node, now) if found else self._claim(node, now), making, False
+            if found and now.refusal is None:
+                now = self._carry_out(node, now, found)
+            else:
+                now = self._claim(node, now, found)
+            if now.refusal is None:
+                return now, making, False
+            render.requeue(max(0, now.refusal.retry_at - render.change.ticket.issued))
+            raise Explained(now.refusal.why)
         except Exception as error:
             verb = "update" if now.last_made else "make"
             return now, self._report(node.name, f"cannot {verb} {now}", error), found is None
 
-    def _claim(self, node: Node, intent: Record) -> Record:
-        """Only a thing that is not there, or that someone has offered, may get a record."""
-        notes = self._render.parent()["metadata"].get("annotations", {})
+    def _claim(self, node: Node, intent: Record, found: Stored | None) -> Record:
+        """Only a thing that is not there, or that someone has offered, may be intended."""
+        change, notes = (
+            self._render.change,
+            self._render.parent()["metadata"].get("annotations", {}),
+        )
         offered = {each.strip() for each in notes.get(marks.ADOPT_EXTERNAL, "").split(",")}
-        if self._observe(node, intent) is None or node.adopts or node.name in offered:
-            return intent
+        if self._observe(node, intent) is None:
+            is_early = intent.refusal and change.ticket.issued < intent.refusal.retry_at
+            if is_early and found and found.live.release == change.release.stamp:
+                return intent
+            return replace(intent, refusal=None)
+        if node.adopts or node.name in offered:
+            return replace(intent, refusal=None)
         raise Explained(
             "it exists, and this parent did not make it; to take it over, annotate the parent "
             f'{marks.ADOPT_EXTERNAL}={node.name}, or give the slot on_conflict="adopt"'
         )
 
-    def _carry_out(self, node: Node, intent: Record) -> Record:
+    def _carry_out(self, node: Node, intent: Record, found: Stored) -> Record:
         render = self._render
         if (there := self._observe(node, intent)) is None:
             method, old = "create", []
@@ -181,7 +198,14 @@ class Externals:
             intent = record.fill(intent, there)
             method, old = "update", [things.decode(render, node, (intent.last_made or {}) | there)]
         given = things.decode(render, node, intent.value)
-        answer = self._call(node, method, str(intent), given, *old)
+        try:
+            answer = self._call(node, method, str(intent), given, *old)
+        except (Wait, Explained, TimeoutError):  # it may yet take effect
+            raise
+        except Exception as error:
+            if old or intent.last_made is not None or self._may_exist(node, intent):
+                raise
+            return replace(intent, refusal=self._refusal(found, error))
         answer = things.checked(render, node, answer, method)
         if method == "create" or intent.last_made is None:
             reason = "Created" if method == "create" else "Adopted"
@@ -189,8 +213,25 @@ class Externals:
         made = record.as_made(intent, fields.plain(answer))
         return replace(made, sensitive=sorted({*made.sensitive, *fields.sensitive(answer)}))
 
+    def _may_exist(self, node: Node, intent: Record) -> bool:
+        try:
+            return self._observe(node, intent) is not None
+        except Exception:
+            return True
+
+    def _refusal(self, found: Stored, error: Exception) -> Refusal:
+        """Each try costs two writes, so it waits as long again as it has been failing."""
+        render, now = self._render, self._render.change.ticket.issued
+        if not isinstance(error, Fail):
+            render.errors.append((f'slot "{found.live.slot}"', error))
+        began = datetime.fromisoformat(render.body_of(found.live)["metadata"]["creationTimestamp"])
+        delay = min(max(now - began.timestamp(), 1), _LONGEST_RETRY_SECONDS)
+        return Refusal(limits.shorten(render.scrub(describe(error)), 700), now + delay)
+
     def _remove(self, found: Record, slot: str, is_marked: bool) -> bool:
         """Whether it is gone now. It is deleted only if it `is_marked`."""
+        if found.refusal:
+            return True
         able = [each for each in self._nodes if each.provider.kind == found.kind]
         if not able:
             raise Fail(
