@@ -47,6 +47,7 @@ class Output:
     rejected: dict[str, tuple[str, str]] = field(default_factory=dict)
     results: dict[str, SlotResult] = field(default_factory=dict)
     after: dict[str, list[str]] = field(default_factory=dict)
+    kept: list[str] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     problem: Problem | None = None
     requeue_after: float | None = None
@@ -97,11 +98,12 @@ def build_plan(snapshot: Snapshot, output: Output) -> Plan | Lookup:
         mode=mode,
         status=output.status,
         slots=slots if acts else [],
-        live=[_slim(child) for child in snapshot.children.values()]
+        live=[_slim(child.kept_by(output.kept)) for child in snapshot.children.values()]
         if acts or output.pending
         else [],
         read=sorted(snapshot.read),
         after=output.after,
+        kept=output.kept,
         unavailable=snapshot.unavailable,
         nested=change.nested,
         facts=change.facts,

@@ -99,9 +99,11 @@ def grants(
         yield from _allow("applier", verb, kinds[deleted.key], reach, subresource)
     for kind in unreferenced:
         yield from _allow("applier", "list", kind, reach)
+    anchored = [installation] if parent.namespaced is False else home
     if unreferenced or spec.records:
-        anchored = [installation] if parent.namespaced is False else home
         yield from _allow("applier", "get create delete", _ANCHORS, anchored)
+    elif spec.finalizer:  # an earlier revision may have made some
+        yield from _allow("applier", "get", _ANCHORS, anchored)
     if spec.records:
         yield from _allow("watcher", "list watch", _SECRETS, [installation])
         yield from _allow("applier", "get list create patch delete", _SECRETS, [installation])

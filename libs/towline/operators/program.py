@@ -242,7 +242,7 @@ class FunctionProgram(Program):
         return [node for node in self._order if node.name in wanted and node.role is not Role.PROBE]
 
     def _begin(self, render: Render, *, needs_parent: bool = True) -> Evaluation | None:
-        render.output.after = self._after
+        render.output.after, render.output.kept = self._after, self._kept
         cls, body, kind = self.parent_type, render.change.body, self._base.parent.kind
 
         def parent() -> Any:
@@ -289,6 +289,10 @@ class FunctionProgram(Program):
     @functools.cached_property
     def _once(self) -> list[str]:
         return [node.name for node in self._of(Role.STEP) if node.once_per is not None]
+
+    @functools.cached_property
+    def _kept(self) -> list[str]:
+        return [node.name for node in self._order if node.options.keep]
 
     @functools.cached_property
     def _before_delete(self) -> list[Node]:

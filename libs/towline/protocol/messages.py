@@ -344,6 +344,8 @@ class Plan(Work, kw_only=True):
     read: list[str] = []
     """The slots whose live children the render looked at."""
     after: dict[str, list[str]] = {}
+    kept: list[str] = []
+    """The slots with `keep=True`. That covers the children that they wrote without it too."""
     unavailable: dict[str, str] = {}
     nested: list[str] = []
     facts: ReadinessFacts = ReadinessFacts()

@@ -4,6 +4,7 @@ The body stays JSON bytes, without `managedFields`. Of those, only Towline's own
 """
 
 import sys
+from collections.abc import Container
 from typing import NamedTuple
 
 import msgspec
@@ -118,6 +119,10 @@ class ObservedChild(Struct, array_like=True, gc=False):
     precious: bool = False
     may_be_derived: bool = False
     """It is a Secret that is precious only for lack of a mark that says otherwise."""
+
+    def kept_by(self, slots: Container[str]) -> "ObservedChild":
+        """Marked to be kept if its slot is one of those."""
+        return msgspec.structs.replace(self, keep=True) if self.slot in slots else self
 
 
 class Parent(Struct, array_like=True, gc=False):

@@ -15,6 +15,7 @@ from towline.protocol.messages import Event, Outcome, UncachedChild, Verdict
 from towline.protocol.objects import TRIMMED, ObservedChild, as_child
 from towline.status import entries
 from towline_services.applier import records, results
+from towline_services.applier.child.detach import detach
 from towline_services.applier.child.write import ChildWriter, Due, judge, stays
 from towline_services.applier.executor import Act, Executor, StaleSnapshot, each
 from towline_services.applier.gates import prune
@@ -68,6 +69,7 @@ class Apply:
         unknown = await self._find_strays()
         if report.outcome is not Outcome.STALE:
             await self._prune()
+            await detach(executor, report, self._live.values())
             await self._record_finished()
         self._remember_failures()
         if report.outcome is not Outcome.STALE:
@@ -116,7 +118,9 @@ class Apply:
                 await executor.add_finalizer()
         except ApiError as error:
             unprotected = f"the parent's finalizer could not be stored: {error}"
-            self._report.add(self._own._replace(function="finalizer"), Refused(str(error)))
+            self._report.add(
+                self._own._replace(function="the parent's finalizer"), Refused(str(error))
+            )
         if plan.parent_patch:
             self._report.add(self._own, await self._patch_parent())
         return unprotected
@@ -203,7 +207,7 @@ class Apply:
                     found = await executor.get(child)
                     if found is not None and (live := as_child(found)).owner == executor.parent.uid:
                         live.slot = live.slot or child.slot
-                        self._live[child.identity] = live
+                        self._live[child.identity] = live.kept_by(self._plan.kept)
                     return
             except ApiError as error:
                 if error.status == 404 or (error.status == 403 and child.identity in never_made):

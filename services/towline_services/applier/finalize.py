@@ -59,7 +59,7 @@ async def finalize(executor: Executor, report: ReportBuilder) -> None:
         children = [] if orphaning else found.values()
         # The copies that a finalizer takes go last, since a restart runs it again.
         last = [c for c in found.values() if executor.controller.is_record(c.identity)]
-        left = [c for c in children if prune.is_deletable(meta.uid, c)]
+        left = [c for c in children if prune.is_deletable(meta.uid, c.kept_by(plan.kept))]
         if left := [c for c in left if not c.slot.startswith(records.OWN_SLOT)]:
             cause = prune.Cause.LEAVE if leaving else prune.Cause.FINALIZE
             await _delete(executor, report, left, cause)
@@ -124,11 +124,11 @@ async def _every_child(executor: Executor) -> dict[ObjectKey, ObservedChild]:
 
 async def _uncollected_children(executor: Executor) -> dict[ObjectKey, ObservedChild]:
     """Those that the garbage collector would take out of order, or would miss."""
-    plan, unreferenced = executor.plan, executor.owner.lacks_owner_reference
+    plan, uncollected = executor.plan, executor.owner.is_uncollected
     ordered = plan.after.keys() | {slot for slots in plan.after.values() for slot in slots}
     found = await _look(executor, await _unreferenced_places(executor), everywhere=False)
     referenced = {c.identity: c for c in plan.live if c.referenced and c.slot in ordered}
-    return referenced | {i: as_child(stored) for i, stored in found.items() if unreferenced(i)}
+    return referenced | {i: as_child(each) for i, each in found.items() if uncollected(each)}
 
 
 async def _look(
@@ -140,20 +140,27 @@ async def _look(
         with tolerating(404):
             kind = await executor.kind(api_version, kind_name)
             found |= {each.identity: each for each in await executor.find(kind, [namespace], label)}
-    for identity, child in entries.remembered(executor.plan).items():
-        matters = everywhere or executor.owner.lacks_owner_reference(identity)
-        if matters and executor.may_delete(identity) and identity not in found:
+    unreferenced = executor.owner.lacks_owner_reference
+    remembered = entries.remembered(executor.plan).values()
+    known = [each for each in remembered if everywhere or unreferenced(each.identity)]
+    for child in (*known, *_loose(executor.plan)):
+        if executor.may_delete(child.identity) and child.identity not in found:
             with tolerating(404):
-                if unlabelled := await executor.get(child):
-                    found[identity] = unlabelled
+                if unlisted := await executor.get(child):
+                    found[child.identity] = unlisted
     return found
+
+
+def _loose(plan: Plan) -> list[ObservedChild]:
+    """An earlier release may have left these without an owner reference."""
+    return [child for child in plan.live if not (child.referenced or child.keep)]
 
 
 async def _is_orphaning(executor: Executor, parent: Meta) -> bool:
     """The parent was read first. The collector strips references before it lifts its finalizer."""
     if "orphan" in parent.finalizers:
         return True
-    if not await _unreferenced_places(executor):
+    if not (_loose(executor.plan) or await _unreferenced_places(executor)):
         return False
     anchor = await executor.get(executor.anchor)
     return anchor is not None and not anchor.meta.owner_references

@@ -1,4 +1,4 @@
-"""A parent that a rollout has not reached: nothing is written, and its status follows its children.
+"""A parent that a rollout has not reached: no render is written, and its status follows along.
 
 What the new code makes of it is not reported, since it is not in force here. What failed or waited
 under the code before still does.
@@ -11,15 +11,21 @@ from towline.k8s import readiness
 from towline.protocol.messages import Entry, Outcome, Plan
 from towline.status import entries
 from towline_services.applier.child import drift, expiry
+from towline_services.applier.child.detach import detach
 from towline_services.applier.executor import Executor
 from towline_services.applier.gates.ownership import Owner
 from towline_services.applier.report import ReportBuilder
 
 
-def report_pending(executor: Executor, report: ReportBuilder) -> None:
+async def report_pending(executor: Executor, report: ReportBuilder) -> None:
     plan = executor.plan
     if _needs_repair(plan, executor.owner):
         report.memo = pacing.go_ahead(report.memo, plan.stamp)
+        report.worsen(Outcome.AGAIN)
+        return
+    await detach(executor, report, plan.live)
+    if executor.writes:  # which the next render must not take for drift
+        report.memo = pacing.forget(report.memo)
         report.worsen(Outcome.AGAIN)
         return
     status = msgspec.json.decode(plan.status.current)

@@ -32,7 +32,7 @@ async def carry_out(executor: Executor) -> ReportBuilder:
             return report
         match plan.mode:
             case _ if plan.pending:
-                report_pending(executor, report)
+                await report_pending(executor, report)
             case Mode.APPLY if not plan.parent.deleting:
                 if plan.problem is not None:
                     report.worsen(Outcome.FAILED)

@@ -53,8 +53,15 @@ class Owner:
 
         An owner reference can't leave a namespaced parent's namespace.
         """
-        is_exempt = not self._is_referenced or records.is_reserved(child)
-        return not keep and (is_exempt or self._is_elsewhere(child))
+        return not keep and not (self._is_referenced and self._can_reference(child))
+
+    def is_uncollected(self, found: RawObject) -> bool:
+        """The same, of a child as it is stored, whichever release wrote it."""
+        is_marked = marks.UNREFERENCED in found.meta.annotations
+        return is_marked or not self._can_reference(found.identity)
+
+    def _can_reference(self, child: ObjectKey) -> bool:
+        return not (records.is_reserved(child) or self._is_elsewhere(child))
 
     def _is_elsewhere(self, child: ObjectKey) -> bool:
         return self._parent.namespace not in ("", child.namespace)
@@ -93,6 +100,8 @@ class Owner:
         elif not self.lacks_owner_reference(desired.identity):
             reference = self.reference() | {"controller": True, "blockOwnerDeletion": True}
             metadata.setdefault("ownerReferences", []).append(reference)
+        elif self._can_reference(desired.identity):
+            notes[marks.UNREFERENCED] = "true"
         return manifest
 
     def offer(self, child: ObjectKey) -> str:

@@ -50,13 +50,14 @@ def stamped(manifest: Json, observed: ObservedChild | None, generation: int) -> 
 def may_retry(before: ObservedChild, now: ObservedChild) -> bool:
     """Whether a write that was decided on `before` still holds for `now`.
 
-    Others may have written to the child. Towline has not, and its owner is as it was.
+    Others may have written to the child. Towline has not, its owner is as it was, and nobody has
+    marked it to be kept.
     """
 
     def marks_of(child: ObservedChild) -> tuple[object, ...]:
-        return (child.uid, child.owner, child.referenced, child.hash, child.written, child.keep)
+        return (child.uid, child.owner, child.referenced, child.hash, child.written)
 
-    return marks_of(before) == marks_of(now) and not now.terminating
+    return marks_of(before) == marks_of(now) and now.keep <= before.keep and not now.terminating
 
 
 def _written_at(child: ObservedChild) -> tuple[int, int]:
