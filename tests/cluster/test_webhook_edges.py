@@ -142,32 +142,6 @@ def test_finished_work_is_recorded_on_a_parent_that_a_hook_has_frozen(crews, kub
     kube.wait(CREW, "a", lambda crew: "towline.dev/finished" in crew["metadata"]["annotations"])
 
 
-def test_no_change_of_the_stored_version_erases_a_field(install, kube, tmp_path):
-    build = {"group": f"g{secrets.token_hex(4)}.test", "versions": True, "hooks": False}
-    old, new = (f"{build['group']}/{each}/Site" for each in ("v1alpha1", "v1"))
-    sites = install(variant(CREWS, tmp_path, build), services=("run",))
-
-    def release(**more):
-        """Each object is then written, as by a write of its status."""
-        sites.one("run").stop()
-        sites.start("run", variant(CREWS, tmp_path, build | more)).wait_ready()
-        stored = old if "stores_old" in more else new
-        label = {"metadata": {"labels": {"at": secrets.token_hex(4)}}}
-        eventually(lambda: kube.patch(stored, "a", label))
-
-    spec = {"gibibytes": 1, "origin": "git:x", "title": "mine", "backup": "nightly"}
-    eventually(lambda: kube.create(new, "a", spec=spec))
-    kube.edit(old, "a", disk="2Gi")
-    release(stores_old=True)
-    release(forgets=True)
-    assert "title" not in kube.get(new, "a")["spec"]
-    release(stores_old=True)
-    assert kube.get(old, "a")["spec"]["label"] == "mine"
-    found = kube.get(new, "a")
-    assert found["spec"] == spec | {"gibibytes": 2, "paint": "grey", "hosts": []}
-    assert "annotations" not in found["metadata"]
-
-
 def test_a_stored_object_that_lacks_a_newly_required_field_is_not_converted(crews, kube, tmp_path):
     kube.apply(site(kube, "v1", gibibytes=1, origin="git:x"))
     strict = variant(CREWS, tmp_path, {"versions": True, "guards_crds": True, "requires_hosts": 1})

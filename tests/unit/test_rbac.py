@@ -87,7 +87,9 @@ def test_a_plain_controller_gets_exactly_this():
 def test_the_applier_patches_parents_only_if_it_may_have_to(spec, patches, anchors):
     found = rights(**spec)
     verbs = found.get("applier * apps") or found["applier * estates"]
-    assert ("patch" in verbs, "applier * anchors" in found) == (patches, anchors)
+    on_anchors = found.get("applier * anchors", "")
+    assert ("patch" in verbs, "create" in on_anchors) == (patches, anchors)
+    assert ("get" in on_anchors) == (anchors or "finalizer" in spec)
 
 
 def test_a_controller_that_is_limited_to_namespaces_reads_only_crds_elsewhere():

@@ -20,7 +20,7 @@ from towline.protocol.objects import Meta, ObservedChild, RawObject, as_child
 from towline.status import entries
 from towline.status.conditions import NOT_SERVED
 from towline_services.applier.apply import delete_child
-from towline_services.applier.executor import Executor, StaleSnapshot, each
+from towline_services.applier.executor import Executor, Ref, StaleSnapshot, each
 from towline_services.applier.gates import prune
 from towline_services.applier.gates.ownership import Json
 from towline_services.applier.related.patches import Patcher
@@ -142,8 +142,9 @@ async def _look(
             found |= {each.identity: each for each in await executor.find(kind, [namespace], label)}
     unreferenced = executor.owner.lacks_owner_reference
     remembered = entries.remembered(executor.plan).values()
-    known = [each for each in remembered if everywhere or unreferenced(each.identity)]
-    for child in (*known, *_loose(executor.plan)):
+    known: list[Ref] = [each for each in remembered if everywhere or unreferenced(each.identity)]
+    known += _loose(executor.plan)
+    for child in known:
         if executor.may_delete(child.identity) and child.identity not in found:
             with tolerating(404):
                 if unlisted := await executor.get(child):

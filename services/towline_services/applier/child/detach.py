@@ -12,6 +12,7 @@ from towline.kube.errors import ApiError
 from towline.protocol import marks
 from towline.protocol.objects import ObservedChild
 from towline_services.applier.executor import Executor, StaleSnapshot, each
+from towline_services.applier.gates.ownership import Json
 from towline_services.applier.gates.preconditions import Preconditions
 from towline_services.applier.report import ReportBuilder
 from towline_services.applier.results import Refused, Stale, Subject
@@ -48,7 +49,7 @@ async def detach(executor: Executor, report: ReportBuilder, live: Iterable[Obser
 async def _patch(executor: Executor, seen: ObservedChild, is_kept: bool) -> None:
     now, whole = await executor.reread(seen)
     references = msgspec.json.decode(whole)["metadata"].get("ownerReferences", [])
-    metadata = executor.owner.minimal_metadata(now.identity) | {
+    metadata: Json = executor.owner.minimal_metadata(now.identity) | {
         "resourceVersion": now.resource_version,
         "ownerReferences": [each for each in references if each["uid"] != executor.parent.uid],
     }
