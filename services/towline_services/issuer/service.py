@@ -56,6 +56,7 @@ class Issuer:
         self._trusted = (b"", 0.0)
         """The ca.crt that every caBundle was last seen to be, and since when."""
         self._wake = asyncio.Event()
+        self._pause = 0.0
         self._error_log = ThrottledLog(_log)
         self.problem = "it has not read its certificate yet"
 
@@ -74,7 +75,7 @@ class Issuer:
                 self.problem = ""
                 self._error_log.clear("the webhook certificate is current")
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(2 if self.problem else min(self._lifetime / 20, 600)):
+                async with asyncio.timeout(2 if self.problem else self._pause):
                     await self._wake.wait()
             await asyncio.sleep(0.05)  # whoever undoes a caBundle in a loop is not raced
 
@@ -110,6 +111,8 @@ class Issuer:
             await self._trust(kind, each, wanted["ca.crt"])
         if not everywhere or known != wanted["ca.crt"]:
             self._trusted = (wanted["ca.crt"], time.monotonic())
+        # No watch says when the next certificate has been trusted for long enough.
+        self._pause = min(self._lifetime / 20, 10 if "next.crt" in wanted else 600)
         if self._folder is not None:
             # Outside a cluster, in place of the kubelet.
             write_files(self._folder, {name: wanted[name] for name in ("tls.key", "tls.crt")})
