@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from tests.generated.stories import MOST, Code, Slot, Step
 
-HELD, PENDING = "DeleteHeld", "RolloutPending"
+HELD, PENDING, FAILED = "DeleteHeld", "RolloutPending", "SlotFailed"
 _CHILD_VALUES = ("note", "memo", "echo", "ledger")
 _FIXTURES = {
     **{name: Slot(name, "config", name) for name in (*_CHILD_VALUES, "board")},
@@ -300,10 +300,10 @@ class _Family:
         earlier = [each._replace(due=was_due) for each in self.specs[now - edited :]]
         for canary in sight.canaries:
             start = min(self._calm_at[canary], self._caught_up_at)
-            start = now - edited if canary in self.held else start
+            start = now - edited if canary in self.held and sight.is_served else start
             views = [(self.model.world, self.specs[start:]), *([(before, earlier)] * bool(edited))]
             for world, specs in views:
-                for pins in ({}, sight.pins):
+                for pins in ({}, sight.pins, sight.pins | sight.unwritten):
                     kept = [sight.wish(world, s, pins).keeps(canary) for s in specs]
                     if True in kept and False in kept[kept.index(True) :]:
                         self.may_go.add(canary)
@@ -369,8 +369,12 @@ class _Sight:
         self._now = self.wish(model.world, family.specs[-1], self.pins)
         self._later = self.wish(model.world, family.specs[-1], {})
         self._pending = top in things and things[top].reason == PENDING
+        live = {name: self._things.get(f"{top}-{name}0") for name in ("note", "memo", "ledger")}
+        self.unwritten = {name: each.shape for name, each in live.items() if each and self._pending}
+        """The values that a rollout has yet to bring up to date. An edit meets them as they are."""
         self._unserved = not self._now.served and model.world.code.on_leave == "keep"
-        self.lags = self._now.values != self._later.values or self._pending or self._unserved
+        self.is_served = self._now.served
+        self.lags = self._now.values != self._later.values or self._pending or not self.is_served
         self.canaries = {}
         for name, thing in self._things.items():
             self.canaries |= model.canaries(name, thing)
@@ -429,10 +433,25 @@ class _Sight:
             return False
         if slot not in self._model.code_of(owner(name)).slots:
             # With its slot gone, a copy may no longer be known for one.
-            return bool(waiting or stuck) or slot.kind == "copy"
+            return bool(waiting or stuck) or self._may_fail(owner(name)) or slot.kind == "copy"
+        if self._is_needed(name, slot):
+            return True
         # It may have moved to a slot that waits.
         kinds = {_api_kind(self._model.slots[each]) for each in waiting}
         return slot.prefix in stuck or _api_kind(slot) in kinds
+
+    def _may_fail(self, parent):
+        return any(owner(name) == parent for name in self._stranded)
+
+    def _is_needed(self, name, slot):
+        """What comes after it goes first, and some of that stays for now."""
+        later, slots = set(), self._model.code_of(owner(name)).slots
+        for _ in slots:
+            later |= {each.name for each in slots if each.after in {slot.name, *later}}
+        left = (e for e in self._things if owner(e) == owner(name) and e not in self._now.shapes)
+        return any(
+            (its := self._model.slots[prefix(each)]).name in later and not its.keep for each in left
+        )
 
     def is_calm(self, name):
         """It is wanted as it is, now and once the children's status has caught up."""
@@ -503,7 +522,8 @@ class _Sight:
         for name, text in differences:
             if name not in self._at_risk and not self.is_stalled(name):
                 yield "stuck", f"{text}, and {parent} says: {said.says}"
-        if holding and said.reason != HELD:
+        has_failed = said.reason == FAILED and self._may_fail(parent)
+        if holding and said.reason != HELD and not has_failed:
             yield "stuck", f"{parent} says nothing of what is held, but: {said.says}"
         below = (self._everything[name] for name in self._nested if owner(name) == parent)
         whole = not (differences or self._stalled[parent][0]) and all(e.ready for e in below)

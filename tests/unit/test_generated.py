@@ -25,6 +25,11 @@ def test_guarantee_16_holds_for_a_generated_operator(seed, tmp_path):
     assert not play(seeds.story(seed), tmp_path)
 
 
+DUE, SETS = Slot("claim", "claim", "claim", shape="due"), Slot("set", "set", "set", shape="a")
+ONE, PASSWORD = replace(ACCOUNTS, count="1"), Slot("password", "password", "password")
+IN_ORDER = Code(
+    (ACCOUNTS, Slot("later", "account", "later", count="3", after=ACCOUNTS.name)), on_leave="delete"
+)
 FOUND = {
     "an edit spreads through a child whose slot waits for a probe after a restart": Story(
         Code(values=(("note", "min(health, a)"),), sweep="note"),
@@ -44,6 +49,45 @@ FOUND = {
         Code(values=(("ledger", "a"),)),
         (Step("outage", drift=("p", "remove"), trouble="lose"),),
         ("p",),
+    ),
+    "a moment whose recreate was held does not excuse a later release": Story(
+        Code((DUE,)),
+        (Step(ring=2), Step(ring=1), Step("release", Code((replace(DUE, shape="min(due, 2)"),)))),
+        ("p",),
+    ),
+    "a kind that is dropped while its parent is left out is still known afterwards": Story(
+        Code((Slot("nested", "nested", "nested"),), inner=Code()),
+        (Step("release", Code(typo=True, inner=Code())), Step("release", Code(inner=Code()))),
+        ("p",),
+    ),
+    "a release that leaves out a parent with a hold still comes to rest": Story(
+        Code((CLAIMS,), finalizer=True),
+        (
+            Step("release", Code(finalizer=True)),
+            Step("release", Code(finalizer=True, typo=True)),
+            Step(delete="p"),
+        ),
+        ("p",),
+    ),
+    "an approval of a parent that was left out lasts through a provider's outage": Story(
+        IN_ORDER,
+        (
+            Step("release", replace(IN_ORDER, typo=True)),
+            Step("outage", approve="outer", trouble="refuse"),
+        ),
+        ("p",),
+    ),
+    "an edit reaches a child that a release moves to another slot": Story(
+        Code((SETS,)),
+        (Step("release", Code((replace(SETS, name="heir"),)), edit=("p", "a", 0)),),
+        ("p",),
+    ),
+    "the build before serves a kind that the installed one drops": Story(
+        Code((ONE, PASSWORD), paced=True),
+        (
+            Step("release", Code((replace(ONE, prefix="other"), PASSWORD), paced=True)),
+            Step("release", Code((replace(ONE, prefix="other"),), paced=True)),
+        ),
     ),
     "one approval covers the finalizer and the children of a parent that was left out": Story(
         LEAVING, (Step("release", replace(LEAVING, typo=True)), Step(approve="p")), ("p",)

@@ -17,13 +17,14 @@ from typing import Literal, NamedTuple, Protocol, TypeVar
 import msgspec
 
 from towline.documents.compare import merged
+from towline.features.rollout.start import awaited_build
 from towline.k8s.keys import ObjectKey, group_of
 from towline.kube.client import Client
 from towline.kube.discovery import APIResource
 from towline.kube.errors import ApiError, tolerating
 from towline.kube.eviction import evict
 from towline.protocol import marks, records
-from towline.protocol.controller import API_VERSION, ControllerResource
+from towline.protocol.controller import API_VERSION, ControllerResource, ControllerSpec
 from towline.protocol.messages import Mode, Plan, UncachedChild, Write
 from towline.protocol.objects import (
     Meta,
@@ -146,8 +147,15 @@ class Executor:
     def refusal(self, child: ObjectKey) -> str:
         """Why the Controller does not allow that child to be written, or "" if it does."""
         if not records.is_reserved(child):
-            return self.spec.refusal(child, self.parent.namespace)
+            return self._bounds.refusal(child, self.parent.namespace)
         return "" if self.controller.is_record(child) else "the Controller may keep no such record"
+
+    @functools.cached_property
+    def _bounds(self) -> ControllerSpec:
+        """Until the installed build starts, the one before may go on with the kinds that it had."""
+        if not awaited_build(self.controller):
+            return self.spec
+        return msgspec.structs.replace(self.spec, children=self.controller.child_kinds)
 
     def may_delete(self, child: ObjectKey) -> bool:
         kinds = self.controller.child_kinds

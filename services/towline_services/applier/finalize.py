@@ -36,11 +36,7 @@ async def finalize(executor: Executor, report: ReportBuilder) -> None:
     plan, report.needed = executor.plan, []
     finalizers = Subject("parent", "", executor.parent_ref.identity)
     if not report.allows(finalizers, plan.evidence.finalizers):
-        # The children would be held next. They are named now, so that one approval covers all.
-        gate = prune.gate(executor.parent.uid, plan.live, plan.evidence, cause=prune.Cause.LEAVE)
-        report.add_gate(gate)
-        return
-    if any(slot.verdict is not Verdict.RENDERED for slot in plan.slots):
+        _name_holds(executor, report)
         return
     parent = await executor.refresh_parent()
     if parent is None or not (ours := _own_finalizers(executor, meta := parent.meta)):
@@ -49,6 +45,10 @@ async def finalize(executor: Executor, report: ReportBuilder) -> None:
     leaving = executor.has_left(meta)
     if meta.deletion_timestamp is None and not leaving:
         raise StaleSnapshot
+    if any(slot.verdict is not Verdict.RENDERED for slot in plan.slots):
+        if leaving:
+            _name_holds(executor, report)
+        return
     has_heir = report.silent = leaving and _has_heir(executor, meta)
     has_patches = executor.controller.patch_kinds or leaving
     if has_patches and not await Patcher(executor, report).undo_all(parent if leaving else None):
@@ -82,6 +82,12 @@ async def finalize(executor: Executor, report: ReportBuilder) -> None:
     if orphaning or (leaving and not has_heir):
         # Only now: without the Anchor, another try would take this for a cascading delete.
         await executor.remove_anchor()
+
+
+def _name_holds(executor: Executor, report: ReportBuilder) -> None:
+    """The children come later. They are named now, so that one approval covers all, and lasts."""
+    plan = executor.plan
+    report.add_gate(prune.gate(plan.parent.uid, plan.live, plan.evidence, cause=prune.Cause.LEAVE))
 
 
 def _own_finalizers(executor: Executor, meta: Meta) -> list[str]:

@@ -132,12 +132,13 @@ def gather(
     caused = [[each for each in losses if _follows(each, replay)] for replay in replays]
     asked = {(each.action, each.target) for found in caused for each in found}
     unasked = (each for each in losses if (each.action, each.target) not in asked)
-    held = {each.target for each in unasked if each.action in _NOT_WRITTEN}
+    # A recreate is tried as an update first, and only that shows whether it is needed.
+    held = {e.target for e in unasked if e.action in _NOT_WRITTEN or e.target in memo.refused}
     held |= {each.target for each in again if not each.approved}
     moving = spreading.moving(case.live, now, held)
     edits = [
         replace(
-            spreading.follow(edit, case.change, case.live, now, moving, is_secret),
+            spreading.follow(edit, case.change, case.live, now, held, is_secret),
             slots=sorted({*edit.slots, *(each.slot for each in found)}),
         )
         for edit, found in zip(past.edits, caused, strict=True)
@@ -229,8 +230,10 @@ def _observed(case: Case, now: Rendering, strays: Collection[UncachedChild]) -> 
     intent, at = history.intent(case.parent), int(case.change.ticket.issued)
     functions = [each.function for each in now.deletes]
     if case.history is not None:
-        at_risk = (c for c in case.live.values() if case.is_precious(c) or _is_custom(c.identity))
+        at_risk = [c for c in case.live.values() if case.is_precious(c) or _is_custom(c.identity)]
         slots = {*(c.slot for c in at_risk), *(c.slot for c in strays), *functions, PARENT}
+        kinds = {c.identity.kind for c in at_risk}  # a release may move one to another slot
+        slots |= {slot.name for slot in now.slots.values() if slot.kind in kinds}
         slots |= {each.slot for each in now.work} | {each.slot for each in case.ended}
         return history.observe(case.history, intent, slots, at, now.moments)
     status, stamp = case.parent.get("status") or {}, case.change.release.stamp

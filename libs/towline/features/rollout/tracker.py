@@ -227,7 +227,7 @@ class Tracker:
 
     def _unready(self, record: ReleaseStatus) -> Iterator[str]:
         excused = set(record.excused)
-        for uid in self._not_ready:
+        for uid in self._not_ready.keys() & self._reconciled.keys():
             parent = self._reconciled[uid].parent if self._was_ready.get(uid) else None
             is_served = parent is not None and not (parent.deleting or parent.paused)
             if is_served and uid not in self._pending and short(uid) not in excused:

@@ -187,7 +187,9 @@ class ChildHandler(EventHandler):
         """Nothing of this kind is left to prune."""
         if not self.synced:
             return self.error is not None and self.error.status == 404
-        return all(c.keep or not self._cache.has_parent(c.owner) for c in self._children.values())
+        # One with an owner reference has a parent, which a later release may serve again.
+        owned = (c for c in self._children.values() if not c.keep)
+        return not any(c.referenced or self._cache.has_parent(c.owner) for c in owned)
 
     @property
     def has_records(self) -> bool:
