@@ -38,7 +38,7 @@ def controller(record=None, approval="", batch="10%", revision="1"):
 
 
 def release_of(before, revision, build, approval=""):
-    return release.record_of(controller(before, approval, revision=revision), build)
+    return release.record_of(controller(before, approval, revision=revision), build, now=1)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -125,6 +125,9 @@ def test_an_approval_stored_in_format_2_covers_only_what_it_had_yet_to_let_go(he
 
     assert record.approved_slots == carried
     assert not approvals.by_name(controller(record, "1/b@7"), record)
+    upgraded = release_of(record, "1", "c", "1/b@7")
+    assert upgraded.approved_slots == carried
+    assert release_of(upgraded, "1", "d", "1/b@7").approved_slots == []
 
 
 def test_a_rollback_is_a_release_of_its_own():

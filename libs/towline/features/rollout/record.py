@@ -80,7 +80,10 @@ def record_of(controller: ControllerResource, build: str, now: float = 0) -> Rel
     else:
         record = replace(record, number=stored.number + 1, previous=stored.stamp)
         record = replace(record, scope=stored.scope, spent=stored.spent)
-        if stored.phase != "Complete" and stored.started_at:
+        if not stored.started_at and stored.revision == revision:
+            # It is from format 2, and the upgrade has changed its build.
+            record = replace(record, approved_slots=stored.approved_slots)
+        elif stored.phase != "Complete" and stored.started_at:
             record = replace(record, started_at=stored.started_at, excused=stored.excused)
     if stored.spent is None:
         return approvals.migrated(controller, stored, record)
