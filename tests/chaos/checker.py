@@ -69,6 +69,12 @@ def differences(parents, children):
             if condition(parent, "Synced").get("reason") != "TooDeep":
                 yield f"{meta['name']} is not reported as too deep"
             continue
+        if parent["spec"].get("broken") and (flock.NEAR, f"{meta['name']}-fragile") not in live:
+            # What no slot wants may be about to move to the one that fails, so it stays.
+            unwanted = live.keys() - fresh_render(parent).keys()
+            live = {
+                k: v for k, v in live.items() if k not in unwanted or v["parent"] != uid(parent)
+            }
         for where, data in fresh_render(parent).items():
             found = live.pop(where, None)
             if data is not None and found != data:

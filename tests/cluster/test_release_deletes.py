@@ -68,3 +68,15 @@ def test_before_delete_covers_each_child_and_its_rollback_leaks_none(install, ku
     for name in ("x", "orphaning"):
         kube.wait_gone(errands.kind, name)
     assert (list(owners(kube)), kube.names(JOB)) == (["orphaning"], [])
+
+
+def test_uninstall_removes_the_copies_for_finalizers_and_keeps_the_records(install, kube, tmp_path):
+    def saved():
+        names = kube.names("Secret", errands.towline.namespace)
+        return sorted(".".join(each.split(".")[:2]) for each in names)
+
+    errands = Errands(install, tmp_path)
+    populate(errands, kube, "x", version="1")
+    eventually(lambda: "towline-saved.inputs" in saved())
+    errands.towline.cli("uninstall", errands.target)
+    assert saved() == ["towline-external.thing", "towline-saved.results"]

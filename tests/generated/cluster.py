@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.generated.runner import Runner
 from tests.generated.source import source
-from tests.generated.stage import KINDS, WIDGET, Stage
+from tests.generated.stage import INNER, KINDS, WIDGET, Stage
 from tests.support.installation import Installation
 from tests.support.proxy import ApiProxy
 
@@ -112,9 +112,11 @@ class OnCluster(Runner, contextlib.ExitStack):
         back_off = max((stage.back_off for stage in stages), default=0)
         give_up, last = time.monotonic() + self._patience + back_off, {}
         self._proxy.requests.clear()
+        has_inner = any(each.story.code.inner for each in stages)
+        kinds = [each for each in KINDS if has_inner or each != INNER]
         while True:
             late, moved = [], False
-            objects = [(kind, each) for kind in KINDS for each in self._admin.list(kind, "")]
+            objects = [(kind, each) for kind in kinds for each in self._admin.list(kind, "")]
             for stage in stages:
                 if stage.look(e for e in objects if e[1]["metadata"]["namespace"] == stage.home):
                     late.append(stage)

@@ -58,7 +58,8 @@ def test_a_plain_controller_gets_exactly_this():
         "watcher * apps": "list watch",
         "watcher * services": "list watch",
         "watcher * secrets": "get list watch",
-        "applier * apps": "get",
+        "applier * apps": "get patch",
+        "applier * anchors": "get",
         "applier * apps/finalizers": "update",
         "applier * services": "create delete get patch",
         "status-patcher * apps/status": "patch",
@@ -85,7 +86,7 @@ def test_a_plain_controller_gets_exactly_this():
     ],
 )
 def test_the_applier_patches_parents_only_if_it_may_have_to(spec, patches, anchors):
-    found = rights(**spec)
+    found = rights(**spec, status=False)
     verbs = found.get("applier * apps") or found["applier * estates"]
     on_anchors = found.get("applier * anchors", "")
     assert ("patch" in verbs, "create" in on_anchors) == (patches, anchors)
@@ -173,3 +174,9 @@ def test_records_need_secrets_in_the_installations_namespace_alone():
         "watcher towline-system secrets": "list watch",
         "applier towline-system secrets": "create delete get list patch",
     }
+
+
+@pytest.mark.parametrize("spec", [{}, {"status": False, "retired": ["Secret"]}])
+def test_a_release_with_no_finalizer_may_remove_those_of_the_release_before(spec):
+    found = rights(**spec)
+    assert "patch" in found["applier * apps"] and "get" in found["applier * anchors"]

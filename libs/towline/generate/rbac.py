@@ -82,7 +82,9 @@ def grants(
     yield from _allow("applier", "get", parent, home)
     # Any Job may turn out to have a TTL, and then its end is recorded on the parent.
     has_jobs = once.JOB in (*(kind.key for kind in spec.children), *retired)
-    if spec.finalizer or spec.patches_parent or unreferenced or has_jobs:
+    # A release that is rolled back leaves its finalizers behind.
+    may_finalize = spec.finalizer or spec.status or retired
+    if may_finalize or spec.patches_parent or unreferenced or has_jobs:
         yield from _allow("applier", "patch", parent, home)
     if children:  # for blockOwnerDeletion, where owner references are policed
         yield from _allow("applier", "update", parent, home, "/finalizers")
@@ -102,7 +104,7 @@ def grants(
     anchored = [installation] if parent.namespaced is False else home
     if unreferenced or spec.records:
         yield from _allow("applier", "get create delete", _ANCHORS, anchored)
-    elif spec.finalizer:  # an earlier revision may have made some
+    elif may_finalize:  # an earlier revision may have made some
         yield from _allow("applier", "get", _ANCHORS, anchored)
     if spec.records:
         yield from _allow("watcher", "list watch", _SECRETS, [installation])

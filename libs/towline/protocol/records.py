@@ -14,6 +14,8 @@ EXTERNAL = "External"
 """Stands for the kind of a slot of externals."""
 DELETING = "deleting"
 """The hash of an external's record once the prune gate has let the external go."""
+INPUTS = "inputs"
+"""What is saved for finalizers: copies of the objects that they take."""
 OWN_SLOT = "towline/"
 """Begins the name of a slot that Towline adds, and that the status does not list."""
 
@@ -30,6 +32,10 @@ def of_external(namespace: str, operator: str, kind: str, identity: list[object]
 
 def of_saved(namespace: str, what: str, *parent: str) -> ObjectKey:
     return ObjectKey("", "Secret", namespace, f"{_SAVED}{what}.{digest(*parent)}")
+
+
+def is_saved(key: ObjectKey, what: str) -> bool:
+    return is_reserved(key) and key.name.startswith(f"{_SAVED}{what}.")
 
 
 def kind_token(kind: str) -> str:

@@ -8,8 +8,9 @@ from towline.kube.catalog import Catalog
 from towline.kube.client import Client
 from towline.kube.discovery import APIResource
 from towline.kube.errors import ApiError, tolerating
-from towline.protocol import marks
+from towline.protocol import marks, records
 from towline.protocol.controller import ANYWHERE, ControllerResource, ControllerSpec
+from towline.protocol.names import token
 from towline.protocol.objects import RawObject
 from towline_services.admin.terminal import count
 
@@ -50,6 +51,16 @@ async def remove(
         if not any(each.parent.key == key and each.serves(*where) for each in namesakes):
             removed += await _remove_one(client, kind, parent, finalizer)
     return removed
+
+
+async def remove_inputs(client: Client, name: str, namespace: str) -> None:
+    """The copies that were kept for a controller's finalizers, some of Secrets."""
+    kind, label = await client.resolve("v1", "Secret"), f"{marks.CONTROLLER}={token(name)}"
+    with tolerating(403):
+        async for each in client.objects(kind, namespace, labels=label, metadata_only=True):
+            if records.is_saved(each.identity, records.INPUTS):
+                with tolerating(404):
+                    await client.delete(kind, namespace, each.meta.name)
 
 
 def _fate(finalizer: str, parent: RawObject, candidates: Sequence[ControllerResource]) -> str:

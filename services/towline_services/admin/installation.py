@@ -145,6 +145,7 @@ class Installation:
             await asyncio.sleep(1)  # for a write that an applier had already begun
         others = await installed_controllers(self._client, self._namespace) or []
         for name in names:
+            await finalizers.remove_inputs(self._client, name, self._namespace)
             if removed := await finalizers.remove(self._client, name, specs.get(name), others):
                 self._say(f"finalizer {marks.finalizer(name)} released on {removed} parents")
             elif name not in specs:

@@ -82,4 +82,4 @@ def _of(render: Render, inputs: Inputs, giver: Node, before: list[Json]) -> Iter
 
 def _key(render: Render) -> ObjectKey:
     change = render.change
-    return names.of_saved(change.records, "inputs", change.ticket.controller, change.parent.uid)
+    return names.of_saved(change.records, names.INPUTS, change.ticket.controller, change.parent.uid)
