@@ -20,7 +20,7 @@ operator = Operator("vaults")
 vaults = operator.controller(Vault, shards=2, rollout=Rollout(batch=BATCH, timeout=2))
 
 
-@vaults.child("v1", "Secret")
+@vaults.child("v1", "Secret", precious=True)
 def key(vault: Vault) -> Manifest | None:
     wanted = vault.spec.locked and not BUILD.get("drops")
     return {"stringData": {"vault": vault.metadata.name}} if wanted else None
