@@ -399,7 +399,7 @@ class TestTheBase:
         [
             ("towline-watcher", set()),
             ("towline-status-patcher", {"write status"}),
-            ("towline-applier", {"create child", "patch child", "delete child"}),
+            ("towline-applier", {"create child", "patch child", "delete child", "patch parent"}),
             ("towline-renderer-shop", set()),
             ("towline-nats", set()),
         ],

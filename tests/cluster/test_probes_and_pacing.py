@@ -92,7 +92,8 @@ def test_a_step_runs_until_it_succeeds_for_a_key_and_then_never_again(lab, kube)
     eventually(lambda: "began 2" in lab.journal(kube))
     kube.patch(lab.archive, "a", {"metadata": {"labels": {"edited": "yes"}}})
     lab.restart("watcher")
-    eventually(lambda: lab.towline.reconciles(controller="running-archive", outcome="waiting"))
+    unserved = {"controller": "running-archive", "state": "Pending"}
+    eventually(lambda: lab.towline.metric("watcher", "towline_parents", **unserved))
     lab.set(kube, "")
     kube.ready(lab.archive, "a")
 
