@@ -68,7 +68,8 @@ def keep_live(objects: Sequence[Rendered]) -> None:
         try:
             kept = _kept(one, other, live, replaced, rehash=rehash and not each.is_current)
         except _Unclear:
-            unclear += [] if each.is_current else [(each, path, one, other)]
+            if not each.is_current:
+                unclear.append((each, path, one, other))
             kept = None
         results.append(live if each.is_current and live is not None else kept)
     for each, path, one, other in unclear:

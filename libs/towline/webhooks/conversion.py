@@ -16,7 +16,7 @@ from towline.operators.hooks import Function
 from towline.operators.webhooks import Webhooks
 from towline.protocol.marks import STATUS_FIELDS
 from towline.webhooks import leftovers, partial
-from towline.webhooks.leftovers import NOT_CONTENT
+from towline.webhooks.leftovers import NOT_CONTENT, content_of
 
 Json = dict[str, Any]
 
@@ -60,7 +60,7 @@ def _is_part(webhooks: Webhooks, stored: type[Resource], data: Json) -> bool:
     defaults, and all the fields that its managers own.
     """
     classes, metadata = _classes(stored), data.get("metadata") or {}
-    content, schema = _content(data), _schema(classes[data["apiVersion"]])
+    content, schema = content_of(data), _schema(classes[data["apiVersion"]])
     if not (partial.lacks_fields(content, schema) or partial.alternatives(content, schema)):
         return False
     if not metadata.get("uid"):
@@ -76,15 +76,11 @@ def _is_part(webhooks: Webhooks, stored: type[Resource], data: Json) -> bool:
             with contextlib.suppress(Exception):  # a converter may accept only some stand-ins
                 whole = _convert(webhooks, stored, data | filled, version, is_part=False)
                 part = _convert(webhooks, stored, data, version, is_part=True)
-                if partial.lacks_owned(_content(part), _content(whole), entry["fieldsV1"]):
+                if partial.lacks_owned(content_of(part), content_of(whole), entry["fieldsV1"]):
                     return True
                 if len(msgspec.json.encode(whole)) > 2 * len(msgspec.json.encode(part)) + 2**11:
                     break  # it makes a list of that length, so the next stand-in is too large
     return False
-
-
-def _content(data: Json) -> Json:
-    return {key: value for key, value in data.items() if key not in NOT_CONTENT}
 
 
 def _sets_content(entry: Json) -> bool:
@@ -116,7 +112,7 @@ def _step(
         return _call(function, given, data, target)
 
     head = {key: data[key] for key in NOT_CONTENT if data.get(key) is not None}
-    content = _content(data)
+    content = content_of(data)
     if not is_part:
         result = call({})
     elif any(value is not None for value in content.values()):

@@ -25,6 +25,10 @@ class Leftover(msgspec.Struct, frozen=True, omit_defaults=True):
     """What the converters give back in its place. If they give anything else, it was edited."""
 
 
+def content_of(data: Json) -> Json:
+    return {key: value for key, value in data.items() if key not in NOT_CONTENT}
+
+
 def carry(given: Json, converted: Json, convert: Callable[[Json, str], Json]) -> Json:
     """`converted`, with what it lost earlier put back, and with a note of what it loses now."""
     source, target, notes = given["apiVersion"], converted["apiVersion"], _read(given)
@@ -34,8 +38,7 @@ def carry(given: Json, converted: Json, convert: Callable[[Json, str], Json]) ->
             convert(restored, source)
             converted = restored
     with contextlib.suppress(Exception):  # the way back reports its own faults, when it is taken
-        content = {key: value for key, value in given.items() if key not in NOT_CONTENT}
-        notes[source] = list(_lost(content, convert(converted, source), ()))
+        notes[source] = list(_lost(content_of(given), convert(converted, source), ()))
     metadata = dict(converted.get("metadata") or {})
     others = {k: v for k, v in metadata.pop("annotations", {}).items() if k != marks.UNCONVERTED}
     if notes := {version: each for version, each in notes.items() if each}:

@@ -146,8 +146,9 @@ def _reached(found: Progress) -> str:
 def _headline(found: Progress) -> str:
     if found.message or not found.parents:
         return found.message or "looking at each parent"
-    awaited = (f"; {name} is not Ready again yet; see `towline explain`" for name in found.unready)
-    return _reached(found) + next(awaited, "")
+    if not found.unready:
+        return _reached(found)
+    return f"{_reached(found)}; {found.unready[0]} is not Ready again yet; see `towline explain`"
 
 
 def _bar(found: Progress) -> Table:

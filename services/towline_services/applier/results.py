@@ -20,8 +20,9 @@ class Subject(NamedTuple):
     target: ObjectKey
 
     def __str__(self) -> str:
-        is_named = self.function and self.role != "parent"
-        return f'{self.role} "{self.function}"' if is_named else self.function or self.role
+        if self.role == "parent" or not self.function:
+            return self.function or self.role
+        return f'{self.role} "{self.function}"'
 
 
 @dataclass(frozen=True, slots=True)

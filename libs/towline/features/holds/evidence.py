@@ -138,7 +138,7 @@ def gather(
     moving = spreading.moving(case.live, now, held)
     edits = [
         replace(
-            spreading.follow(edit, case.change, case.live, now, held, is_secret),
+            spreading.follow(edit, case.change, case.live, now, moving, held, is_secret),
             slots=sorted({*edit.slots, *(each.slot for each in found)}),
         )
         for edit, found in zip(past.edits, caused, strict=True)

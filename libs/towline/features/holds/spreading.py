@@ -40,13 +40,14 @@ def follow(
     change: Change,
     live: Children,
     now: Rendering,
+    about_to_move: Collection[ObjectKey],
     held: Collection[ObjectKey],
     is_secret: Callable[[str], bool],
 ) -> Edit:
     """Note the status of each child before it is written, and end once all have answered."""
     if not edit.spreading or change.ticket.issued - edit.at > _LONGEST_SECONDS:
         return replace(edit, spreading=False)
-    about_to_move, unasked = moving(live, now, held), set(map(str, held))
+    unasked = set(map(str, held))
     children = {name: was for name, was in edit.children.items() if name not in unasked}
     for identity in about_to_move:
         child = live.get(identity)

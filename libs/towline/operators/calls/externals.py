@@ -172,10 +172,8 @@ class Externals:
 
     def _claim(self, node: Node, intent: Record, found: Stored | None) -> Record:
         """Only a thing that is not there, or that someone has offered, may be intended."""
-        change, notes = (
-            self._render.change,
-            self._render.parent()["metadata"].get("annotations", {}),
-        )
+        change = self._render.change
+        notes = self._render.parent()["metadata"].get("annotations", {})
         offered = {each.strip() for each in notes.get(marks.ADOPT_EXTERNAL, "").split(",")}
         if self._observe(node, intent) is None:
             is_early = intent.refusal and change.ticket.issued < intent.refusal.retry_at
