@@ -209,3 +209,23 @@ def test_a_retry_after_pauses_only_its_kind_and_keeps_the_servers_words(talk):
 
     busy = answer(429, {"message": "storage is initializing"}, "Retry-After: 30")
     assert talk([busy, WHOLE], client) == b"ok" and len(talk.requests) == 2
+
+
+def test_under_a_backlog_every_answer_still_comes_whole(talk):
+    bodies = [bytes([65 + index]) * 10**index for index in range(7)]
+
+    async def client(transport):
+        transport.backlog(age=60)
+        return [await get(transport) for _ in bodies]
+
+    assert talk([answer(200, body) for body in bodies], client) == bodies
+
+
+def test_a_request_that_is_cancelled_leaves_the_next_one_alone(talk):
+    async def client(transport):
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(0.2):
+                await get(transport)
+        return await get(transport)
+
+    assert talk([OK, WHOLE], client) == b"ok"

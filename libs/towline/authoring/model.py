@@ -51,12 +51,12 @@ def to_cluster(value: object) -> Any:
     """
     if value is None or type(value) in (str, int, bool):
         return value
+    if isinstance(value, msgspec.Struct):
+        return _struct(value)
     if isinstance(value, Mapping):
         return {_key(key): to_cluster(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [to_cluster(item) for item in value]
-    if isinstance(value, msgspec.Struct):
-        return _struct(value)
     if isinstance(value, set | frozenset):
         return sorted((to_cluster(item) for item in value), key=_set_order)
     return _scalar(value)

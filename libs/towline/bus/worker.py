@@ -141,6 +141,7 @@ class Worker(Generic[W]):
                 await self._connection.publish(message.reply)
         finally:
             self._timer.observe(time.monotonic() - self._in_hand.pop(task)[1])
+        await asyncio.sleep(0)  # so that work which ends together makes room in one pull
         await self._pull()
 
     async def _attempt(self, message: Msg) -> bool:

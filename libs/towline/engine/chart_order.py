@@ -27,7 +27,9 @@ class _Hook(NamedTuple):
 def arrange(scope: ChartScope, result: SlotResult) -> None:
     """Set the handling of each child of a slot that has been `put`, and defer those that wait."""
     render = scope.render
-    before, after, ordinary = list[_Hook](), list[_Hook](), list[DesiredChild]()
+    before: list[_Hook] = []
+    after: list[_Hook] = []
+    ordinary = []
     for child in result.wanted:
         if not (scope.is_used or b"helm.sh/resource-policy" in child.manifest):
             continue

@@ -54,7 +54,7 @@ def plain(value: Any, depth: int = 0) -> Any:
             for key, item in value.items()
             if item is not None
         }
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [item if type(item) in _SCALARS else plain(item, depth + 1) for item in value]
     try:
         converted = to_cluster(value)
@@ -91,9 +91,7 @@ def _metadata(given: Any, name: str, namespace: str | None) -> dict[str, Any]:
         raise Explained(f"metadata is a dict, not {type(given).__name__}")
     if "generateName" in given and "name" not in given:
         raise Explained("generateName would make a new child on every retry; give it a name")
-    metadata = {"name": name, **given}
-    for key in _SERVER_SET:
-        metadata.pop(key, None)
+    metadata = {"name": name} | {k: v for k, v in given.items() if k not in _SERVER_SET}
     if not isinstance(metadata["name"], str) or not is_path_segment(metadata["name"]):
         raise Explained(f"{metadata['name']!r} is not a valid name")
     if namespace is None:
@@ -108,10 +106,9 @@ def _metadata(given: Any, name: str, namespace: str | None) -> dict[str, Any]:
         entries = metadata.get(section, {})
         if not isinstance(entries, dict):
             raise Explained(f"metadata.{section} is a dict, not {type(entries).__name__}")
-        for key in marks.RESERVED.intersection(entries):
-            del entries[key]
-        for key in [key for key in entries if key.startswith(marks.PATCHED_BY)]:
-            del entries[key]
+        for key in list(entries):
+            if key in marks.RESERVED or key.startswith(marks.PATCHED_BY):
+                del entries[key]
     references = metadata.get("ownerReferences", [])
     if not isinstance(references, list) or not all(isinstance(r, dict) for r in references):
         raise Explained("metadata.ownerReferences is a list of dicts")

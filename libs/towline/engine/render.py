@@ -148,7 +148,8 @@ class Render(Snapshot):
         # The uid keeps the hash of a Secret from being looked up in a table of guesses.
         salt = [self.change.parent.uid, slot, options.strategy, options.keep]
         salt += ["no owner reference"] * bool(self.spec.before_delete)
-        wanted, work = [], dict[ObjectKey | None, Work]()
+        wanted = []
+        work: dict[ObjectKey | None, Work] = {}
         for each in returned:
             manifest = self.complete(each, api_version, kind)
             metadata = manifest["metadata"]

@@ -14,10 +14,11 @@ from typing import Any, NamedTuple, cast
 import pycurl
 from yarl import URL
 
+from towline.kube.transfers import Transfers
+
 _IDLE_SECONDS = 15
 """Less than a load balancer waits before it silently drops a connection."""
 _CONNECT_SECONDS = 10
-_MAX_CONNECTIONS = 1024
 _MAX_REDIRECTS = 10
 _ELAPSED = re.compile(r" after \d+ ms")
 """Left out of a failure's text, which would otherwise differ at each try and rewrite a status."""
@@ -58,8 +59,7 @@ class Session:
     """Keeps connections open between requests. Every failure is an OSError."""
 
     def __init__(self, route: Route) -> None:
-        self._multi = pycurl.AsyncCurlMulti()
-        self._multi.setopt(pycurl.M_MAXCONNECTS, _MAX_CONNECTIONS)
+        self.transfers = Transfers()
         self.reroute(route)
 
     def reroute(self, route: Route) -> None:
@@ -73,9 +73,6 @@ class Session:
         if route.server_name:
             self._headers.append(f"Host: {route.server.host_port_subcomponent}".encode())
 
-    async def close(self) -> None:
-        await self._multi.aclose()
-
     async def request(
         self, method: str, target: str, headers: Sequence[bytes], body: bytes, seconds: float
     ) -> Response:
@@ -88,9 +85,9 @@ class Session:
         curl.setopt(pycurl.HEADERFUNCTION, head.append)
         curl.setopt(pycurl.WRITEFUNCTION, chunks.append)
         try:
-            await self._start(curl, method, target, headers, body)
-        except pycurl.error as error:
-            raise _failure(error, curl) from None
+            _check(await self._start(curl, method, target, headers, body), curl)
+        finally:
+            self.transfers.stop(curl)
         response = Response(curl.getinfo(pycurl.RESPONSE_CODE), b"".join(head), b"".join(chunks))
         chunks.clear()  # the handle holds on to them until its next request
         idle.append(curl)
@@ -134,7 +131,7 @@ class Session:
             while not (is_open() or transfer.done()):
                 await wait()
             if not is_open():
-                transfer.result()
+                _check(transfer.result(), curl)
                 yield Response(status(), b"".join(head), b"".join(chunks))
                 return
             yield Response(status(), b"".join(head))
@@ -145,12 +142,9 @@ class Session:
                     yield Response(status(), b"", piece)
                 else:
                     await wait()
-            transfer.result()
-        except pycurl.error as error:
-            raise _failure(error, curl) from None
+            _check(transfer.result(), curl)
         finally:
-            if not (transfer.cancel() or transfer.cancelled()):
-                transfer.exception()  # a reader that has left early has no use for it
+            self.transfers.stop(curl)
 
     def _handle(self) -> pycurl.Curl:
         curl = pycurl.Curl()
@@ -160,7 +154,7 @@ class Session:
 
     def _start(
         self, curl: pycurl.Curl, method: str, target: str, headers: Sequence[bytes], body: bytes
-    ) -> asyncio.Future[pycurl.Curl]:
+    ) -> asyncio.Future[pycurl.error | None]:
         curl.setopt(pycurl.URL, self._base + target)
         curl.setopt(pycurl.HTTPHEADER, [*self._headers, *headers])
         if body:
@@ -168,7 +162,7 @@ class Session:
         else:
             curl.setopt(pycurl.HTTPGET, True)
         curl.setopt(pycurl.CUSTOMREQUEST, method)
-        return self._multi.add_handle(curl)
+        return self.transfers.start(curl)
 
 
 def _options(route: Route) -> dict[int, Any]:
@@ -216,9 +210,11 @@ def _proxy_address(proxy: URL | None) -> str:
     return f"{scheme}://{login}{proxy.host_subcomponent}:{proxy.port or 1080}"
 
 
-def _failure(error: pycurl.error, curl: pycurl.Curl) -> OSError:
+def _check(error: pycurl.error | None, curl: pycurl.Curl) -> None:
+    if error is None:
+        return
     code, said = cast(tuple[int, str], error.args)
     if code == pycurl.E_COULDNT_CONNECT and curl.getinfo(pycurl.OS_ERRNO) == errno.ECONNREFUSED:
-        return OSError("connection refused")
+        raise OSError("connection refused")
     said = _ELAPSED.sub("", said)
-    return TimeoutError(said) if code == pycurl.E_OPERATION_TIMEDOUT else OSError(said)
+    raise TimeoutError(said) if code == pycurl.E_OPERATION_TIMEDOUT else OSError(said)

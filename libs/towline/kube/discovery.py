@@ -147,6 +147,7 @@ class Discovery:
         return body
 
 
+@functools.lru_cache
 def _segment(name: str) -> str:
     """A name as part of a path. A server might redirect one that reads as a path of its own."""
     if name in (".", "..") or "/" in name:

@@ -68,7 +68,11 @@ class Transport:
 
     async def __aexit__(self, *_: object) -> None:
         self._renewer.cancel()
-        await self._session.close()
+        self._session.transfers.close()
+
+    def backlog(self, age: float) -> None:
+        """Say that many reconciles wait, so that answers and events are read in batches."""
+        self._session.transfers.backlog(age)
 
     @property
     def server(self) -> str:

@@ -9,6 +9,7 @@ import msgspec
 _canonical = msgspec.json.Encoder(order="sorted")
 
 DNS_LABEL = re.compile(r"[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?")
+_PATH_SEGMENT = re.compile(r"[^/%\x00-\x1f]{1,253}")
 
 
 def canonical(value: object) -> bytes:
@@ -31,6 +32,4 @@ def token(name: str, limit: int = 63) -> str:
 
 def is_path_segment(name: str) -> bool:
     """Whether the API server could hold an object of this name. Each kind has stricter rules."""
-    return (
-        0 < len(name) <= 253 and name not in (".", "..") and not re.search(r"[/%\x00-\x1f]", name)
-    )
+    return name not in (".", "..") and _PATH_SEGMENT.fullmatch(name) is not None

@@ -12,7 +12,7 @@ from towline.kube.client import Client
 from towline.kube.cluster import Cluster
 from towline.protocol.beats import Beat
 from towline.protocol.messages import Ticket
-from towline.service.backlog import Batch
+from towline.service.backlog import CROWD, Batch
 from towline.service.base import Dependencies, Service
 
 _CAPACITY = 64
@@ -36,6 +36,8 @@ class ConsumerService(Service, Generic[W]):
     async def join_batch(self, ticket: Ticket) -> None:
         """For a result that cost writes: under a backlog, wait for others to go with it."""
         if worker := self._workers.get(ticket.controller):
+            if worker.in_hand > CROWD:
+                self.cluster.client.transport.backlog(self.presence.clocks.age(ticket))
             await self._batches[ticket.controller].join(worker.in_hand)
 
     def unready(self) -> str:

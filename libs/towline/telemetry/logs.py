@@ -27,6 +27,9 @@ def printable(text: str) -> str:
 
 
 def configure(level: str = "info", style: Style | None = None) -> None:
+    # No line shows where it was logged, and finding that out is a third of a line's cost.
+    logging._srcfile = None  # as the logging HOWTO advises
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(style or ("text" if sys.stderr.isatty() else "json")))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
@@ -124,7 +127,8 @@ class _Formatter(logging.Formatter):
             "trace_id": trace.format_trace_id(span.trace_id) if span.is_valid else "",
             "error": scrub(self.formatException(record.exc_info)) if record.exc_info else "",
         }
-        line = {key: value.encode(errors="replace").decode() for key, value in line.items()}
+        if not all(map(str.isascii, line.values())):  # a lone surrogate can't be written
+            line = {key: value.encode(errors="replace").decode() for key, value in line.items()}
         if self._json:
             encoded = msgspec.json.encode({k: v for k, v in line.items() if v}).decode()
             return CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", encoded)

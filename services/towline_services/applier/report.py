@@ -171,7 +171,8 @@ class ReportBuilder:
         executor, plan = self._executor, self._plan
         bound_messages(self.entries, self._clean)
         behind = unmatched(self.needed or (), self.results)
-        failures, waits, unstable = self.failures, self.waits, list[str]()
+        failures, waits = self.failures, self.waits
+        unstable: list[str] = []
         ran = self.needed is not None and plan.mode is Mode.APPLY and not plan.pending
         memo, status = self.memo, msgspec.structs.replace(plan.status)
         if ran:
@@ -248,8 +249,8 @@ class ReportBuilder:
 
     def _applier_events(self) -> list[Event]:
         events = self._cleaned(self.events)
+        acts = [a for a in self._executor.acts if not a.slot.startswith(records.OWN_SLOT)]
         for verb, reason in _EVENT_REASONS.items():
-            acts = (a for a in self._executor.acts if not a.slot.startswith(records.OWN_SLOT))
             done = [records.describe(act.identity) for act in acts if act.verb == verb]
             if len(done) > _EVENTS_OF_A_KIND:
                 noun = "objects" if self._plan.deletes else "children"

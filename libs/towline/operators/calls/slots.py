@@ -50,7 +50,7 @@ def _put(render: Render, inputs: Inputs, node: Node, arguments: dict[str, Any]) 
     key = "" if node.key is None else "=" + keys.key_text(inputs, node.key)
     with charts.scope(render, node.name, inputs.read) as chart:
         returned = node.function(inputs.parent(node), **arguments)
-        several = isinstance(returned, list | tuple | Iterator)
+        several = isinstance(returned, (list, tuple, Iterator))
         if several and not node.many:
             raise Explained("it returned a list; annotate it -> list[Manifest]")
         manifests = drain(returned) if several else [] if returned is None else [returned]

@@ -25,7 +25,7 @@ _samples: dict[str, bytes] = {}
 """For each kind, the first body that was seen. The rest are stored as how they differ from it."""
 
 
-def compact(child: ObservedChild) -> ObservedChild:
+def compact(child: ObservedChild, *, pack: bool = True) -> ObservedChild:
     fields = child.applied.replace(child.owner.encode(), _OWNER)
     return replace(
         child,
@@ -34,7 +34,7 @@ def compact(child: ObservedChild) -> ObservedChild:
         slot=sys.intern(child.slot),
         written=sys.intern(child.written),
         applied=shared(fields),
-        body=_pack(child.identity.kind_key, child.body),
+        body=_pack(child.identity.kind_key, child.body) if pack else child.body,
     )
 
 
