@@ -14,6 +14,7 @@ from towline.sandbox.errors import SandboxError
 ALONE = {
     "parents": scaling.many_parents,
     "children": scaling.many_children,
+    "readiness": scaling.readiness,
     "flood": scaling.flood,
     "renderers": scaling.heavy_renders,
     "recovery": recovery.recovery,

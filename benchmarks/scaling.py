@@ -1,6 +1,7 @@
 """Towline alone, as its load grows in each direction."""
 
 import asyncio
+import contextlib
 import subprocess
 import time
 
@@ -110,6 +111,40 @@ async def many_children(parents: int) -> Figures:
                 (towlines_cpu(rig) - before) * 1000 / width
             )
     return figures
+
+
+async def readiness(parents: int) -> Figures:
+    """W at rest, and then each of its Deployments becomes ready: ten one by one, then the rest."""
+    counts = dict.fromkeys(("replicas", "updatedReplicas", "readyReplicas", "availableReplicas"), 1)
+    status = {"status": counts | {"observedGeneration": 1}}
+
+    async def make_ready(some: list[str]) -> float:
+        """Returns the seconds until their parents say Ready."""
+        listed = await rig.client.get(f"{workload.parent_path('App')}?limit=1")
+        events = rig.client.watch(
+            workload.parent_path("App"), listed["metadata"]["resourceVersion"]
+        )
+        began, left = time.monotonic(), set(some)
+        paths = (workload.path("apps/v1", "deployments", f"{name}/status") for name in some)
+        await asyncio.gather(*(rig.client.merge(path, status) for path in paths))
+        async with contextlib.aclosing(events):
+            while left:
+                parent = (await anext(events))["object"]
+                if all(each["status"] == "True" for each in parent["status"]["conditions"]):
+                    left.discard(parent["metadata"]["name"])
+        return time.monotonic() - began
+
+    async with fresh() as rig:
+        rig.install()
+        await rig.create("App", everyone := names(parents))
+        watcher, *_ = [rig.towline(service, metrics=service == "watcher") for service in SERVICES]
+        await reconciled(rig, [watcher], parents)
+        await at_rest(rig, watcher)
+        slowest = max([await make_ready([name]) for name in everyone[:10]])
+        before = towlines_cpu(rig)
+        await make_ready(everyone[10:])
+        cost = (towlines_cpu(rig) - before) * 1000 / (parents - 10)
+    return {"CPU ms a change": cost, "ms to Ready, slowest of ten": slowest * 1000}
 
 
 async def flood(parents: int) -> Figures:

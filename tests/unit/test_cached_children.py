@@ -1,4 +1,5 @@
 import json
+import math
 import random
 
 import pytest
@@ -6,7 +7,11 @@ import pytest
 from towline.protocol.messages import Memo, Streak
 from towline.protocol.objects import as_child, read_object
 from towline_services.watcher.caching.compact import compact, compact_memo, expand
-from towline_services.watcher.caching.predicates import Changed, what_changed
+from towline_services.watcher.caching.predicates import (
+    PROGRESS_SECONDS,
+    is_status_only,
+    restate_in,
+)
 
 READY = {"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1}
 
@@ -57,19 +62,20 @@ def test_a_compact_memo_is_equal_and_shares_what_is_empty():
 
 
 @pytest.mark.parametrize(
-    ("change", "is_quiet"),
+    ("change", "expected"),
     [
         ({"status": READY | {"collisionCount": 1}}, True),
-        ({"status": READY | {"availableReplicas": 0}}, False),
+        ({"status": READY | {"availableReplicas": 0}}, True),
+        ({"annotations": {"deployment.kubernetes.io/revision": "2"}}, True),
+        ({"annotations": {"a": "b"}}, False),
         ({"spec": {"replicas": 1, "paused": False}}, False),
         ({"labels": {"a": "b"}}, False),
         ({"fields": {"f:spec": {}}}, False),
         ({"deletionTimestamp": "2030-01-01T00:00:00Z"}, False),
     ],
 )
-def test_an_event_is_quiet_only_if_status_alone_changed_and_readiness_did_not(change, is_quiet):
-    expected = Changed.STATUS if is_quiet else Changed.MORE
-    assert what_changed(child(), child(version="2", **change)) is expected
+def test_an_event_is_of_the_status_only_if_nothing_else_has_changed(change, expected):
+    assert is_status_only(child(), child(version="2", **change)) is expected
 
 
 STARTING = READY | {"updatedReplicas": 0, "availableReplicas": 0}
@@ -77,16 +83,16 @@ OVERDUE = {"conditions": [{"type": "Progressing", "reason": "ProgressDeadlineExc
 
 
 @pytest.mark.parametrize(
-    ("change", "expected"),
+    ("status", "seconds"),
     [
-        ({"status": STARTING | {"updatedReplicas": 1}}, Changed.PROGRESS),
-        ({"status": STARTING | {"updatedReplicas": 1}, "labels": {"a": "b"}}, Changed.MORE),
-        ({"status": READY}, Changed.MORE),
-        ({"status": STARTING | OVERDUE}, Changed.MORE),
+        (STARTING | {"collisionCount": 1}, math.inf),
+        (STARTING | {"updatedReplicas": 1}, PROGRESS_SECONDS),
+        (READY, 0),
+        (STARTING | OVERDUE, 0),
     ],
 )
-def test_an_event_is_progress_only_if_a_workload_is_still_progressing(change, expected):
-    assert what_changed(child(status=STARTING), child(version="2", **change)) is expected
+def test_only_the_progress_of_a_workload_that_is_still_progressing_may_wait(status, seconds):
+    assert restate_in(child(status=STARTING), child(version="2", status=status)) == seconds
 
 
 def test_a_custom_kinds_first_status_is_never_progress_since_it_may_have_been_ready():
@@ -96,4 +102,4 @@ def test_a_custom_kinds_first_status_is_never_progress_since_it_may_have_been_re
 
     unready = widget(status={"conditions": [{"type": "Ready", "status": "False"}]})
 
-    assert what_changed(widget(), unready) is Changed.MORE
+    assert restate_in(widget(), unready) == 0

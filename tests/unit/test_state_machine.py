@@ -10,6 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from towline.k8s.keys import ObjectKey
 from towline.protocol.messages import Memo, Outcome, RelatedQuery, UncachedChild, Write
 from towline_services.watcher import state_machine as machine
+from towline_services.watcher.caching.predicates import PROGRESS_SECONDS
 from towline_services.watcher.priority import Priority
 from towline_services.watcher.states import (
     Backoff,
@@ -98,7 +99,7 @@ class AnyHistory(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.parent = Parent()
-        self.owed = False
+        self.owed = self.render_owed = False
         self.versions = 0
         self.written, self.unheard = [], []
         self.lost = set()
@@ -114,12 +115,17 @@ class AnyHistory(RuleBasedStateMachine):
     def someone_else_changes_something(self, priority, edited, lost):
         name = self.version()
         self.parent.send(Observed((name, name), priority, edited, stray(name) if lost else None))
-        self.owed = True
+        self.owed = self.render_owed = True
         self.lost |= {stray(name)} if lost else set()
 
     @rule(priority=st.sampled_from(Priority))
     def wake(self, priority):
         self.parent.send(Wake(priority))
+        self.owed = self.render_owed = True
+
+    @rule(seconds=st.sampled_from([0, PROGRESS_SECONDS]))
+    def a_childs_readiness_changes(self, seconds):
+        self.parent.send(progress(self.version(), seconds))
         self.owed = True
 
     @rule()
@@ -129,6 +135,8 @@ class AnyHistory(RuleBasedStateMachine):
         assert bool(effects) == queued
         if queued:
             assert self.owed, "a reconcile with no cause"
+            assert not (self.render_owed and effects[0].may_restate), "a render was skipped"
+            self.render_owed = False
             assert self.lost <= set(effects[0].memo.strays)
             # An event that is later than the next snapshot is no longer expected.
             self.owed, self.lost, self.written, self.unheard = False, set(), [], []
@@ -151,12 +159,17 @@ class AnyHistory(RuleBasedStateMachine):
         needs=st.lists(st.sampled_from(QUERIES), unique=True),
         summary=st.sampled_from([None, Summary("Ready", {"Ready": 1}), Summary("Failed", {})]),
         requeue=st.none() | st.floats(0, 100),
+        unread=st.sampled_from([(), ("web",)]),
     )
-    def answer(self, outcome, needs, summary, requeue):
-        attempt, memo = self.parent.phase.attempt, Memo(needs=needs)
-        self.parent.send(Finished(attempt, outcome, memo, self.written, requeue, summary, 100))
+    def answer(self, outcome, needs, summary, requeue, unread):
+        attempt, memo = self.parent.phase.attempt, Memo(needs=needs, unread=unread)
+        is_plain, due = outcome is Outcome.SETTLED, self.parent.state.next_render
+        answer = (memo, self.written, requeue, summary, 100, "", is_plain)
+        self.parent.send(Finished(attempt, outcome, *answer))
         read = any(write.counts for write in self.written)
         self.owed |= outcome in RETRIED or requeue is not None or read
+        self.owed |= due is not None and due.until < math.inf
+        self.render_owed |= read or not is_plain
 
     @precondition(in_flight)
     @rule(size=st.integers(0, 100))
@@ -176,7 +189,7 @@ class AnyHistory(RuleBasedStateMachine):
         self.parent.now += seconds
         self.parent.send(Timer())
         if flying and not self.in_flight():
-            self.owed, self.unheard = True, []
+            self.owed, self.render_owed, self.unheard = True, True, []
 
     @invariant()
     def no_flight_outlives_its_deadline(self):
@@ -294,8 +307,8 @@ def test_a_childs_status_alone_is_owed_a_reconcile_only_if_the_render_read_it(du
     assert isinstance(parent.phase, Queued if owed else Idle)
 
 
-def progress(version):
-    return Observed(("child", version), Priority.CHILD, status_of="web", progress=True)
+def progress(version, seconds=PROGRESS_SECONDS):
+    return Observed(("child", version), Priority.CHILD, status_of="web", restate_in=seconds)
 
 
 def progressing(during, unread):
@@ -312,11 +325,11 @@ def progressing(during, unread):
 @pytest.mark.parametrize("during", [False, True])
 def test_a_childs_progress_is_gathered_into_one_reconcile_that_more_does_not_put_off(during):
     parent = progressing(during, unread=("web",))
-    parent.now += machine.PROGRESS_SECONDS / 2
+    parent.now += PROGRESS_SECONDS / 2
     parent.send(progress("3"))
-    assert parent.phase == Idle(machine.PROGRESS_SECONDS, Priority.CHILD)
+    assert parent.phase == Idle(PROGRESS_SECONDS, Priority.CHILD)
 
-    parent.now = machine.PROGRESS_SECONDS
+    parent.now = PROGRESS_SECONDS
     parent.send(Timer())
     assert parent.phase == Queued(Priority.CHILD)
 
@@ -332,6 +345,41 @@ def test_progress_that_the_render_read_does_not_wait(during):
 def test_a_change_of_readiness_does_not_wait_for_gathered_progress():
     parent = progressing(during=False, unread=("web",))
 
-    parent.send(Observed(("child", "3"), Priority.CHILD))
+    parent.send(progress("3", 0))
 
     assert parent.phase == Queued(Priority.CHILD)
+
+
+def plain(parent, **answer):
+    """Ends a reconcile with a plain report. Returns whether it was allowed the short way."""
+    parent.wait_until_queued()
+    [send] = parent.start()
+    answer = {"is_plain": True} | answer
+    parent.send(Finished(parent.attempts, Outcome.SETTLED, Memo(unread=("web",)), **answer))
+    return send.may_restate
+
+
+def test_readiness_alone_goes_the_short_way_only_after_a_plain_report(parent):
+    taken = []
+    for version, is_plain in enumerate((True, True, False, True, True)):
+        taken.append(plain(parent, is_plain=is_plain))
+        parent.send(progress(str(version), 0))
+
+    assert taken == [False, True, True, False, True]
+
+
+def test_the_short_way_never_puts_off_a_render_that_is_due(parent):
+    plain(parent, requeue_after=10)
+    for parent.now in (4, 8):
+        parent.send(progress(str(parent.now), 0))
+        assert plain(parent)
+
+    assert not plain(parent)
+    assert parent.now == 10
+
+
+def test_the_short_way_waits_for_no_cache_that_is_behind(parent):
+    plain(parent, writes=[Write("parent", "2", False)])
+    parent.send(progress("3", 0))
+
+    assert not plain(parent)

@@ -462,6 +462,8 @@ class Done(Work, kw_only=True):
     erasable: list[str] = []
     is_final: bool = False
     """It has not left anything for the next reconcile to find out."""
+    is_plain: bool = False
+    """Only the children's readiness decided its conditions. See `status.restate`."""
     error: str = ""
     """Why the status could not be written, if the parent is not to blame."""
 

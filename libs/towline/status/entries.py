@@ -1,6 +1,5 @@
 """What `status.resources` will say: each slot's children, in slot order."""
 
-import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -10,7 +9,7 @@ from towline.k8s import readiness
 from towline.k8s.keys import ObjectKey
 from towline.k8s.readiness import Readiness, State
 from towline.protocol.limits import MAX_LISTED
-from towline.protocol.messages import Entry, Plan, SlotResult, UncachedChild, Verdict
+from towline.protocol.messages import Change, Entry, Plan, SlotResult, UncachedChild, Verdict
 from towline.protocol.objects import TRIMMED, ObservedChild
 from towline.protocol.records import OWN_SLOT
 
@@ -26,17 +25,17 @@ class _Status(msgspec.Struct):
 _status = msgspec.json.Decoder(_Status)
 
 
-def current(plan: Plan) -> list[Entry]:
-    """What the parent's status says now."""
+def stored(status: bytes) -> list[Entry]:
+    """What a parent's status says now."""
     try:
-        return _status.decode(plan.status.current).resources
+        return _status.decode(status).resources
     except msgspec.ValidationError:
         return []
 
 
 def remembered(plan: Plan) -> dict[ObjectKey, UncachedChild]:
     """Those that the status names, and strays: one can be lost before any status names it."""
-    children = (each.child for each in current(plan) if each.name)
+    children = (each.child for each in stored(plan.status.current) if each.name)
     return {child.identity: child for child in (*plan.memo.strays, *children)}
 
 
@@ -86,13 +85,16 @@ def bound_messages(entries: Iterable[Entry], clean: Callable[[str], str]) -> Non
 
     The first of each state always keep theirs, since the conditions quote them.
     """
-    clean, seen, room = functools.cache(clean), Counter[str](), _MESSAGE_BYTES
-    for each in entries:
-        if each.message:
-            seen[each.state] += 1
-            kept = room > 0 or seen[each.state] <= _QUOTED_OF_A_STATE
-            each.message = clean(each.message) if kept else ""
-            room -= len(each.message.encode(errors="replace"))
+    seen: dict[str, int] = {}
+    cleaned: dict[str, str] = {}
+    room = _MESSAGE_BYTES
+    for each in (entry for entry in entries if entry.message):
+        seen[each.state] = seen.get(each.state, 0) + 1
+        kept = room > 0 or seen[each.state] <= _QUOTED_OF_A_STATE
+        if kept and each.message not in cleaned:
+            cleaned[each.message] = clean(each.message)
+        each.message = cleaned[each.message] if kept else ""
+        room -= len(each.message.encode(errors="replace"))
 
 
 def abridged(entries: Sequence[Entry]) -> Sequence[Entry]:
@@ -118,18 +120,19 @@ def abridged(entries: Sequence[Entry]) -> Sequence[Entry]:
 
 def is_abridged(plan: Plan) -> bool:
     """Whether the status may leave out some children."""
-    listed = current(plan) if len(plan.status.current) > 20 * _LISTED_OF_A_STATE else []
+    status = plan.status.current
+    listed = stored(status) if len(status) > 20 * _LISTED_OF_A_STATE else []
     return len(listed) > _LISTED_OF_A_STATE and not all(each.name for each in listed)
 
 
-def built_in_state(plan: Plan, child: ObservedChild) -> Readiness:
+def built_in_state(known: Change | Plan, child: ObservedChild) -> Readiness:
     """For a child that no slot has judged."""
     if child.body == TRIMMED:
         return readiness.NOT_READY
     return readiness.of_child(
-        *(child.identity.kind_key, lambda: msgspec.json.decode(child.body), plan.nested),
+        *(child.identity.kind_key, lambda: msgspec.json.decode(child.body), known.nested),
         terminating=child.terminating,
-        facts=plan.facts,
+        facts=known.facts,
     )
 
 

@@ -54,7 +54,7 @@ def _entries(plan: Plan) -> list[Entry]:
     judged = {each.identity: each.readiness for slot in plan.slots for each in slot.wanted}
     live, listed = {child.identity: child for child in plan.live}, []
     checked = {slot.name for slot in plan.slots if slot.own_readiness}
-    for entry in () if entries.is_abridged(plan) else entries.current(plan):
+    for entry in () if entries.is_abridged(plan) else entries.stored(plan.status.current):
         child = live.pop(entry.child.identity, None)
         # With no render of it, the operator's own test of readiness is not to be had.
         state = judged.get(entry.child.identity)

@@ -18,7 +18,7 @@ from towline.protocol.limits import shorten
 from towline.protocol.messages import Done, Event, Mode, Outcome, Report, Write
 from towline.protocol.objects import read_version
 from towline.service.consumer import ConsumerService
-from towline.status import conditions
+from towline.status import conditions, restate
 from towline.status.change import StatusChange
 from towline.telemetry import tracing
 from towline_services.status_patcher import events
@@ -65,6 +65,7 @@ class StatusPatcher(ConsumerService[Report]):
             pending=work.pending,
             erasable=work.erasable,
             is_final=not (any(each.counts for each in work.writes) or work.status.undecided),
+            is_plain=restate.is_plain(work, controller.spec),
             error=failure if refusal and (refusal.passing or refusal.status == 403) else "",
         )
         if work.writes:

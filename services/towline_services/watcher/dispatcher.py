@@ -1,10 +1,11 @@
 """The I/O around one shard's scheduler: events go in, and its effects are carried out."""
 
 import asyncio
+import contextlib
 import itertools
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import assert_never
 
@@ -21,6 +22,7 @@ from towline.protocol.messages import Change, Done, Lookup, Outcome, Ticket
 from towline.protocol.objects import Parent
 from towline.protocol.snapshot import build_snapshot
 from towline.service.base import Service
+from towline.status.restate import restate
 from towline.telemetry import metrics, tracing
 from towline_services.watcher import states
 from towline_services.watcher.caching.compact import compact_memo, expand
@@ -64,7 +66,7 @@ class Dispatcher:
         open: Callable[[], bool],
     ) -> None:
         self._service = service
-        self._registry = cluster.registry
+        self._registry, self._transport = cluster.registry, cluster.client.transport
         self._controller = controller
         self._name, spec = controller.metadata.name, controller.spec
         self._open = open
@@ -152,11 +154,14 @@ class Dispatcher:
                 summarize(answer),
                 len(self.sources.cache.entries[uid].children),
                 answer.error,
+                answer.is_plain,
             )
             if self.prober:
                 epoch = probes.NOTE.read(answer.memo).epoch
                 self.prober.schedule.reconciled(uid, epoch, time.monotonic())
             self.rollout.answered(answer)
+            if answer.writes and self.scheduler.queued > WINDOW // 2:
+                self._transport.backlog(time.time() - answer.ticket.issued)
         self._handle(uid, event)
         if event.summary is not None and self.rollout.may_go_on(uid):  # since it was sent
             self._handle(uid, states.Wake(Priority.RESYNC))
@@ -259,20 +264,13 @@ class Dispatcher:
         self._charge(change, [change.body, *(child.body for child in children)])
         span = self._service.tracing.begin(self._name, spec.parent.kind, parent)
         request = self.requests[send.attempt] = Request(parent, span, time.monotonic())
-        request.task = asyncio.create_task(self._publish(request, change))
+        request.task = asyncio.create_task(self._publish(request, change, send.may_restate))
 
-    async def _publish(self, request: Request, change: Change) -> None:
-        connection, attempt = self._service.connection, change.ticket.attempt
-        headers = tracing.headers_of(request.span)
+    async def _publish(self, request: Request, change: Change, may_restate: bool) -> None:
+        attempt, headers = change.ticket.attempt, tracing.headers_of(request.span)
         try:
-            if needs := change.memo.needs:
-                change.related = await self.sources.related.find(needs, change.parent.namespace)
-                self._charge(change, (body for found in change.related for body in found.bodies))
-            try:
-                await queues.send(connection, Hop.RENDER, change, headers, many=change.holds_many)
-            except TooLarge as error:
-                trimmed = trim(change, error.size, error.limit)
-                await queues.send(connection, Hop.RENDER, trimmed, headers)
+            if not (may_restate and await self._send_restated(change, headers)):
+                await self._send_snapshot(change, headers)
             request.sent = True
         except TooLarge as error:
             _log.error("the status of %s alone is %s", change.parent, error)
@@ -283,6 +281,25 @@ class Dispatcher:
         except Exception:
             _log.exception("could not send %s; this is a fault in Towline", change.parent)
             self.abandon(attempt, Outcome.FAILED, "the watcher could not send it")
+
+    async def _send_restated(self, change: Change, headers: Mapping[str, str]) -> bool:
+        """False if it takes a render after all."""
+        with contextlib.suppress(TooLarge):
+            if (report := restate(change)) is not None:
+                await queues.send(self._service.connection, Hop.STATUS, report, headers)
+                return True
+        return False
+
+    async def _send_snapshot(self, change: Change, headers: Mapping[str, str]) -> None:
+        connection = self._service.connection
+        if needs := change.memo.needs:
+            change.related = await self.sources.related.find(needs, change.parent.namespace)
+            self._charge(change, (body for found in change.related for body in found.bodies))
+        try:
+            await queues.send(connection, Hop.RENDER, change, headers, many=change.holds_many)
+        except TooLarge as error:
+            trimmed = trim(change, error.size, error.limit)
+            await queues.send(connection, Hop.RENDER, trimmed, headers)
 
     def _charge(self, change: Change, bodies: Iterable[bytes]) -> None:
         charged = states.Charged(change.ticket.attempt, sum(map(len, bodies)))

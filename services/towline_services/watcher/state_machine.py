@@ -9,9 +9,9 @@
 
 Promised: a parent is never in flight twice; no change is lost, and those that come during a flight
 fold into one follow-up; its own writes, and a child's status that leaves its readiness as it was,
-cause none unless the render read them; a child's progress, which changes only a message, is
-gathered for PROGRESS_SECONDS; every flight ends, by its deadline at the latest; and an edit ends
-any back-off.
+cause none unless the render read them; a change in readiness alone needs no render, and never puts
+off one that is due; every flight ends, by its deadline at the latest; and an edit ends any
+back-off.
 """
 
 import math
@@ -49,8 +49,6 @@ from towline_services.watcher.states import (
 
 SETTLE_SECONDS = 2.0
 """How long a follow-up waits for the cache to see what the last reconcile wrote."""
-PROGRESS_SECONDS = 0.8
-"""How long a message such as "1 of 3 Pods are available" waits for the next, to share one write."""
 RELIST_AFTER = 7
 """Stale snapshots in a row, which take about 3 s, after which the cache is not merely late."""
 FREE_REPEATS = 4
@@ -84,9 +82,9 @@ def step(state: ParentState, event: Event, now: float, timing: Timing) -> Transi
         case Observed():
             return _observe(state, event, now), []
         case Wake():
-            return _request(state, event.priority, now), []
+            return _request(replace(state, next_render=None), event.priority, now), []
         case Started():
-            return _start(state, event, now + timing.attempt)
+            return _start(state, event, now, timing)
         case Charged() | Waiting() | Finished():
             if not isinstance(phase, InFlight) or phase.attempt != event.attempt:
                 return state, []
@@ -131,24 +129,25 @@ def _observe(state: ParentState, event: Observed, now: float) -> ParentState:
         foreign = expectations.hear(event.version, event.priority, event.status_of)
         state = replace(state, expectations=None if expectations.over else expectations)
         if isinstance(state.phase, InFlight):
-            if event.progress:
-                state = replace(state, phase=replace(state.phase, progress=True))
-            return _note_uncached(state, event)
+            return _restate(_note_uncached(state, event), now + event.restate_in, now)
         if not foreign:
             return _caught_up(state, now) if expectations.over else state
     if event.status_of in state.memo.unread:
-        return _report_progress(state, now) if event.progress else state
-    state = replace(_note_uncached(state, event), stale=0, rereads=0)
+        return _restate(state, now + event.restate_in, now)
+    state = replace(_note_uncached(state, event), stale=0, rereads=0, next_render=None)
     return _request(state, event.priority, now)
 
 
-def _report_progress(state: ParentState, now: float) -> ParentState:
+def _restate(state: ParentState, at: float, now: float) -> ParentState:
+    """Have a reconcile by then, for the sake of the status alone."""
     phase = state.phase
-    if not isinstance(phase, Idle | Backoff):
-        return _request(state, Priority.CHILD, now)  # one is owed already
-    return replace(
-        state, phase=type(phase)(min(phase.until, now + PROGRESS_SECONDS), Priority.CHILD)
-    )
+    if at == math.inf:
+        return state
+    if isinstance(phase, InFlight):
+        return replace(state, phase=replace(phase, restate_at=min(phase.restate_at, at)))
+    if at > now and isinstance(phase, Idle | Backoff):
+        return replace(state, phase=type(phase)(min(phase.until, at), Priority.CHILD))
+    return _request(state, Priority.CHILD, now)
 
 
 def _note_uncached(state: ParentState, event: Observed) -> ParentState:
@@ -163,16 +162,19 @@ def _caught_up(state: ParentState, now: float) -> ParentState:
     return _request(state, phase.priority, now) if isinstance(phase, Settling) else state
 
 
-def _start(state: ParentState, event: Started, deadline: float) -> Transition:
+def _start(state: ParentState, event: Started, now: float, timing: Timing) -> Transition:
     if not isinstance(state.phase, Queued):
         return state, []
     memo = state.memo
     if state.uncached:
         strays = {child.identity: child for child in (*memo.strays, *state.uncached.values())}
         memo = replace(memo, strays=list(strays.values()))
-    phase = InFlight(event.attempt, deadline)
+    is_caught_up = state.expectations is None
+    if not (is_caught_up and state.next_render and now < state.next_render.until):
+        state = replace(state, next_render=None)
+    phase = InFlight(event.attempt, now + timing.attempt)
     state = replace(state, phase=phase, memo=memo, uncached=None, expectations=Expectations())
-    return state, [Send(event.attempt, memo)]
+    return state, [Send(event.attempt, memo, state.next_render is not None)]
 
 
 def _finish(
@@ -217,11 +219,15 @@ def _finish(
     delay = min(retry, asked, resync)
     # One that waited in the operator's code is likely to again, so it goes behind the others.
     priority = Priority.RESYNC if flight.waiting or delay == resync else Priority.CHILD
-    after = replace(after, phase=(Backoff if retry < math.inf else Idle)(now + delay, priority))
+    rest = (Backoff if retry < math.inf else Idle)(now + delay, priority)
+    if state.next_render is not None and state.next_render.until < rest.until:
+        rest = state.next_render
+    after = replace(after, phase=rest)
     if follow_up is not None:
         after = _request(after, follow_up, now)
-    if flight.progress:
-        after = _report_progress(after, now)
+    elif event.is_plain and isinstance(rest, Idle) and not reread:
+        after = replace(after, next_render=rest)
+    after = _restate(after, flight.restate_at, now)
     return after, _effects_of_finish(state, after, event)
 
 

@@ -1,5 +1,6 @@
 """A parent's state, the events that its state machine takes, and the effects that it has."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
@@ -48,8 +49,8 @@ class InFlight(_Value, frozen=True):
     size: int = 0
     waiting: bool = False
     """It is waiting in the operator's code, and has given up its place in the window."""
-    progress: bool = False
-    """A child has made progress since the snapshot."""
+    restate_at: float = math.inf
+    """When the status is due to follow a change in readiness that came since the snapshot."""
 
 
 Phase: TypeAlias = Idle | Backoff | Settling | Queued | InFlight
@@ -81,6 +82,8 @@ class ParentState(_Value, frozen=True):
     """Snapshots in a row that the cluster contradicted, though no event came."""
     rereads: int = 0
     """Reconciles in a row whose only cause was the last one's write to the parent."""
+    next_render: Idle | None = None
+    """Set while the last render stands: it was plain, and only readiness has changed since."""
 
 
 class Observed(_Value, frozen=True):
@@ -92,9 +95,9 @@ class Observed(_Value, frozen=True):
     """The parent asks for something else, so its earlier failures say nothing of the next try."""
     uncached: UncachedChild | None = None
     status_of: str | None = None
-    """The child's slot, if nothing changed but its status, and its state is the same."""
-    progress: bool = False
-    """With `status_of`: the message that says how far the child has come is another."""
+    """The child's slot, if nothing changed but its status."""
+    restate_in: float = math.inf
+    """With `status_of`: how soon the parent's status must follow, if the readiness is another."""
 
 
 class Wake(_Value, frozen=True):
@@ -129,6 +132,7 @@ class Finished(_Value, frozen=True):
     summary: Summary | None = None
     children: int = 0
     error: str = ""
+    is_plain: bool = False
 
 
 class Timer(_Value, frozen=True):
@@ -147,6 +151,8 @@ class Send(_Value, frozen=True):
 
     attempt: int
     memo: Memo
+    may_restate: bool = False
+    """The last render stands, so it may go straight to the status-patcher."""
 
 
 class End(_Value, frozen=True):

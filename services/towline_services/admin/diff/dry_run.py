@@ -252,7 +252,7 @@ class DryRun:
         def say(where: list[Remark], message: str) -> None:
             where.append(Remark(self._name, self._scrub(message)))
 
-        current = {(e.slot, e.state, e.message) for e in entries.current(plan)}
+        current = {(e.slot, e.state, e.message) for e in entries.stored(plan.status.current)}
         # A step has no entry: its failure is stored only as a part of this text.
         synced = condition(_decode(plan.status.current), "Synced").get("message", "")
         new_kinds = {

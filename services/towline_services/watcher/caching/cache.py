@@ -17,10 +17,13 @@ from towline.protocol.objects import ObservedChild, RawObject, as_child, status_
 from towline.protocol.snapshot import ObservedParent, observe_parent
 from towline_services.watcher.caching.compact import compact, expand, shared
 from towline_services.watcher.caching.handler import EventHandler
-from towline_services.watcher.caching.predicates import Changed, what_changed
+from towline_services.watcher.caching.predicates import is_status_only, restate_in
 from towline_services.watcher.placement import shard_of
 from towline_services.watcher.priority import Priority
 from towline_services.watcher.states import Observed
+
+_UNPACKED = 1000
+"""So many bodies of a kind take 3 MB at most, which is not worth the CPU to compress them."""
 
 
 class CacheEntry:
@@ -220,14 +223,13 @@ class ChildHandler(EventHandler):
         if before is not None and (before.owner, before.uid) != (child.owner, child.uid):
             self._drop(identity)
         if child.owner and cache.has_share(child.owner):
-            changed = Changed.MORE if before is None else what_changed(before, child)
-            child = compact(child)
+            version = (child.uid, "" if child.terminating else child.resource_version)
+            event = Observed(version, Priority.CHILD)
+            if before is not None and is_status_only(before, child):
+                event = replace(event, status_of=child.slot, restate_in=restate_in(before, child))
+            child = compact(child, pack=len(self._children) > _UNPACKED)
             self._children[child.identity] = child
             cache.entry(child.owner).children[child.identity] = child
-            version = (child.uid, "" if child.terminating else child.resource_version)
-            slot = None if changed is Changed.MORE else child.slot
-            progress = changed is Changed.PROGRESS
-            event = Observed(version, Priority.CHILD, status_of=slot, progress=progress)
             cache.observer.child_changed(child.owner, event)
 
     def remove(self, stored: RawObject) -> None:

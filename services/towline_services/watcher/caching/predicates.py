@@ -1,6 +1,6 @@
 """Telling a child's event that can't change a reconcile from one that may."""
 
-import enum
+import math
 
 import msgspec
 from msgspec.structs import replace
@@ -11,37 +11,37 @@ from towline.protocol.objects import ObservedChild
 
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
+PROGRESS_SECONDS = 0.8
+"""How long a message such as "1 of 3 Pods are available" waits for the next, to share one write."""
 
-class Changed(enum.Enum):
-    """What an event changed in a child. Readiness is by the built-in rules."""
-
-    STATUS = enum.auto()
-    """Its status alone, and not its readiness. Only a render that reads it could care."""
-    PROGRESS = enum.auto()
-    """A workload's status alone. It is still Progressing, and only the message differs."""
-    MORE = enum.auto()
+_REVISION = "deployment.kubernetes.io/revision"
+"""A Deployment's controller writes this annotation along with the status."""
 
 
-def what_changed(before: ObservedChild, after: ObservedChild) -> Changed:
-    if replace(after, resource_version=before.resource_version, body=before.body) != before:
-        return Changed.MORE
-    if _all_but_status(before) != _all_but_status(after):
-        return Changed.MORE
+def is_status_only(before: ObservedChild, after: ObservedChild) -> bool:
+    """Whether only the built-in readiness, or a render that reads the child, could care."""
+    same = replace(after, resource_version=before.resource_version, body=before.body) == before
+    return same and _all_but_status(before) == _all_but_status(after)
+
+
+def restate_in(before: ObservedChild, after: ObservedChild) -> float:
+    """How soon the parent's status must follow such a change."""
     was, now = _state(before), _state(after)
     if was == now:
-        return Changed.STATUS
+        return math.inf
     # What `_state` supposes can change another kind's state, but only a workload's message.
-    is_workload = after.identity.group == "apps"
-    progresses = is_workload and was.state == now.state == "Progressing"
-    return Changed.PROGRESS if progresses else Changed.MORE
+    progresses = after.identity.group == "apps" and was.state == now.state == "Progressing"
+    return PROGRESS_SECONDS if progresses else 0
 
 
-def _all_but_status(child: ObservedChild) -> tuple[object, object]:
+def _all_but_status(child: ObservedChild) -> tuple[object, ...]:
     members = _members(child.body)
     metadata = _members(members.pop("metadata"))
+    annotations = _members(metadata.pop("annotations", b"{}"))
     members.pop("status", None)
     metadata.pop("resourceVersion", None)
-    return members, metadata
+    annotations.pop(_REVISION, None)
+    return members, metadata, annotations
 
 
 def _state(child: ObservedChild) -> Readiness:
