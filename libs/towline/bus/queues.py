@@ -51,7 +51,7 @@ async def send(
 ) -> None:
     """Returns once the stream has the message. Raises TooLarge, or one of BUS_ERRORS.
 
-    With `many`, which only the newest schema allows, it is compressed if it would not fit.
+    With `many`, it is compressed if it would not fit.
     """
     ticket, payload = work.ticket, codec.encode(work)
     queue = subjects.queue(hop, connection.namespace, ticket.controller, ticket.revision)

@@ -27,9 +27,6 @@ def printable(text: str) -> str:
 
 
 def configure(level: str = "info", style: Style | None = None) -> None:
-    # No line shows where it was logged, and finding that out is a third of a line's cost.
-    logging._srcfile = None  # as the logging HOWTO advises
-    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(style or ("text" if sys.stderr.isatty() else "json")))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
