@@ -138,8 +138,9 @@ def test_a_database_is_upgraded_rolled_back_and_grown(kube, valkey, audit, examp
     assert len(spared & running) == 2
     assert snapshots(valkey) == 3
 
+    # Making two sets again takes several reconciles. That is progress, and no instability.
     kube.edit(DB, "orders", disk="2Gi")
-    kube.ready(DB, "orders", timeout=120)
+    assert not condition(kube.ready(DB, "orders", timeout=120), "Stable")
     templates = [each["spec"]["volumeClaimTemplates"][0] for each in kube.list("StatefulSet")]
     sized = (*kube.list("PersistentVolumeClaim"), *templates)
     assert [each["spec"]["resources"]["requests"]["storage"] for each in sized] == ["2Gi"] * 5

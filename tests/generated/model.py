@@ -434,7 +434,8 @@ class _Sight:
         if slot not in self._model.code_of(owner(name)).slots:
             # With its slot gone, a copy may no longer be known for one.
             return bool(waiting or stuck) or self._may_fail(owner(name)) or slot.kind == "copy"
-        if self._is_needed(name, slot):
+        is_revoked = _api_kind(slot) == "Secret" and not self._model.is_precious(name)
+        if not is_revoked and self._is_needed(name, slot):
             return True
         # It may have moved to a slot that waits.
         kinds = {_api_kind(self._model.slots[each]) for each in waiting}

@@ -98,6 +98,23 @@ def test_what_comes_after_goes_first():
     assert deleted(job) == [job]
 
 
+def test_a_revoked_secret_waits_for_what_is_on_its_way_but_not_for_what_is_held():
+    secret = child(ObjectKey("", "Secret", "n", "copy"), "a")
+    config = child(ObjectKey("", "ConfigMap", "n", "config"), "b")
+    claim = child(ObjectKey("", "PersistentVolumeClaim", "n", "data"), "c")
+    results = [slot(name, Verdict.RENDERED) for name in "abc"]
+
+    def deleted():
+        after = {"b": ["a"], "c": ["a", "b"]}
+        return gate("parent", [secret, config, claim], NONE, results, set("abc"), (), after).delete
+
+    assert deleted() == [claim]
+    claim.precious = True
+    assert deleted() == [secret]
+    claim.terminating = True
+    assert deleted() == []
+
+
 @given(children, st.sampled_from([NONE, PRECIOUS]))
 def test_guarantee_16_no_gate_passes_what_is_precious_without_evidence(live, evidence):
     wanted = Deletes("sweep", live, [])

@@ -39,6 +39,7 @@ from towline_services.admin.diff.result import (
 from towline_services.admin.diff.snapshots import Snapshots
 from towline_services.applier.executor import Act, Executor
 from towline_services.applier.report import ReportBuilder
+from towline_services.applier.results import Withheld
 from towline_services.applier.service import carry_out
 
 _MAX_ROUNDS = 12
@@ -265,8 +266,9 @@ class DryRun:
             say(into.notes, f"{step} was not run, so what it would do is not shown")
         for message in self._unpredictable:
             say(into.unknown, message)
-        for message in (each for each in report.waits if "can't be evicted" in each):
-            say(into.notes, message)
+        for subject, result in report.results.items():
+            if subject.role == "delete" and isinstance(result, Withheld):
+                say(into.notes, f"{subject}: {subject.target}: {result.why}")
         if plan.mode is Mode.PAUSED:
             say(into.notes, "left out: it is paused")
         if report.outcome is Outcome.STALE:

@@ -12,7 +12,8 @@ A child may be deleted only if all of these hold:
 - everything that its own slot rendered is in the cluster, so a renamed child goes only once the new
   one is there. If its slot no longer exists that goes for every slot, since any may be its heir;
 - a slot with `max_unavailable` has enough Ready members without it;
-- nothing that comes `after` it is still to be deleted.
+- nothing that comes `after` it is still to be deleted. A Secret that is not precious waits only for
+  what is on its way, and not for what is held or deferred.
 
 A parent that is being deleted has no slots left, and a child that is to be recreated is judged
 alone, so for those only the first, `decide.hold` and the last can fail.
@@ -103,14 +104,16 @@ def gate(
     blockers = _blockers(unwanted, after)
     needed = _standing_in(unwanted, slots, is_ready)
 
+    def is_revoked(child: ObservedChild) -> bool:
+        is_secret = records.kind_key(child.identity) == "Secret"
+        return is_secret and not decide.is_precious(child, evidence)
+
     def why_it_may_be_wanted(child: ObservedChild) -> str:
         if child.identity.kind_key in unavailable:
             return "it goes once its kind can be watched"
         takers = [name for name, slot in silent.items() if _could_render(slot, child.identity)]
         if takers and not decide.is_precious(child, evidence):
-            takers = (
-                [] if records.kind_key(child.identity) == "Secret" else sorted({*takers} - full)
-            )
+            takers = [] if is_revoked(child) else sorted({*takers} - full)
         return f"it goes once {takers[0]} has rendered" if takers else ""
 
     def why_not_yet(child: ObservedChild) -> str:
@@ -120,7 +123,7 @@ def gate(
             return f"it goes once {unfinished[0]} is applied"
         if child.identity in needed:
             return f"it goes once more of {needed[child.identity]} is Ready"
-        return f"it goes once {blockers[child.slot]} has gone" if child.slot in blockers else ""
+        return "" if is_revoked(child) else blockers.get(child.slot, "")
 
     passed = []
     for child in (each for each in unwanted if not each.terminating):
@@ -131,8 +134,10 @@ def gate(
             found.deferred.append((child, why))
         else:
             passed.append(child)
+    going = _blockers([*passed, *(each for each in unwanted if each.terminating)], after)
+    found.deferred.extend((each, going[each.slot]) for each in passed if each.slot in going)
     has_order = cause in (Cause.FINALIZE, Cause.LEAVE) or bool(found.deferred)
-    for child in passed:
+    for child in (each for each in passed if each.slot not in going):
         ordered = has_order and child.slot in after
         propagation: Propagation = (
             "Foreground" if ordered and not records.is_reserved(child.identity) else "Background"
@@ -198,6 +203,8 @@ def _standing_in(
 
 
 def _blockers(unwanted: Iterable[ObservedChild], after: After) -> dict[str, str]:
-    """For each slot whose children must stay for now, a slot whose children go before them."""
+    """For each slot whose children must stay for now, why."""
     present = sorted({child.slot for child in unwanted})
-    return {earlier: later for later in present for earlier in after.get(later, ())}
+    return {
+        first: f"it goes once {then} has gone" for then in present for first in after.get(then, ())
+    }
