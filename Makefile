@@ -22,10 +22,11 @@ DECISIONS := $(patsubst %,libs/towline/features/%.py,schedules externals/record 
 	$(patsubst %,services/towline_services/applier/%.py,results \
 		$(addprefix child/,adoption autoscaler collisions derived drift expiry managed recreate takeover) \
 		$(addprefix gates/,limiter ownership preconditions prune refusals)) \
-	$(patsubst %,services/towline_services/watcher/%.py,expectations scheduler state_machine states)
+	$(patsubst %,services/towline_services/watcher/%.py,expectations scheduler state_machine states) \
+	libs/towline/status/restate.py
 DECISION_TESTS := $(patsubst %,tests/unit/test_%.py, \
-	applier_decisions externals finished hold_decisions limiter protocol prune_gate repeats results \
-	scheduler state_machine synced_decisions)
+	applier_decisions externals finished hold_decisions limiter protocol prune_gate repeats restate \
+	results scheduler state_machine synced_decisions)
 
 coverage: $(READY)  ## Branch coverage of the pure decisions, from unit tests alone
 	$(BIN)/coverage run --branch --source=libs,services -m pytest -q -m "not long" $(DECISION_TESTS)

@@ -97,3 +97,45 @@ def test_drift_that_comes_with_a_change_in_readiness_is_mended(still):
 
     data(kube, "drifts-a", {"k": "v"})
     kube.ready(KIT, "drifts")
+
+
+STEPPING = """
+from towline import Manifest, Model, Operator, Resource, resource
+
+class Spec(Model):
+    pass
+
+@resource("short.example.com/v1")
+class Bell(Resource):
+    spec: Spec
+
+operator = Operator("bell")
+bells = operator.controller(Bell)
+
+@bells.child("apps/v1", "Deployment")
+def web(bell: Bell) -> Manifest:
+    pod = {"containers": [{"name": "a", "image": "nginx"}]}
+    template = {"metadata": {"labels": {"a": "b"}}, "spec": pod}
+    return {"spec": {"replicas": 0, "selector": {"matchLabels": {"a": "b"}}, "template": template}}
+
+@bells.step
+def ring(bell: Bell) -> None:
+    print("ding dong", flush=True)
+"""
+
+
+def test_a_step_still_runs_in_every_reconcile(still, tmp_path):
+    kits, kube = still
+    (tmp_path / "operator").mkdir()
+    (target := tmp_path / "operator" / "bell.py").write_text(STEPPING)
+    with Installation(kube, kits.env, target, tmp_path) as towline:
+        towline.up()
+        kube.create(bell := "short.example.com/v1/Bell", "bell", spec={})
+        kube.synced(bell, "bell")
+        at_rest(towline)
+        before = towline.log.count("ding dong")
+
+        kube.set_status("Deployment", "bell", observedGeneration=1)
+        kube.ready(bell, "bell")
+
+        assert towline.log.count("ding dong") == before + 1

@@ -95,7 +95,7 @@ def test_what_follows_readiness_in_a_render_makes_a_report_not_plain():
     spreading = history.encode(history.History(parent, [history.Edit(parent, 0)]))
     probe = ProbeSpec(name="alive", every_seconds=1, timeout_seconds=1)
 
-    for status in ({"history": spreading}, {"reread": True}):
+    for status in ({"history": spreading}, {"reread": True}, {"ran_step": True}):
         assert not is_plain(replace(report, status=replace(report.status, **status)), SPEC)
     for spec in ({"probes": [probe]}, {"status": False}):
         assert not is_plain(report, replace(SPEC, **spec))

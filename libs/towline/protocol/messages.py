@@ -326,6 +326,8 @@ class StatusInput(Struct, omit_defaults=True, gc=False):
     conditions: list[dict[str, Any]] | None = None
     reread: bool = False
     """The render reads the parent's status, so a change to it needs another."""
+    ran_step: bool = False
+    """So the next reconcile needs a render too: a step is promised a call in each."""
     steps: list[StepRecord] | None = None
     """None keeps the earlier ones, if `fields` does."""
     unmet: list[str] = []

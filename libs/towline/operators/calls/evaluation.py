@@ -270,6 +270,7 @@ class Evaluation:
             raise Undecided(f"{node} waits for the rollout to reach this parent")
         if render.missing or not render.steps:
             raise StepNotRun("it has not been run")
+        render.output.status.ran_step = True
         taken = [repr(results.get(each.name)) for each in node.parameters]
         inputs = digest(render.inputs(self.inputs.read), taken)
         earlier = render.change.memo.rejected.get(node.name)
