@@ -20,6 +20,7 @@ class Program(ABC):
 
     name: str
     """The name of its Controller resource."""
+    spec: ControllerSpec
     parent_type: type[Resource] | None = None
     """The class that its parents' CRD is generated from, if there is one."""
     build: str = "unknown"
@@ -58,10 +59,6 @@ class Program(ABC):
     def has_open_kinds(self) -> bool:
         """Whether a render with no cluster may use kinds that `spec` does not list."""
         return False
-
-    @property
-    @abstractmethod
-    def spec(self) -> ControllerSpec: ...
 
     @abstractmethod
     def render(self, render: Render) -> None:

@@ -35,16 +35,12 @@ class ConfigurationProgram(Program):
         self._kinds = kinds
         self._scopes = scopes
         related = [own("Component"), REVISION, own("TraitDefinition")]
-        self._spec = ControllerSpec(
+        self.spec = ControllerSpec(
             operator=operator,
             parent=own("ApplicationConfiguration"),
             children=[kind.ref for kind in kinds.values()],
             related=related + [scope.ref for scope in scopes.values()],
         )
-
-    @property
-    def spec(self) -> ControllerSpec:
-        return self._spec
 
     def presumed_cluster_scoped(self, parent_namespace: str) -> Collection[str]:
         return [own("TraitDefinition").key]

@@ -22,16 +22,12 @@ class RevisionsProgram(Program):
 
     def __init__(self, operator: str) -> None:
         self.name = f"{operator}-component"
-        self._spec = ControllerSpec(
+        self.spec = ControllerSpec(
             operator=operator,
             parent=own("Component"),
             children=[REVISION],
             related=[own("ApplicationConfiguration")],
         )
-
-    @property
-    def spec(self) -> ControllerSpec:
-        return self._spec
 
     def render(self, render: Render) -> None:
         component, name = render.parent(), render.change.parent.name

@@ -78,17 +78,13 @@ class ScopeProgram(Program):
     def __init__(self, operator: str, kind: Kind) -> None:
         self.name = token(f"{operator}-{kind.ref.kind.lower()}")
         self._kind = kind
-        self._spec = ControllerSpec(
+        self.spec = ControllerSpec(
             operator=operator,
             parent=kind.ref,
             related=[own("ApplicationConfiguration"), own("ScopeDefinition")],
             status=False,
             patches_parent=True,
         )
-
-    @property
-    def spec(self) -> ControllerSpec:
-        return self._spec
 
     def presumed_cluster_scoped(self, parent_namespace: str) -> Collection[str]:
         return [own("ScopeDefinition").key]
@@ -136,8 +132,8 @@ class HealthScopeProgram(ScopeProgram):
     def __init__(self, operator: str, kind: Kind, workloads: Mapping[str, Kind]) -> None:
         super().__init__(operator, kind)
         self._workloads = workloads
-        related = distinct([*self._spec.related, *(each.ref for each in workloads.values())])
-        self._spec = msgspec.structs.replace(self._spec, related=related, status=True)
+        related = distinct([*self.spec.related, *(each.ref for each in workloads.values())])
+        self.spec = msgspec.structs.replace(self.spec, related=related, status=True)
 
     def render(self, render: Render) -> None:
         members = msgspec.convert(self._enrol(render), list[Reference])

@@ -137,10 +137,6 @@ class FunctionProgram(Program):
         return bool(self._once)
 
     @property
-    def spec(self) -> ControllerSpec:
-        return self._spec
-
-    @property
     def blocks(self) -> bool:
         return bool(self._of(Role.STEP, Role.FINALIZER, Role.PROBE) or self._providers)
 
@@ -331,7 +327,7 @@ class FunctionProgram(Program):
         return {s: sorted(before[s] & slots) for s in sorted(slots) if before[s] & slots}
 
     @functools.cached_property
-    def _spec(self) -> ControllerSpec:
+    def spec(self) -> ControllerSpec:  # type: ignore[override]
         def kinds(role: Role) -> list[KindRef]:
             nodes = (node for node in self._of(role) if node.kind)
             return distinct(

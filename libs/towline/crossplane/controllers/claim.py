@@ -37,7 +37,7 @@ class ClaimProgram(Program):
         self._catalog = catalog
         self._publishes = any(each.publishes(legacy=True) for each in catalog.compositions.values())
         secrets = [SECRET] * self._publishes
-        self._spec = ControllerSpec(
+        self.spec = ControllerSpec(
             operator=catalog.name,
             parent=kind,
             children=[catalog.kind, *secrets],
@@ -45,10 +45,6 @@ class ClaimProgram(Program):
             child_namespaces=[ANYWHERE] * self._publishes,
             patches_parent=True,
         )
-
-    @property
-    def spec(self) -> ControllerSpec:
-        return self._spec
 
     def presumed_cluster_scoped(self, parent_namespace: str) -> Collection[str]:
         return [self._catalog.kind.key]
@@ -89,7 +85,7 @@ class ClaimProgram(Program):
             render.output.after = {SLOT: []}  # a slot that is ordered is deleted in the foreground
 
     def _composite(self, render: Render, claim: Json, live: Json | None) -> Json:
-        parent, own = render.change.parent, self._spec.parent
+        parent, own = render.change.parent, self.spec.parent
         # A bound claim stays bound: following an edit of resourceRef would delete its composite.
         name = get(live, "metadata.name") or get(claim, "spec.resourceRef.name")
         labels, annotations = (_passed_down(claim, key) for key in ("labels", "annotations"))

@@ -53,7 +53,7 @@ class CompositeProgram(Program):
 
     def update_spec(self) -> None:
         """Take in the kinds that have been worked out since."""
-        self._spec = _controller_spec(self.catalog)
+        self.spec = _controller_spec(self.catalog)
 
     @property
     def blocks(self) -> bool:
@@ -79,10 +79,6 @@ class CompositeProgram(Program):
     def stop(self) -> None:
         for call in self._calls:
             call.function.stop()
-
-    @property
-    def spec(self) -> ControllerSpec:
-        return self._spec
 
     def presumed_cluster_scoped(self, parent_namespace: str) -> Collection[str]:
         """A cluster-scoped composite can have a namespaced child only by giving it a namespace."""
