@@ -22,7 +22,7 @@ from towline.crossplane.sources.repository import Repository
 from towline.documents import Document
 from towline.engine.fieldpath import get
 from towline.engine.program import Program
-from towline.k8s.keys import group_of
+from towline.k8s.keys import group_of, key_defined_by
 from towline.operators.operator import Operator, contents
 from towline.protocol.controller import KindRef
 
@@ -76,7 +76,7 @@ def load_documents(
                 what = f'{kind} "{get(data, "metadata.name", "")}"' if kind else "a document"
                 note(f"{source}: passing over {what}, which is no XRD or Composition")
     made = (crd for definition in definitions for crd in crds(definition))
-    by_key = {f"{crd['spec']['names']['kind']}.{crd['spec']['group']}": crd for crd in made}
+    by_key = {key_defined_by(crd): crd for crd in made}
     compositions = []
     for document in written:
         with warning(note), within(document.source):

@@ -14,7 +14,7 @@ from towline.engine.fieldpath import get
 from towline.engine.render import Render
 from towline.engine.snapshot import NotLookedUp
 from towline.k8s.fields import project
-from towline.k8s.keys import ObjectKey, group_of, kind_key
+from towline.k8s.keys import ObjectKey, group_of, key_of, kind_key
 from towline.protocol.controller import KindRef
 
 K = TypeVar("K")
@@ -40,7 +40,7 @@ class Observed:
         found = self.render.existing(name)
         # One that Crossplane made, given to `towline render`, has only Crossplane's mark.
         found += [each for each in self.render.existing("") if _name(each) == name]
-        found = [e for e in found if not kind or kind_key(e["apiVersion"], e["kind"]) == kind.key]
+        found = [e for e in found if not kind or key_of(e) == kind.key]
         # An earlier release renamed children, and may have left two.
         newest = max(found, key=lambda e: get(e, "metadata.creationTimestamp", ""), default=None)
         return newest and seen(newest)

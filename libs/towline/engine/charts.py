@@ -12,7 +12,7 @@ from towline.engine.errors import Explained
 from towline.engine.render import Render
 from towline.engine.snapshot import NotLookedUp
 from towline.k8s.builtin import APIS_KIND, BUILT_IN_APIS, GROUPS, Apis
-from towline.k8s.keys import ObjectKey, group_of, kind_key
+from towline.k8s.keys import ObjectKey, group_of, key_of, kind_key
 from towline.k8s.readiness import RUN_TO_COMPLETION
 from towline.protocol.messages import RelatedQuery
 from towline.protocol.objects import TRIMMED
@@ -138,7 +138,7 @@ def is_kept(manifest: Mapping[str, Any]) -> bool:
 
 def stays_as_hook(live: Mapping[str, Any], *, is_in_chart: bool) -> bool:
     """Whether a hook's object outlasts its run. Jobs and Pods of old names would only pile up."""
-    is_work = kind_key(live["apiVersion"], live["kind"]) in RUN_TO_COMPLETION
+    is_work = key_of(live) in RUN_TO_COMPLETION
     return bool(hook_events(live)) and not goes_on_success(live) and (is_in_chart or not is_work)
 
 

@@ -11,7 +11,7 @@ from towline.engine.errors import Explained
 from towline.engine.render import Render
 from towline.engine.snapshot import NotLookedUp
 from towline.features import patches
-from towline.k8s.keys import ObjectKey, group_of, kind_key
+from towline.k8s.keys import ObjectKey, identity_of, kind_key
 from towline.k8s.secrets import secret_values
 from towline.protocol import limits, marks
 from towline.protocol.controller import ANYWHERE
@@ -84,7 +84,7 @@ class Patches:
 
     def keep(self, function: str, live: Json) -> None:
         """What the function set on that object earlier stays."""
-        self._standing.add((function, _identity(live)))
+        self._standing.add((function, identity_of(live)))
 
     def finish(self, function: str) -> None:
         """The function has been asked about every object of its lookup."""
@@ -99,7 +99,7 @@ class Patches:
             for record in patches.records(metadata.get("uid", ""), notes, self._label).values():
                 name = record.function
                 waits = name in suspended if name in functions else bool(suspended)
-                if not waits and (name, _identity(live)) not in self._standing:
+                if not waits and (name, identity_of(live)) not in self._standing:
                     self.keep(name, live)
                     self._render.output.patches.append(Patch(name, _target(live, name), b""))
                     self._render.output.changes_patches = True
@@ -143,7 +143,7 @@ def delete(
     slots: list[str],
 ) -> None:
     """`found` is what the lookup gave. Nothing else may be deleted."""
-    by_name = {_identity(each)[2:]: each for each in found}
+    by_name = {identity_of(each)[2:]: each for each in found}
     targets: dict[ObjectKey, ObservedChild] = {}
     for each in map(manifests.plain, returned):
         metadata = each.get("metadata") if isinstance(each, dict) else None
@@ -161,12 +161,6 @@ def delete(
 def _permit(render: Render, verb: Literal["patch", "delete"], target: ObjectKey) -> None:
     if refusal := render.spec.related_refusal(verb, target, render.change.parent.namespace):
         raise Explained(refusal)
-
-
-def _identity(live: Json) -> ObjectKey:
-    metadata = live["metadata"]
-    group = group_of(live["apiVersion"])
-    return ObjectKey(group, live["kind"], metadata.get("namespace", ""), metadata["name"])
 
 
 def _target(live: Json, function: str) -> ObservedChild:

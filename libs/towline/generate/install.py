@@ -10,6 +10,7 @@ from towline.authoring.resource import resource_info
 from towline.engine.program import Program
 from towline.generate.crd import crds
 from towline.generate.schemas.status import add_completed_steps
+from towline.k8s.keys import key_defined_by
 from towline.operators.operator import Operator, contents
 from towline.operators.webhooks import Webhooks
 from towline.protocol.controller import API_VERSION, Anchor, ControllerResource, ControllerSpec
@@ -48,7 +49,7 @@ def operator_crds(operators: Sequence[Operator], endpoint: Endpoint | None = Non
     storing = (p.spec.parent.key for each in held for p in each.programs if p.stores_steps)
     for key in set(storing):
         for definition in definitions:
-            if key == f"{definition['spec']['names']['kind']}.{definition['spec']['group']}":
+            if key == key_defined_by(definition):
                 add_completed_steps(definition)
     for definition in definitions:
         if definition["metadata"]["name"] in webhooks.converted_crds:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from towline.authoring.plurals import guess_plural
 from towline.generate.install import Json
 from towline.k8s.builtin import CLUSTER_SCOPED, GROUPS
+from towline.k8s.keys import key_defined_by
 from towline.protocol.errors import TowlineError
 
 _BUILT_IN_WITH_REPLICAS = {
@@ -76,7 +77,7 @@ def _from_definition(definition: Json) -> tuple[str, Facts]:
     schemas = (version["schema"]["openAPIV3Schema"] for version in spec["versions"])
     scales = any(_admits(schema, "spec", "replicas") for schema in schemas)
     facts = Facts(spec["group"], spec["names"]["plural"], spec["scope"] == "Namespaced", scales)
-    return f"{spec['names']['kind']}.{spec['group']}", facts
+    return key_defined_by(definition), facts
 
 
 def _admits(schema: Json, *path: str) -> bool:

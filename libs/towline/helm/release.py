@@ -14,7 +14,7 @@ from towline.engine.charts import ChartScope
 from towline.helm import command, randoms
 from towline.helm.command import Inputs, Output
 from towline.k8s.builtin import BUILT_IN_APIS, Apis
-from towline.k8s.keys import ObjectKey, group_of
+from towline.k8s.keys import ObjectKey, identity_of
 from towline.protocol import marks
 from towline.protocol.names import digest
 
@@ -43,7 +43,7 @@ class _Release:
     def manifests(self) -> list[Manifest]:
         is_upgrade = any(map(self._is_past_install, self._members.values()))
         found = _output(self._inputs, self._apis, self._scope, is_upgrade=is_upgrade)
-        live = (self._scope.child(_identity(each)) for each in found.templates)
+        live = (self._scope.child(identity_of(each)) for each in found.templates)
         if not is_upgrade and any(self._is_past_install(each) for each in live if each):
             is_upgrade = True  # it has adopted what helm installed
             found = _output(self._inputs, self._apis, self._scope, is_upgrade=True)
@@ -55,7 +55,7 @@ class _Release:
             if not _runs(first, action):
                 continue
             name = randoms.stable_name(first["metadata"]["name"], second["metadata"]["name"])
-            key = _identity(first)
+            key = identity_of(first)
             label = f"{self._prefix}{key.kind_key} {key.namespace}/{name}"
             notes = {charts.OBJECT: label}
             if not is_upgrade or first != second or charts.hook_events(first):
@@ -88,22 +88,22 @@ class _Release:
         object that is rendered only while a lookup fails to find it would come and go for ever.
         """
         rendered = {charts.note(each, charts.OBJECT) for each in wanted}
-        in_chart = set(map(_identity, found.templates))
+        in_chart = set(map(identity_of, found.templates))
         others = [each for label, each in self._members.items() if label not in rendered]
         # One that has just been adopted is no member yet, but the chart still names it.
         named = [*in_chart, *filter(self._scope.is_own, found.lookups)]
         others += filter(None, map(self._scope.child, named))
-        identities = set(map(_identity, wanted))
-        others = [each for each in others if _identity(each) not in identities]
+        identities = set(map(identity_of, wanted))
+        others = [each for each in others if identity_of(each) not in identities]
         hooks = {
-            _identity(each)
+            identity_of(each)
             for each in others
-            if charts.stays_as_hook(each, is_in_chart=_identity(each) in in_chart)
+            if charts.stays_as_hook(each, is_in_chart=identity_of(each) in in_chart)
         }
         self._scope.untouched |= hooks
-        if sought := set(map(_identity, others)).intersection(found.lookups) - hooks:
+        if sought := set(map(identity_of, others)).intersection(found.lookups) - hooks:
             without = _output(self._inputs, self._apis, self._scope, sought, is_upgrade=is_upgrade)
-            self._scope.untouched |= sought.intersection(map(_identity, without.templates))
+            self._scope.untouched |= sought.intersection(map(identity_of, without.templates))
 
 
 def _output(
@@ -115,7 +115,7 @@ def _output(
     is_upgrade: bool,
 ) -> Output:
     def find(key: ObjectKey) -> list[Manifest]:
-        return [e for e in scope.find(key) if _identity(e) not in hidden] if scope else []
+        return [e for e in scope.find(key) if identity_of(e) not in hidden] if scope else []
 
     found = command.output(inputs, apis, find, is_upgrade=is_upgrade)
     if [each.get("kind") for each in found.templates] != [each.get("kind") for each in found.again]:
@@ -147,8 +147,3 @@ def _complete(manifest: Manifest, namespace: str, apis: Apis) -> None:
 def _runs(manifest: Manifest, action: str) -> bool:
     events = charts.hook_events(manifest)
     return not events or not events.isdisjoint((f"pre-{action}", f"post-{action}"))
-
-
-def _identity(manifest: Manifest) -> ObjectKey:
-    metadata, group = manifest["metadata"], group_of(manifest["apiVersion"])
-    return ObjectKey(group, manifest["kind"], metadata.get("namespace", ""), metadata["name"])

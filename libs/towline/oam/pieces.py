@@ -18,7 +18,7 @@ from towline.engine.errors import Explained
 from towline.engine.fieldpath import get, parse, write
 from towline.engine.inherited import generated_name, inheritable, label_value
 from towline.engine.render import Render
-from towline.k8s.keys import kind_key
+from towline.k8s.keys import key_of, kind_key
 from towline.oam.kinds import Json, Kind
 from towline.oam.revisions import REVISION
 from towline.oam.types import (
@@ -188,7 +188,7 @@ class Assembly:
         return manifest
 
     def _attach(self, trait: Json, workload: Json) -> None:
-        key = kind_key(trait["apiVersion"], trait["kind"])
+        key = key_of(trait)
         named = get(trait, ("metadata", "labels", _TRAIT_TYPE))
         definition = self._kinds[key].definition(self._render, "TraitDefinition", named)
         if definition.get("revisionEnabled"):
@@ -197,7 +197,7 @@ class Assembly:
         if path:
             reference = {"apiVersion": workload["apiVersion"], "kind": workload["kind"]}
             write(trait, parse(path), reference | {"name": workload["metadata"]["name"]})
-        target = kind_key(workload["apiVersion"], workload["kind"])
+        target = key_of(workload)
         if key == _SCALER and target in _HAS_REPLICAS:
             write(workload, ("spec", "replicas"), get(trait, "spec.replicaCount"))
         elif key == _SCALER and target != _CONTAINERIZED:

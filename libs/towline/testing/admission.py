@@ -8,7 +8,7 @@ from towline.authoring.request import Operation, Request
 from towline.authoring.signals import Fail
 from towline.documents import Document
 from towline.engine.errors import describe
-from towline.k8s.keys import kind_key
+from towline.k8s.keys import key_of
 from towline.operators.operator import Operator
 from towline.operators.webhooks import Webhooks
 from towline.protocol.errors import TowlineError
@@ -63,7 +63,7 @@ class OfflineHooks:
         return review.new
 
     def convert(self, document: Document, data: Json, api_version: str) -> Json:
-        if kind_key(data["apiVersion"], data["kind"]) not in self.webhooks.converted:
+        if key_of(data) not in self.webhooks.converted:
             return data | {"apiVersion": api_version}
         try:
             return conversion.convert(self.webhooks, data, api_version)

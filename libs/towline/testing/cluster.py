@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Any, Self
 from towline.authoring.model import to_cluster
 from towline.authoring.observed import Observed
 from towline.generate.yaml_stream import dump_documents
+from towline.k8s.keys import key_of
 from towline.k8s.readiness import readiness
 from towline.protocol.errors import TowlineError
 from towline.sandbox import Sandbox
 from towline.sandbox.environment import TOWLINE, confined
 from towline.sandbox.workspace import Process, Workspace
-from towline.testing.inputs import InvalidObject, Source, documents, key_of
+from towline.testing.inputs import InvalidObject, Source, documents
 
 if TYPE_CHECKING:
     from towline.kube.discovery import APIResource

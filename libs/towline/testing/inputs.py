@@ -17,7 +17,7 @@ from towline.documents.schema import Schema, closest, defaulted, object_schema, 
 from towline.engine.program import Program
 from towline.generate.install import operator_crds
 from towline.k8s.builtin import CLUSTER_SCOPED
-from towline.k8s.keys import group_of, kind_key
+from towline.k8s.keys import group_of, key_defined_by, key_of
 from towline.operators.operator import Operator
 from towline.protocol.controller import KindRef, distinct
 from towline.testing.admission import InvalidObject, OfflineHooks
@@ -31,7 +31,7 @@ _MAX_PROBLEMS = 20
 _NAME = re.compile(r"[a-z0-9]+(?:(?:-+|\.)[a-z0-9]+)*")
 
 
-__all__ = ["InvalidObject", "Json", "Kinds", "Source", "documents", "key_of"]
+__all__ = ["InvalidObject", "Json", "Kinds", "Source", "documents"]
 
 
 def documents(sources: Source | Iterable[Source]) -> list[Document]:
@@ -43,20 +43,13 @@ def documents(sources: Source | Iterable[Source]) -> list[Document]:
     return [document for source in sources for document in documents(source)]
 
 
-def key_of(data: Mapping[str, Any]) -> str:
-    return kind_key(data["apiVersion"], data["kind"])
-
-
 class Kinds:
     """What some operators know of kinds, from their CRDs and Programs alone."""
 
     def __init__(self, operators: Sequence[Operator]) -> None:
         self.programs = targets.programs(list(operators))
         self.hooks = OfflineHooks(operators)
-        self.crds = {
-            f"{crd['spec']['names']['kind']}.{crd['spec']['group']}": crd
-            for crd in operator_crds(operators)
-        }
+        self.crds = {key_defined_by(crd): crd for crd in operator_crds(operators)}
         defined = (key for key, crd in self.crds.items() if crd["spec"]["scope"] == "Cluster")
         self.cluster_scoped = {*CLUSTER_SCOPED, *defined}
         self._open = any(program.has_open_kinds for program in self.programs)

@@ -22,6 +22,7 @@ from towline.engine.offline import plan_offline
 from towline.engine.program import Program
 from towline.features.externals import record
 from towline.k8s import readiness
+from towline.k8s.keys import key_of
 from towline.k8s.readiness import Readiness
 from towline.k8s.secrets import MASK, Scrubber
 from towline.operators.operator import Operator
@@ -42,7 +43,7 @@ from towline.status.change import StatusChange
 from towline.status.conditions import SETTLING, WAITING
 from towline.status.entries import list_entries, title
 from towline.testing.builtin import why_refused
-from towline.testing.inputs import InvalidObject, Json, Kinds, Source, documents, key_of
+from towline.testing.inputs import InvalidObject, Json, Kinds, Source, documents
 
 _NO_TIME = "1970-01-01T00:00:00Z"
 """Stands for every condition's lastTransitionTime, so that the same input gives the same bytes."""

@@ -14,7 +14,7 @@ from towline.authoring.request import Request
 from towline.authoring.resource import decode_resource
 from towline.authoring.signals import Fail
 from towline.engine.errors import Explained
-from towline.k8s.keys import kind_key
+from towline.k8s.keys import key_of, kind_key
 from towline.k8s.secrets import Scrubber, secret_values
 from towline.operators.hooks import AdmissionHook
 from towline.operators.webhooks import Webhooks, short
@@ -39,7 +39,7 @@ class Review:
 
     @property
     def key(self) -> str:
-        return kind_key(self.objects[0]["apiVersion"], self.objects[0]["kind"])
+        return key_of(self.objects[0])
 
     def scrubber(self) -> Scrubber:
         secrets = self.objects if self.key == "Secret" else ()

@@ -11,7 +11,7 @@ from towline.authoring.resource import ObjectMeta, Resource, decode_resource, re
 from towline.engine.errors import Explained
 from towline.generate.schemas.tree import schema_tree
 from towline.generate.schemas.versions import served_versions
-from towline.k8s.keys import kind_key
+from towline.k8s.keys import key_of
 from towline.operators.hooks import Function
 from towline.operators.webhooks import Webhooks
 from towline.protocol.marks import STATUS_FIELDS
@@ -28,7 +28,7 @@ def convert(webhooks: Webhooks, data: Json, api_version: str, *, for_server: boo
     """
     if data["apiVersion"] == api_version:
         return data
-    if (stored := webhooks.converted.get(kind_key(data["apiVersion"], data["kind"]))) is None:
+    if (stored := webhooks.converted.get(key_of(data))) is None:
         raise Explained(f"this renderer has no converter for {data['kind']}")
     classes = _classes(stored)
     for version in (data["apiVersion"], api_version):

@@ -13,7 +13,7 @@ import msgspec
 
 from towline import targets
 from towline.generate.install import Json, operator_crds
-from towline.k8s.keys import kind_key
+from towline.k8s.keys import key_of, kind_key
 from towline.kube import webhooks as installed
 from towline.kube.client import Client
 from towline.kube.discovery import APIResource
@@ -100,9 +100,7 @@ def _rewritten(api_version: str, always: bool, metadata: Json) -> Json | None:
 def _reowned(owner: APIResource, metadata: Json) -> Json | None:
     key, references = kind_key(owner.api_version, owner.kind), metadata.get("ownerReferences", [])
     current = [
-        each | {"apiVersion": owner.api_version}
-        if kind_key(each["apiVersion"], each["kind"]) == key
-        else each
+        each | {"apiVersion": owner.api_version} if key_of(each) == key else each
         for each in references
     ]
     return None if current == references else {"ownerReferences": current}

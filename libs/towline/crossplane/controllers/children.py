@@ -19,7 +19,7 @@ from towline.engine.errors import Explained
 from towline.engine.fieldpath import get, type_name, write
 from towline.engine.inherited import generated_name
 from towline.engine.snapshot import Unreadable
-from towline.k8s.keys import ObjectKey, kind_key
+from towline.k8s.keys import ObjectKey, key_of, kind_key
 from towline.k8s.readiness import READY, Readiness
 from towline.protocol.controller import KindRef
 from towline.protocol.names import digest
@@ -104,7 +104,7 @@ class Children:
         if draft.live is None and (other := self._observed.child(slot)):
             if draft.kind is not None:
                 # Crossplane would leave the old one, or refuse. It would never delete it.
-                what = f"{kind_key(other['apiVersion'], other['kind'])} {other['metadata']['name']}"
+                what = f"{key_of(other)} {other['metadata']['name']}"
                 raise Fail(
                     f"it is the {what}, and can't become a {draft.kind.key}; "
                     "give the new one another resource name, or delete the old one"

@@ -14,7 +14,7 @@ from towline.crossplane.sources.repository import Repository, walk
 from towline.documents import Document, DocumentError, read_documents
 from towline.documents.schema import defaulted
 from towline.engine.fieldpath import get
-from towline.k8s.keys import kind_key
+from towline.k8s.keys import key_of
 
 PLACEHOLDER = "placeholder"
 """Stands for a string that nobody gave. A kind that is made from it is no real one."""
@@ -83,16 +83,12 @@ def _metadata(data: Json) -> Json:
     return kept
 
 
-def _key(data: Json) -> str:
-    return kind_key(data["apiVersion"], data["kind"])
-
-
 def _as_composite(catalog: Catalog, data: Json) -> Json | None:
     """With its XRD's defaults. A claim gives the composite that it would have."""
     definition, kind = catalog.definition, catalog.kind
     claims = definition and definition.spec.claim_names
-    is_claim = bool(definition and claims and _key(data) == definition.kind(claims).key)
-    if not (is_claim or _key(data) == kind.key):
+    is_claim = bool(definition and claims and key_of(data) == definition.kind(claims).key)
+    if not (is_claim or key_of(data) == kind.key):
         return None
     metadata: Json = _metadata(data) | {
         "uid": "00000000-0000-0000-0000-000000000000",

@@ -12,6 +12,7 @@ from towline.authoring.resource import ObjectMeta
 from towline.documents import Document
 from towline.engine.program import Program
 from towline.generate.install import controller_spec, operator_crds
+from towline.k8s.keys import key_defined_by
 from towline.kube.client import Client
 from towline.kube.cluster import connect
 from towline.kube.errors import ApiError
@@ -61,10 +62,7 @@ async def compare(
     os.environ["OTEL_SDK_DISABLED"] = "true"  # a dry run must not look like a reconcile
     found, tracing = Diff(), Tracing("diff")
     programs = targets.programs(operators)
-    crds = {
-        f"{crd['spec']['names']['kind']}.{crd['spec']['group']}": crd
-        for crd in operator_crds(operators)
-    }
+    crds = {key_defined_by(crd): crd for crd in operator_crds(operators)}
     client = Supposing(real, takeover)
     listed = await Installation(client, settings, print).controllers()
     installed = {controller.metadata.name: controller for controller in listed}

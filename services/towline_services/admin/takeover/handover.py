@@ -17,7 +17,7 @@ from towline.crossplane import marks as crossplane
 from towline.crossplane.controllers.children import taken_over
 from towline.documents.compare import merged
 from towline.engine.fieldpath import get
-from towline.k8s.keys import ObjectKey, group_of
+from towline.k8s.keys import ObjectKey, group_of, identity_of
 from towline.kube.discovery import APIResource
 from towline.protocol import marks
 
@@ -42,7 +42,7 @@ class Handover(ABC):
 
     @property
     def identity(self) -> ObjectKey:
-        return identity(self.live)
+        return identity_of(self.live)
 
     @property
     def uid(self) -> str:
@@ -99,12 +99,6 @@ class Release(Handover):
             names = msgspec.json.encode(taken_over(live) | self.children, order="sorted")
             patch["annotations"] = {crossplane.TAKEN_OVER: names.decode()}
         return patch | {"managedFields": _managers(live, _serves, _is_status, "status")}
-
-
-def identity(live: Json) -> ObjectKey:
-    metadata = live["metadata"]
-    where = (metadata.get("namespace", ""), metadata["name"])
-    return ObjectKey(group_of(live["apiVersion"]), live["kind"], *where)
 
 
 def owning_xrds(crd: Json) -> list[str]:

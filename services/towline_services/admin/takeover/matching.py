@@ -13,19 +13,12 @@ from towline.crossplane.controllers.claim import ClaimProgram
 from towline.crossplane.controllers.composite import CompositeProgram
 from towline.crossplane.observed import SECRET_REFERENCE
 from towline.engine.fieldpath import get
-from towline.k8s.keys import ObjectKey, group_of
+from towline.k8s.keys import ObjectKey, group_of, identity_of
 from towline.kube.discovery import APIResource
 from towline.protocol import marks
 from towline.protocol.objects import as_parent, read_meta
 from towline_services.admin.diff.result import Remark
-from towline_services.admin.takeover.handover import (
-    Adopt,
-    Detach,
-    Json,
-    Release,
-    identity,
-    is_crossplanes,
-)
+from towline_services.admin.takeover.handover import Adopt, Detach, Json, Release, is_crossplanes
 from towline_services.applier.gates.ownership import Owner
 
 Served = CompositeProgram | ClaimProgram
@@ -40,7 +33,7 @@ class Objects:
         self.owned: dict[str, list[Json]] = {}
 
     def add(self, kind: APIResource, live: Json) -> None:
-        key = identity(live)
+        key = identity_of(live)
         self.kinds[key.kind_key] = kind
         self.named[key] = live
         self.owned.setdefault(controller_uid(live), []).append(live)
@@ -63,7 +56,7 @@ class Takeover:
         return bool(self.crds or self.parents)
 
     def add(self, program: Served, parent: Json, objects: Objects) -> None:
-        key, uid = identity(parent), parent["metadata"]["uid"]
+        key, uid = identity_of(parent), parent["metadata"]["uid"]
         is_claim = isinstance(program, ClaimProgram)
         if isinstance(program, ClaimProgram):
             found = list(_of_claim(program, parent, objects))
@@ -82,7 +75,7 @@ class Takeover:
         meta = read_meta(msgspec.json.encode(parent))
         owner = Owner(program.name, program.spec.parent, as_parent(meta))
         for slot, child in unmarked:
-            given = owner.minimal_metadata(name := identity(child))
+            given = owner.minimal_metadata(name := identity_of(child))
             given["annotations"][marks.SLOT] = slot
             self.children.append(Adopt(objects.kinds[name.kind_key], child, key, slot, given))
         release = Release(objects.kinds[key.kind_key], parent)
@@ -90,7 +83,7 @@ class Takeover:
             release.finalizer = marks.finalizer(program.name)
         else:
             release.children = {
-                slot: identity(child)
+                slot: identity_of(child)
                 for slot, child in found
                 if slot != connection.SLOT and marks.HASH not in _section(child, "annotations")
             }
@@ -128,7 +121,7 @@ def _of_composite(
     # Templates with no name are matched by their place in the list.
     places = {(key.kind_key, key.name): place for place, key in enumerate(references(composite))}
     for child in objects.owned.get(composite["metadata"]["uid"], ()):
-        key, notes = identity(child), _section(child, "annotations")
+        key, notes = identity_of(child), _section(child, "annotations")
         place = places.get((key.kind_key, key.name))
         if slot := notes.get(marks.SLOT) or notes.get(crossplane.RESOURCE_NAME):
             yield slot, child
@@ -149,7 +142,7 @@ def _publishes(program: CompositeProgram, composite: Json) -> bool:
 
 def _of_claim(program: ClaimProgram, parent: Json, objects: Objects) -> Iterator[tuple[str, Json]]:
     """Each must name the other: anyone who may make a claim can give it any `resourceRef`."""
-    key, kind = identity(parent), program.spec.children[0]
+    key, kind = identity_of(parent), program.spec.children[0]
     name = get(parent, "spec.resourceRef.name", "")
     composite = objects.named.get(ObjectKey(group_of(kind.api_version), kind.kind, "", name))
     back = [get(composite, ("spec", "claimRef", each)) for each in ("kind", "namespace", "name")]
@@ -157,7 +150,7 @@ def _of_claim(program: ClaimProgram, parent: Json, objects: Objects) -> Iterator
         yield claim.SLOT, composite
     if any(each.key == "Secret" for each in program.spec.children):
         for child in objects.owned.get(parent["metadata"]["uid"], ()):
-            if _is_connection_secret(parent, identity(child)):
+            if _is_connection_secret(parent, identity_of(child)):
                 yield connection.SLOT, child
 
 
@@ -171,7 +164,7 @@ def _problems(program: Served, parent: Json, found: Iterable[tuple[str, Json]]) 
     allowed = {kind.key for kind in program.spec.children}
     seen: dict[str, ObjectKey] = {}
     for slot, child in found:
-        key = identity(child)
+        key = identity_of(child)
         if key.kind_key not in allowed:
             yield (
                 f'its "{slot}" is a {child["apiVersion"]}/{key.kind}, which no Composition here '

@@ -9,7 +9,7 @@ import msgspec
 from towline import targets
 from towline.engine.fieldpath import get
 from towline.generate.install import operator_crds
-from towline.k8s.keys import group_of, kind_key
+from towline.k8s.keys import group_of, identity_of, kind_key
 from towline.kube.client import Client
 from towline.kube.discovery import APIResource
 from towline.kube.errors import ApiError, tolerating
@@ -21,7 +21,6 @@ from towline_services.admin.takeover.handover import (
     XRD_GROUP,
     Detach,
     Json,
-    identity,
     is_crossplanes,
     owning_xrds,
 )
@@ -73,13 +72,13 @@ async def sign_of_life(client: Client) -> str:
         for labels, fields in (("app=crossplane", ""), ("", "metadata.name=crossplane")):
             async for each in _list(client, kind, labels, fields):
                 if get(each, "spec.replicas") or get(each, "status.replicas"):
-                    return f"{identity(each)} has replicas"
+                    return f"{identity_of(each)} has replicas"
         kind = await client.resolve("coordination.k8s.io/v1", "Lease")
         async for each in _list(client, kind, fields=f"metadata.name={_LEASE}"):
             if get(each, "spec.holderIdentity") and (renewed := get(each, "spec.renewTime")):
                 age = time.time() - datetime.fromisoformat(renewed).timestamp()
                 if age < get(each, "spec.leaseDurationSeconds", 0):
-                    return f"{identity(each)} is held"
+                    return f"{identity_of(each)} is held"
     except ApiError as error:
         if error.status != 403:
             raise
@@ -113,7 +112,7 @@ async def _list_children(
     for key, kind in (await _resolve(client, wanted)).items():
         if key not in listed:
             async for live in _list(client, kind):
-                if matching.controller_uid(live) in uids or identity(live) in named:
+                if matching.controller_uid(live) in uids or identity_of(live) in named:
                     into.add(kind, live)
 
 

@@ -5,7 +5,7 @@ takes everything outside metadata and status. Neither takes what the control pla
 """
 
 from towline.k8s.fields import FieldSet
-from towline.k8s.keys import kind_key
+from towline.k8s.keys import key_of
 from towline.protocol import marks
 from towline.protocol.messages import SlotResult
 from towline.protocol.objects import SYSTEM_MANAGERS, ObservedChild
@@ -89,7 +89,7 @@ def patch(live: Managed, *, adopt: bool = False) -> Json:
 
 def _irreplaceable(live: Managed) -> list[str]:
     """A Secret's keys stay their writers'. The apply then takes only those that it renders."""
-    return ["f:data"] if kind_key(live.body["apiVersion"], live.body["kind"]) == "Secret" else []
+    return ["f:data"] if key_of(live.body) == "Secret" else []
 
 
 def _preconditions(live: Managed) -> Json:
@@ -99,7 +99,7 @@ def _preconditions(live: Managed) -> Json:
 def _assigned(live: Managed, fields: FieldSet) -> list[FieldPath]:
     """These end up with no manager, as they would have on a create."""
     body, notes = live.body, field_path("metadata.annotations")
-    dotted = _ASSIGNED.get(kind_key(body["apiVersion"], body["kind"]), "")
+    dotted = _ASSIGNED.get(key_of(body), "")
     if body["kind"] == "ClusterRole" and "aggregationRule" not in body:
         dotted = ""
     elif body.get("type") == "kubernetes.io/service-account-token":
