@@ -4,8 +4,8 @@ The body stays JSON bytes, without `managedFields`. Of those, only Towline's own
 """
 
 import sys
-from collections.abc import Container
-from typing import NamedTuple
+from collections.abc import Container, Mapping
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw, Struct
@@ -18,6 +18,8 @@ from towline.protocol.nesting import truncate
 
 TRIMMED = b"{}"
 """The body of a child in a message that had no room for it."""
+
+NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
 
 SYSTEM_MANAGERS = (
     "cloud-controller-manager",
@@ -205,6 +207,10 @@ def metadata_of(stored: RawObject) -> bytes:
     return msgspec.json.encode(head)
 
 
+def content_of(data: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in data.items() if key not in NOT_CONTENT}
+
+
 def status_of(body: bytes) -> bytes:
     status = bytes(_with_status.decode(body).status)
     return status if status.startswith(b"{") else b"{}"
@@ -290,7 +296,7 @@ def as_parent(meta: Meta, body: bytes = b"") -> Parent:
 
 def _content_digest(body: bytes) -> str:
     members = _members.decode(body)
-    for key in ("apiVersion", "kind", "metadata", "status"):
+    for key in NOT_CONTENT:
         members.pop(key, None)
     return digest(members)
 

@@ -15,8 +15,8 @@ from towline.k8s.keys import key_of
 from towline.operators.hooks import Function
 from towline.operators.webhooks import Webhooks
 from towline.protocol.marks import STATUS_FIELDS
+from towline.protocol.objects import NOT_CONTENT, content_of
 from towline.webhooks import leftovers, partial
-from towline.webhooks.leftovers import NOT_CONTENT, content_of
 
 Json = dict[str, Any]
 

@@ -13,9 +13,9 @@ import msgspec
 
 from towline.protocol import marks
 from towline.protocol.names import canonical
+from towline.protocol.objects import NOT_CONTENT, content_of
 
 Json = dict[str, Any]
-NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
 
 
 class Leftover(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -23,10 +23,6 @@ class Leftover(msgspec.Struct, frozen=True, omit_defaults=True):
     value: Any
     instead: Any = None
     """What the converters give back in its place. If they give anything else, it was edited."""
-
-
-def content_of(data: Json) -> Json:
-    return {key: value for key, value in data.items() if key not in NOT_CONTENT}
 
 
 def carry(given: Json, converted: Json, convert: Callable[[Json, str], Json]) -> Json:

@@ -12,12 +12,11 @@ from towline.kube.discovery import APIResource
 from towline.kube.errors import tolerating
 from towline.kube.webhooks import CRDS, stored_kind
 from towline.protocol.absent import member, owned_specs
-from towline.protocol.objects import RawObject
+from towline.protocol.objects import NOT_CONTENT, RawObject, content_of
 from towline_services.admin.terminal import count
 
 Schema = Mapping[str, Any]
 
-_NOT_THE_USERS = ("apiVersion", "kind", "metadata", "status")
 _TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer"}
 
 
@@ -89,7 +88,7 @@ async def _newly_required(
 def _required(schema: Schema, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
     """The fields that an object must have, and that no default fills in."""
     for key, below in schema.get("properties", {}).items():
-        if path or key not in _NOT_THE_USERS:
+        if path or key not in NOT_CONTENT:
             if key in schema.get("required", ()) and "default" not in below:
                 yield (*path, key)
             yield from _required(below, (*path, key))
@@ -111,8 +110,7 @@ def _lacks(value: Any, path: tuple[str, ...]) -> bool:
 
 def losses(raw: RawObject, old: Schema, new: Schema) -> Iterator[str]:
     """A field that only holds its default is not in use: a rollback would fill it in again."""
-    content = msgspec.json.decode(raw.body)
-    content = {key: value for key, value in content.items() if key not in _NOT_THE_USERS}
+    content = content_of(msgspec.json.decode(raw.body))
     return _losses(content, old, new, [{"f:spec": each} for each in owned_specs(raw)], "")
 
 
@@ -151,7 +149,7 @@ def _schema(version: Json) -> Schema:
 
 
 def _users(schema: Schema) -> object:
-    fields = {k: v for k, v in schema.get("properties", {}).items() if k not in _NOT_THE_USERS}
+    fields = content_of(schema.get("properties", {}))
     return fields, schema.get("x-kubernetes-preserve-unknown-fields")
 
 

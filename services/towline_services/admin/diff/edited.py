@@ -11,11 +11,11 @@ from typing import Any
 from towline.documents.compare import merged
 from towline.k8s.fields import FieldSet
 from towline.protocol import marks
+from towline.protocol.objects import content_of
 
 Json = dict[str, Any]
 
 MARKS = ("labels", "annotations")
-NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
 
 _ADDED_BY_A_TOOL = re.compile(
     r"(?:kubectl\.kubernetes\.io|argocd\.argoproj\.io|\w+\.toolkit\.fluxcd\.io|meta\.helm\.sh)/.*"
@@ -27,7 +27,7 @@ _ADDED_BY_A_TOOL = re.compile(
 def as_edited(live: Json, written: Json) -> Json:
     """`live` has its managedFields. Of the metadata, only labels and annotations can change."""
     metadata = written["metadata"]
-    wanted = {key: value for key, value in written.items() if key not in NOT_CONTENT}
+    wanted = content_of(written)
     authors, others = list[FieldSet](), list[FieldSet]()
     for entry in live["metadata"].get("managedFields", []):
         manager, fields = entry.get("manager", ""), entry.get("fieldsV1", {})

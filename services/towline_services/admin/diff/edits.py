@@ -18,8 +18,8 @@ from towline.kube.discovery import APIResource
 from towline.kube.errors import ApiError, UnknownKind
 from towline.protocol.errors import TowlineError
 from towline.protocol.names import is_path_segment
-from towline.protocol.objects import RawObject, read_object
-from towline_services.admin.diff.edited import MARKS, NOT_CONTENT, Json, as_edited
+from towline.protocol.objects import RawObject, content_of, read_object
+from towline_services.admin.diff.edited import MARKS, Json, as_edited
 from towline_services.admin.diff.result import Diff, ObjectDiff, Remark, changed_fields
 from towline_services.admin.diff.snapshots import Snapshots
 from towline_services.admin.takeover.matching import Takeover
@@ -139,7 +139,7 @@ class Edits:
             ) from None
         after: Json = msgspec.json.decode(answer)
         if crd := self.new_crds.get(key.kind_key):
-            after = _under_new_crd(live, merged(_content(edited), after), crd)
+            after = _under_new_crd(live, merged(content_of(edited), after), crd)
         if group_of(kind.api_version) not in GROUPS:  # a built-in kind drops empty values too
             lost = (each for each in changed_fields(edited, after) if each.after is None)
             unknown = (f"the API server does not know {each.path}, and drops it" for each in lost)
@@ -209,19 +209,15 @@ def _kind_of(data: Json) -> str:
     return kind_key(str(data.get("apiVersion", "")), str(data.get("kind", "")))
 
 
-def _content(body: Json) -> Json:
-    return {key: value for key, value in body.items() if key not in NOT_CONTENT}
-
-
 def _replacing(live: Json, edited: Json) -> list[Json]:
     """A JSON patch from one to the other."""
 
     def path(key: str) -> str:
         return "/" + key.replace("~", "~0").replace("/", "~1")
 
-    values = {path(key): value for key, value in _content(edited).items()}
+    values = {path(key): value for key, value in content_of(edited).items()}
     values |= {f"/metadata/{key}": edited["metadata"].get(key, {}) for key in MARKS}
-    gone = [{"op": "remove", "path": path(key)} for key in _content(live) if key not in edited]
+    gone = [{"op": "remove", "path": path(key)} for key in content_of(live) if key not in edited]
     return [*gone, *({"op": "add", "path": at, "value": value} for at, value in values.items())]
 
 
@@ -229,6 +225,6 @@ def _under_new_crd(live: Json, after: Json, crd: Json) -> Json:
     """`after` has the fields that the installed CRD drops. Those that TARGET's knows count too."""
     if schema := object_schema(crd, after["apiVersion"]):
         after = defaulted(after, schema, prune=True)
-        if live and _content(after) != _content(defaulted(live, schema, prune=True)):
+        if live and content_of(after) != content_of(defaulted(live, schema, prune=True)):
             after["metadata"]["generation"] = live["metadata"].get("generation", 0) + 1
     return after
