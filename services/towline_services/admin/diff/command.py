@@ -23,11 +23,12 @@ from towline.protocol.settings import Settings
 from towline.telemetry.tracing import Tracing
 from towline_services.admin import data_loss
 from towline_services.admin.diff.dry_run import DryRun
-from towline_services.admin.diff.edits import Edits, Supposing
+from towline_services.admin.diff.edits import Edits
 from towline_services.admin.diff.result import LOSS, Diff, ObjectDiff, Remark, changed_fields
 from towline_services.admin.diff.snapshots import Snapshots
 from towline_services.admin.installation import Installation
 from towline_services.admin.takeover.matching import Takeover
+from towline_services.admin.takeover.preview import Preview
 from towline_services.admin.takeover.survey import survey
 from towline_services.applier.executor import Act, each
 
@@ -63,7 +64,7 @@ async def compare(
     found, tracing = Diff(), Tracing("diff")
     programs = targets.programs(operators)
     crds = {key_defined_by(crd): crd for crd in operator_crds(operators)}
-    client = Supposing(real, takeover)
+    client = Preview(real, takeover)
     listed = await Installation(client, settings, print).controllers()
     installed = {controller.metadata.name: controller for controller in listed}
     altered = {key for key, crd in crds.items() if await _compare_crd(client, crd, found)}

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 
@@ -13,7 +12,6 @@ from towline.engine.fieldpath import get
 from towline.engine.program import Program
 from towline.k8s.builtin import GROUPS
 from towline.k8s.keys import ObjectKey, group_of, kind_key
-from towline.kube.client import Client
 from towline.kube.discovery import APIResource
 from towline.kube.errors import ApiError, UnknownKind
 from towline.protocol.errors import TowlineError
@@ -22,45 +20,15 @@ from towline.protocol.objects import RawObject, content_of, read_object
 from towline_services.admin.diff.edited import MARKS, Json, as_edited
 from towline_services.admin.diff.result import Diff, ObjectDiff, Remark, changed_fields
 from towline_services.admin.diff.snapshots import Snapshots
-from towline_services.admin.takeover.matching import Takeover
-from towline_services.admin.takeover.preview import Preview
+from towline_services.admin.takeover.preview import Preview, object_key
 from towline_services.applier.executor import Act
 
 _MAX_DEPTH = 10
 
 
-class Supposing(Preview):
-    """A dry-run client for which some parents are already as their edits would leave them."""
-
-    def __init__(self, real: Client, takeover: Takeover) -> None:
-        super().__init__(real, takeover)
-        self.edited: dict[ObjectKey, bytes] = {}
-
-    async def read(self, kind: APIResource, namespace: str, name: str) -> bytes | None:
-        supposed = self.edited.get(_key(kind, namespace, name))
-        return supposed or await super().read(kind, namespace, name)
-
-    async def patch(
-        self,
-        kind: APIResource,
-        namespace: str,
-        name: str,
-        patch: Mapping[str, Any],
-        *,
-        subresource: str = "",
-    ) -> bytes:
-        if supposed := self.edited.get(_key(kind, namespace, name)):
-            return msgspec.json.encode(merged(msgspec.json.decode(supposed), dict(patch)))
-        return await super().patch(kind, namespace, name, patch, subresource=subresource)
-
-
-def _key(kind: APIResource, namespace: str, name: str) -> ObjectKey:
-    return ObjectKey(group_of(kind.api_version), kind.kind, namespace, name)
-
-
 @dataclass
 class Edits:
-    client: Supposing
+    client: Preview
     programs: Sequence[Program]
     snapshots: Callable[[Program], Snapshots]
     dry_run: Callable[[Program, Snapshots, RawObject], Awaitable[list[Act]]]
@@ -116,7 +84,7 @@ class Edits:
                 f"{where}: the cluster has no {served.key} yet; `towline render` needs none"
             ) from None
         home = own or given or self.client.transport.default_namespace
-        return kind, _key(kind, home if kind.namespaced else "", name)
+        return kind, object_key(kind, home if kind.namespaced else "", name)
 
     async def _edit(self, kind: APIResource, key: ObjectKey, written: Json) -> RawObject:
         """The API server checks the edit, and adds its defaults and its webhooks' changes."""

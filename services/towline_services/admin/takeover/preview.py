@@ -30,6 +30,8 @@ class Preview(Client):
 
     def __init__(self, real: Client, takeover: Takeover) -> None:
         super().__init__(real.transport, real.discovery, dry_run=True)
+        self.edited: dict[ObjectKey, bytes] = {}
+        """For `diff -f`: parents as their edits would leave them."""
         self._takeover = takeover
         self._children = {each.identity: each for each in takeover.children}
         self._parents = {each.identity: each for each in takeover.parents}
@@ -49,6 +51,10 @@ class Preview(Client):
     def children(self, parent: RawObject) -> list[RawObject]:
         return [_raw(_after(each)) for each in self._adopted.get(parent.identity, ())]
 
+    async def read(self, kind: APIResource, namespace: str, name: str) -> bytes | None:
+        supposed = self.edited.get(object_key(kind, namespace, name))
+        return supposed or await super().read(kind, namespace, name)
+
     async def apply(
         self,
         kind: APIResource,
@@ -60,7 +66,7 @@ class Preview(Client):
         subresource: str = "",
     ) -> bytes:
         """In the name of the manager whose fields Towline will have, to show which it removes."""
-        child = self._children.get(_key(kind, namespace, name))
+        child = self._children.get(object_key(kind, namespace, name))
         if child is not None and child.applier and manager == marks.MANAGER:
             manager, manifest = child.applier, merged(names_of(child.live), dict(manifest))
         return await super().apply(
@@ -76,7 +82,10 @@ class Preview(Client):
         *,
         subresource: str = "",
     ) -> bytes:
-        if release := self._parents.get(_key(kind, namespace, name)):
+        key = object_key(kind, namespace, name)
+        if supposed := self.edited.get(key):
+            return msgspec.json.encode(merged(msgspec.json.decode(supposed), dict(patch)))
+        if release := self._parents.get(key):
             finalizers = {"finalizers": release.metadata(release.live)["finalizers"]}
             patch = {**patch, "metadata": finalizers | patch.get("metadata", {})}
         return await super().patch(kind, namespace, name, patch, subresource=subresource)
@@ -152,5 +161,5 @@ def _raw(live: Json) -> RawObject:
     return read_object(msgspec.json.encode(live), live["apiVersion"], live["kind"])
 
 
-def _key(kind: APIResource, namespace: str, name: str) -> ObjectKey:
+def object_key(kind: APIResource, namespace: str, name: str) -> ObjectKey:
     return ObjectKey(group_of(kind.api_version), kind.kind, namespace, name)
