@@ -30,16 +30,11 @@ _APPLIED_FIRST = ("Namespace", "CustomResourceDefinition")
 async def delete_child(executor: Executor, report: ReportBuilder, deletion: prune.Deletion) -> None:
     child = deletion.child
     subject = Subject("slot", child.slot, child.identity)
-    try:
+    with report.attempting(subject, f"delete {child.identity}"):
         with executor.working_on("delete", child.slot, child.identity):
             if deletion.cause is not prune.Cause.DISOWN and records.is_outstanding(executor, child):
                 return report.add(subject, await records.mark(executor, deletion))
             await executor.delete(deletion)
-    except StaleSnapshot:
-        report.add(subject, Stale())
-    except ApiError as error:
-        report.add(subject, Refused(f"cannot delete {child.identity}: {error}"))
-    else:
         if deletion.cause is not prune.Cause.DISOWN:
             executor.acts.append(Act("delete", child.slot, child.identity, child.body))
         report.add(subject, Written())

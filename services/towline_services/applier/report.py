@@ -1,5 +1,6 @@
 """Gathering a plan's results, and working its Report out from them."""
 
+import contextlib
 import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -10,13 +11,14 @@ from towline.features.holds import history
 from towline.k8s.keys import ObjectKey
 from towline.k8s.readiness import Readiness
 from towline.k8s.secrets import Scrubber
+from towline.kube.errors import ApiError
 from towline.protocol import records
 from towline.protocol.holds import HELD, Hold
 from towline.protocol.limits import MAX_EVENTS, shorten
 from towline.protocol.messages import Entry, Event, Mode, Outcome, Problem, Report, Verdict
 from towline.status import conditions, resumed
 from towline.status.entries import bound_messages, title
-from towline_services.applier.executor import Executor
+from towline_services.applier.executor import Executor, StaleSnapshot
 from towline_services.applier.gates.limiter import Limiter
 from towline_services.applier.gates.prune import Gate
 from towline_services.applier.results import (
@@ -106,6 +108,16 @@ class ReportBuilder:
                 self.worsen(Outcome.WAITING)
             case _ if subject.role == "delete":  # until it is gone, the parent is not Ready
                 self.worsen(Outcome.WAITING)
+
+    @contextlib.contextmanager
+    def attempting(self, subject: Subject, what: str) -> Iterator[None]:
+        """Gives the result if the write fails. `what` is that write, such as "delete Job a/b"."""
+        try:
+            yield
+        except StaleSnapshot:
+            self.add(subject, Stale())
+        except ApiError as error:
+            self.add(subject, Refused(f"cannot {what}: {error}"))
 
     def allows(self, subject: Subject, hold: Hold | None) -> bool:
         """Takes note of what `decide.hold` said, and gives the result if the write is held."""

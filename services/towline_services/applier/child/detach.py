@@ -8,14 +8,13 @@ from collections.abc import Iterable
 
 import msgspec
 
-from towline.kube.errors import ApiError
 from towline.protocol import marks
 from towline.protocol.objects import ObservedChild
-from towline_services.applier.executor import Executor, StaleSnapshot, each
+from towline_services.applier.executor import Executor, each
 from towline_services.applier.gates.ownership import Json
 from towline_services.applier.gates.preconditions import Preconditions
 from towline_services.applier.report import ReportBuilder
-from towline_services.applier.results import Refused, Stale, Subject
+from towline_services.applier.results import Subject
 
 
 async def detach(executor: Executor, report: ReportBuilder, live: Iterable[ObservedChild]) -> None:
@@ -33,15 +32,12 @@ async def detach(executor: Executor, report: ReportBuilder, live: Iterable[Obser
 
     async def one(child: ObservedChild) -> None:
         subject = Subject("slot", child.slot, child.identity)
-        try:
-            with executor.working_on("patch", child.slot, child.identity):
-                await executor.establish(Preconditions(reread_parent=True, anchor=not child.keep))
-                await executor.retrying(child, lambda seen: _patch(executor, seen, child.keep))
-        except StaleSnapshot:
-            report.add(subject, Stale())
-        except ApiError as error:
-            why = f"cannot remove the owner reference of {child.identity}: {error}"
-            report.add(subject, Refused(why))
+        with (
+            report.attempting(subject, f"remove the owner reference of {child.identity}"),
+            executor.working_on("patch", child.slot, child.identity),
+        ):
+            await executor.establish(Preconditions(reread_parent=True, anchor=not child.keep))
+            await executor.retrying(child, lambda seen: _patch(executor, seen, child.keep))
 
     await each(due, one)
 
