@@ -50,8 +50,12 @@ def line(text: str, style: str = "") -> Text:
     return Text(printable(text).replace("\n", " ").encode(errors="replace").decode(), style)
 
 
-def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+def say(text: str) -> None:
+    click.echo(printable(text))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun if number == 1 else noun + 's'}"
 
 
 def print_json(value: object, *, one_line: bool = False) -> None:

@@ -8,7 +8,6 @@ import click
 from towline.protocol.errors import TowlineError
 from towline.protocol.names import is_path_segment
 from towline.protocol.settings import Settings
-from towline.telemetry.logs import printable
 from towline_services.cli.options import CLUSTER, INSTALLATION, check_namespace, with_settings
 
 
@@ -31,15 +30,13 @@ def adopt(
     from towline.kube.cluster import connect
     from towline_services.admin.adoption import Adoption, Request
     from towline_services.admin.parents import installed_controllers
+    from towline_services.admin.terminal import say
 
     kind, _, name = parent.partition("/")
     if parent and not (kind and is_path_segment(name)):
         raise click.UsageError("name the parent as KIND/NAME, such as webapp/storefront")
     if where and everywhere:
         raise click.UsageError("give -n or -A, not both")
-
-    def say(text: str) -> None:
-        click.echo(printable(text))
 
     async def run() -> bool:
         async with connect(settings, "towline-adopt") as client:

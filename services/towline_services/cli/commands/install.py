@@ -6,7 +6,6 @@ import click
 
 from towline.authoring.rollout import Rollout
 from towline.protocol.settings import Settings
-from towline.telemetry.logs import printable
 from towline_services.cli.options import (
     CLUSTER,
     INSTALLATION,
@@ -39,20 +38,21 @@ def install(
     from towline import targets
     from towline.kube.cluster import connect
     from towline_services.admin.installation import Installation
+    from towline_services.admin.terminal import say
 
     operators = targets.pace(targets.load(target, to_run=False), rollout)
 
     async def run() -> None:
         async with connect(settings, "towline-install") as client:
-            click.echo(f"Using {printable(client.transport.destination)}")
+            say(f"Using {client.transport.destination}")
             xrds = []
             if take_over_crds:
                 from towline_services.admin.takeover.command import take_over
 
                 xrds = await take_over(
-                    client, settings, target, operators, _say, allow_data_loss=allow_data_loss
+                    client, settings, target, operators, say, allow_data_loss=allow_data_loss
                 )
-            installation = Installation(client, settings, _say)
+            installation = Installation(client, settings, say)
             await installation.install(
                 operators, take_over_crds=take_over_crds, allow_data_loss=allow_data_loss
             )
@@ -78,6 +78,7 @@ def uninstall(settings: Settings, target: str | None, names: tuple[str, ...]) ->
     from towline.kube.cluster import connect
     from towline.operators.webhooks import Webhooks
     from towline_services.admin.installation import Installation
+    from towline_services.admin.terminal import say
     from towline_services.admin.webhook_installation import uninstall_webhooks
 
     if target is None and not names:
@@ -87,17 +88,13 @@ def uninstall(settings: Settings, target: str | None, names: tuple[str, ...]) ->
 
     async def run() -> None:
         async with connect(settings, "towline-install") as client:
-            click.echo(f"Using {printable(client.transport.destination)}")
+            say(f"Using {client.transport.destination}")
             if operators:
-                await uninstall_webhooks(client, settings.namespace, Webhooks(operators), _say)
+                await uninstall_webhooks(client, settings.namespace, Webhooks(operators), say)
             known = {program.name: program.spec for program in programs}
-            await Installation(client, settings, _say).uninstall([*known, *names], known)
+            await Installation(client, settings, say).uninstall([*known, *names], known)
 
     asyncio.run(run())
 
 
 COMMANDS = [install, uninstall]
-
-
-def _say(text: str) -> None:
-    click.echo(printable(text))

@@ -12,7 +12,6 @@ from towline.protocol.errors import TowlineError
 from towline.protocol.names import DNS_LABEL
 from towline.protocol.settings import Settings
 from towline.telemetry import scope
-from towline.telemetry.logs import printable
 from towline_services.cli.options import CLUSTER, INSTALLATION, ISSUING, SERVING, with_settings
 
 
@@ -27,13 +26,14 @@ def migrate(settings: Settings, target: str) -> None:
     from towline import targets
     from towline.kube.cluster import connect
     from towline_services.admin import migration
+    from towline_services.admin.terminal import say
 
     operators = targets.load(target, to_run=False)
 
     async def run() -> bool:
         async with connect(settings, "towline-migrate") as client:
-            click.echo(f"Using {printable(client.transport.destination)}")
-            return await migration.migrate(client, operators, lambda s: click.echo(printable(s)))
+            say(f"Using {client.transport.destination}")
+            return await migration.migrate(client, operators, say)
 
     sys.exit(not asyncio.run(run()))
 
