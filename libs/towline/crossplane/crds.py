@@ -9,7 +9,7 @@ from towline.crossplane.controllers.parents import CLAIM_CONDITIONS, CLAIM_EVENT
 from towline.crossplane.decode import Json
 from towline.crossplane.definition import Definition, Names, Version
 from towline.engine.fieldpath import get
-from towline.generate.crd import with_towline_status
+from towline.generate.crd import with_towline_status, without_empty
 
 _PRESERVE = "x-kubernetes-preserve-unknown-fields"
 _STRING = {"type": "string"}
@@ -65,13 +65,13 @@ def _crd(definition: Definition, names: Names, *, claim: bool) -> Json:
     crd: Json = {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{names.plural}.{spec.group}", **_filled(given)},
+        "metadata": {"name": f"{names.plural}.{spec.group}", **without_empty(given)},
         "spec": {
             "group": spec.group,
             "names": msgspec.to_builtins(names) | {"categories": list(categories)},
             "scope": "Namespaced" if claim or definition.namespaced else "Cluster",
             "versions": versions,
-            **_filled({"conversion": spec.conversion}),
+            **without_empty({"conversion": spec.conversion}),
         },
     }
     return with_towline_status(crd)
@@ -91,7 +91,7 @@ def _version(version: Version, machinery: Json, for_claim: Json, column: Json) -
         "storage": version.referenceable,
         "schema": {"openAPIV3Schema": _schema(version, machinery, for_claim)},
         "additionalPrinterColumns": own if taken else [*own, column],
-        **_filled(optional),
+        **without_empty(optional),
     }
 
 
@@ -114,7 +114,7 @@ def _schema(version: Version, machinery: Json, for_claim: Json) -> Json:
         "status": status,
     }
     kept = {key: root.get(key) for key in ("description", "x-kubernetes-validations")}
-    return _filled(kept) | _object("spec", **properties)
+    return without_empty(kept) | _object("spec", **properties)
 
 
 def _machinery(definition: Definition, *, claim: bool) -> Json:
@@ -159,12 +159,12 @@ def _machinery(definition: Definition, *, claim: bool) -> Json:
 
 
 def _object(*required: str, **properties: Any) -> Json:
-    return {"type": "object", "properties": properties, **_filled({"required": list(required)})}
+    return {
+        "type": "object",
+        "properties": properties,
+        **without_empty({"required": list(required)}),
+    }
 
 
 def _strings(*required: str, optional: tuple[str, ...] = ()) -> Json:
     return _object(*required, **dict.fromkeys((*required, *optional), _STRING))
-
-
-def _filled(fields: Json) -> Json:
-    return {key: value for key, value in fields.items() if value}

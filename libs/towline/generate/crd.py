@@ -48,7 +48,7 @@ def crd(
     }
     spec = {
         "group": info.group,
-        "names": _without_empty(names),
+        "names": without_empty(names),
         "scope": "Namespaced" if info.namespaced else "Cluster",
         "versions": [
             _version(version, tree, storage=version is info)
@@ -116,11 +116,11 @@ def _version(info: ResourceInfo, root: Node, *, storage: bool) -> Schema:
         "served": True,
         "storage": storage,
         "schema": {"openAPIV3Schema": root.schema},
-        **_without_empty(optional),
+        **without_empty(optional),
     }
 
 
-def _without_empty(fields: Schema) -> Schema:
+def without_empty(fields: Schema) -> Schema:
     return {name: value for name, value in fields.items() if value}
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from towline.engine.fieldpath import get
 from towline.protocol import marks
 from towline.protocol.names import canonical
 from towline.protocol.objects import NOT_CONTENT, content_of
@@ -70,9 +71,7 @@ def _survives(value: Any, back: Any) -> bool:
 def _restored(converted: Json, leftovers: list[Leftover]) -> Json:
     result = copy.deepcopy(converted)
     for each in (e for e in leftovers if e.path and e.path[0] not in NOT_CONTENT):
-        holder: Any = result
-        for key in each.path[:-1]:
-            holder = holder.get(key) if isinstance(holder, dict) else None
+        holder = get(result, each.path[:-1])
         if isinstance(holder, dict) and holder.get(each.path[-1]) == each.instead:
             holder[each.path[-1]] = each.value
     return result

@@ -7,6 +7,7 @@ import functools
 from typing import Any
 
 from towline.authoring.resource import Resource, resource_info
+from towline.engine.fieldpath import get
 from towline.generate.schemas.kubectl import scale_subresource
 from towline.generate.schemas.tree import schema_tree
 from towline.generate.schemas.versions import served_versions
@@ -33,8 +34,6 @@ def with_replicas(data: Json, path: list[str], replicas: int) -> Json:
 
 def only_replicas(edited: Json, mutated: Json, path: list[str]) -> int | None:
     """The replicas that a hook left, or None if it changed what a scale can't carry."""
-    value: Any = mutated
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
+    value = get(mutated, tuple(path))
     fits = type(value) is int and with_replicas(edited, path, value) == mutated
     return value if fits else None

@@ -14,6 +14,7 @@ from towline.k8s.readiness import readiness
 from towline.kube.client import Client
 from towline.kube.discovery import APIResource
 from towline.kube.errors import ApiError, tolerating
+from towline.kube.webhooks import CRDS
 from towline.operators.operator import Operator
 from towline.operators.webhooks import Webhooks
 from towline.protocol import marks
@@ -33,9 +34,6 @@ from towline_services.admin import webhook_installation as hooks
 from towline_services.admin.parents import installed_controllers
 
 _MANAGER = "towline-install"
-_CRDS = APIResource(
-    "apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", False
-)
 _NAMESPACES = APIResource("v1", "Namespace", "namespaces", False)
 _CONTROLLERS = APIResource(API_VERSION, "Controller", "controllers", True)
 _ESTABLISH_SECONDS = 60
@@ -109,12 +107,12 @@ class Installation:
             await hooks.issue(client, self._settings, webhooks, endpoint, self._say)
             await serve()
         for definition, lost in zip(definitions, losses, strict=True):
-            await self._apply(_CRDS, data_loss.with_versions(definition, lost.versions))
+            await self._apply(CRDS, data_loss.with_versions(definition, lost.versions))
         if any(each.versions for each in losses):
             if not await migration.migrate(client, operators, self._say):
                 raise TowlineError("a version can't be dropped until every object is rewritten")
             for definition in definitions:
-                await self._apply(_CRDS, definition)
+                await self._apply(CRDS, definition)
         if endpoint:
             for pair in configured:
                 await self._apply(*pair)
@@ -193,7 +191,7 @@ class Installation:
 
     async def _refuse_foreign(self, definition: Json) -> None:
         name = definition["metadata"]["name"]
-        found = await self._client.read(_CRDS, "", name)
+        found = await self._client.read(CRDS, "", name)
         if found is not None and read_meta(found).labels.get(install.MANAGED_BY) != "towline":
             raise TowlineError(
                 f"the CRD {name} was not installed by Towline, so something else may be serving "
@@ -210,7 +208,7 @@ class Installation:
 
     async def _established(self, name: str) -> None:
         for _ in range(_ESTABLISH_SECONDS * 20):
-            state = readiness(msgspec.json.decode(await self._client.raw(_CRDS.path("", name))))
+            state = readiness(msgspec.json.decode(await self._client.raw(CRDS.path("", name))))
             if state.state != "Progressing":
                 break
             await asyncio.sleep(0.05)

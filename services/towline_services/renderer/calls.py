@@ -43,7 +43,7 @@ class _Thread(threading.Thread):
                     outcome = (None, error)
                 if not call.over.acquire(blocking=False):
                     return
-                call.answer.get_loop().call_soon_threadsafe(_resolve, call.answer, outcome)
+                call.answer.get_loop().call_soon_threadsafe(resolve, call.answer, outcome)
                 del call, outcome
 
 
@@ -77,6 +77,6 @@ class Calls:
             self._idle.pop().inbox.put(None)
 
 
-def _resolve(future: asyncio.Future[T], outcome: T) -> None:
+def resolve(future: asyncio.Future[T], outcome: T) -> None:
     if not future.done():
         future.set_result(outcome)

@@ -24,6 +24,7 @@ from towline.engine.threads import Interrupt, Overruns, interrupt, positions
 from towline.protocol.messages import Change, Lookup, Plan, Ticket
 from towline.protocol.names import digest
 from towline.telemetry import scope
+from towline_services.renderer.calls import resolve
 
 _TICK_SECONDS = 0.05
 _IDLE_SECONDS = 30
@@ -112,7 +113,7 @@ class Pool:
             if job.thread and now - began > seconds and job.over.acquire(blocking=False):
                 self._threads.discard(job.thread)
                 interrupt(job.thread)
-                _resolve(job.answer, None)
+                resolve(job.answer, None)
         if not self._queue.empty() and now - self._progress > _TICK_SECONDS:
             for _ in range(min(max(len(self._threads), 1), len(self._jobs) - len(self._threads))):
                 self._add_thread()
@@ -145,7 +146,7 @@ class Pool:
                 if not job.over.acquire(blocking=False):
                     break
                 with contextlib.suppress(RuntimeError):  # the loop has closed
-                    job.answer.get_loop().call_soon_threadsafe(_resolve, job.answer, answer)
+                    job.answer.get_loop().call_soon_threadsafe(resolve, job.answer, answer)
                 del job, answer
         self._threads.discard(me)
 
@@ -171,8 +172,3 @@ def _matcher(change: Change, read: Collection[str]) -> Callable[[object], bool]:
 
     before = inputs(change)
     return lambda later: isinstance(later, Change) and inputs(later) == before
-
-
-def _resolve(future: asyncio.Future[Plan | Lookup | None], answer: Plan | Lookup | None) -> None:
-    if not future.done():
-        future.set_result(answer)
