@@ -119,19 +119,13 @@ class Snapshot:
         return self._whole(child.body)
 
     def lookup(
-        self,
-        api_version: str,
-        kind: str,
-        which: str | Selector,
-        namespace: str = "",
-        *,
-        metadata_only: bool = False,
+        self, api_version: str, kind: str, which: str | Selector, namespace: str = ""
     ) -> list[dict[str, Any]]:
         """The related objects with that name or those labels. Raises NotLookedUp the first time.
 
         A change to the answer reconciles this parent.
         """
-        return self.answer(self.query(api_version, kind, which, namespace, metadata_only))
+        return self.answer(self.query(api_version, kind, which, namespace, metadata_only=False))
 
     def is_in_doubt(self, need: RelatedQuery) -> bool:
         return self._found[need].in_doubt

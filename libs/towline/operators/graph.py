@@ -223,15 +223,9 @@ def _parameters(
 
 
 def _resolve(node: Node, reference: Function | str, named: dict[str, Node]) -> str:
-    roles = (Role.SLOT,) if node.role is Role.TRAIT else (Role.SLOT, Role.STEP)
+    roles: tuple[Role, ...] = (Role.SLOT,) if node.role is Role.TRAIT else (Role.SLOT, Role.STEP)
     if node.role in (Role.PATCH, Role.DELETE):
-        return _find(node, reference, named, (Role.RELATED,))
-    return _find(node, reference, named, roles)
-
-
-def _find(
-    node: Node, reference: Function | str, named: dict[str, Node], roles: tuple[Role, ...]
-) -> str:
+        roles = (Role.RELATED,)
     admitted = (*roles, Role.EXTERNAL) if Role.STEP in roles else roles
     candidates = {name: other for name, other in named.items() if other.role in admitted}
     for name, other in candidates.items():

@@ -6,7 +6,7 @@ every apply, and the third keeps the garbage collector from finding the owner.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import msgspec
@@ -124,16 +124,10 @@ async def _change_all(
         else:
             written += wrote
 
-    async for batch in _batches(client, kind, labels, one):
-        await asyncio.gather(*batch)
-    return written, sorted(failures)
-
-
-async def _batches(
-    client: Client, kind: APIResource, labels: str, one: Callable[[Json], Awaitable[None]]
-) -> AsyncIterator[list[Awaitable[None]]]:
     async for page in client.pages(kind, labels=labels, metadata_only=True, size=8 * CONCURRENCY):
-        yield [one(msgspec.json.decode(item)["metadata"]) for item in page.items or ()]
+        listed = [msgspec.json.decode(item)["metadata"] for item in page.items or ()]
+        await asyncio.gather(*map(one, listed))
+    return written, sorted(failures)
 
 
 async def _change(client: Client, kind: APIResource, metadata: Json, change: Change) -> bool:

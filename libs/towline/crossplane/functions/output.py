@@ -5,7 +5,6 @@ same in the two.
 """
 
 import base64
-import binascii
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -104,7 +103,7 @@ class Output:
         for key, value in field(document, "data", dict[str, str]).items():
             try:
                 decoded = base64.b64decode("".join(value.split()), validate=True)
-            except (binascii.Error, ValueError):
+            except ValueError:
                 raise Fail(f'the connection detail "{key}" is not base64') from None
             self.composite.connection_details[key] = base64.b64encode(decoded).decode()
 
