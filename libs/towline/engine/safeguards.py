@@ -11,7 +11,7 @@ from towline.features.finished import work
 from towline.features.holds import evidence, history, leaving
 from towline.features.holds.evidence import Case, Policy
 from towline.features.rendering import Children, Rendering
-from towline.features.rollout import pacing
+from towline.features.rollout import copies, pacing
 from towline.features.schedules import Moments
 from towline.k8s.readiness import condition
 from towline.protocol import absent
@@ -36,6 +36,7 @@ def run(render: Render, policy: Policy, code: Run) -> None:
     _note_hidden_fields(render, case)
     _pace(render, code)
     output = render.output
+    copies.note(output.results.values(), copies.sources(change.related))
     if output.mode is Mode.APPLY and not (output.pending or output.problem or render.missing):
         _weigh(render, case, code)
     return None

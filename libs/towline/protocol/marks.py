@@ -25,6 +25,8 @@ PRECIOUS = "towline.dev/precious"
 """On a child: "true" or "false", in place of what its kind would say."""
 DERIVED = "towline.dev/derived"
 """On a Secret: it was rendered from the parent and related objects alone."""
+COPIED = "towline.dev/copied"
+"""On a Secret: for each lookup that gave some of its values, how many."""
 UNASKED = "towline.dev/unasked"
 """On a custom resource: it changes with each write of Towline's that no edit asked for."""
 STANDS_IN_FOR = "towline.dev/stands-in-for"
@@ -72,6 +74,7 @@ RESERVED = frozenset(
         STRATEGY,
         RELEASE,
         DERIVED,
+        COPIED,
         UNASKED,
         STANDS_IN_FOR,
         FINISHED,

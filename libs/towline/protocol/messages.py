@@ -237,6 +237,8 @@ class DesiredChild(Struct, array_like=True, gc=False):
     deferred: str = ""
     """Why it may not be written yet."""
     handling: Handling = Handling.AS_ITS_SLOT
+    copied: str = ""
+    """For the annotation of that name."""
 
     @property
     def has_finished(self) -> bool:

@@ -18,7 +18,7 @@ def of_child(
     plan: Plan, slot: SlotResult, desired: DesiredChild, live: ObservedChild | None
 ) -> dict[str, str]:
     """The annotations for a write that is due anyway."""
-    identity, notes = desired.identity, {marks.RELEASE: plan.stamp}
+    identity, notes = desired.identity, {marks.RELEASE: plan.stamp, marks.COPIED: desired.copied}
     if slot.derived and identity.kind_key == SECRET:
         notes[marks.DERIVED] = "true"
     if live is not None and identity.group not in GROUPS:  # it may be another controller's parent

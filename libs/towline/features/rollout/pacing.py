@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from towline.features.rendering import Children, Rendering
+from towline.features.rollout import copies
 from towline.k8s.readiness import condition
 from towline.protocol import records
 from towline.protocol.holds import HELD
@@ -103,6 +104,8 @@ def watch(
     before = _SEEN.read(change.memo)
     by_related = before.related != seen.related and (has_steps or before.rendered != seen.rendered)
     moved = before.stamp == seen.stamp and (by_related or before.fields != seen.fields)
+    due = (c for key, c in live.items() if key not in now.wanted or now.wanted[key].hash != c.hash)
+    moved = moved or copies.has_lost_source(due, copies.sources(change.related))
     return _SEEN.write(change.memo, msgspec.structs.replace(seen, moved=moved)), moved
 
 

@@ -21,7 +21,8 @@ LOSS = "data would be lost: "
 _SERVERS = ("uid", "resourceVersion", "generation", "creationTimestamp", "managedFields")
 _BOOKKEEPING = (
     *(marks.CONTROLLER, marks.PARENT_UID, marks.OWNER),
-    *(marks.HASH, marks.WRITTEN, marks.RELEASE, marks.DERIVED, marks.UNASKED, marks.TRACEPARENT),
+    *(marks.HASH, marks.WRITTEN, marks.RELEASE, marks.DERIVED, marks.COPIED),
+    *(marks.UNASKED, marks.TRACEPARENT),
 )
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
