@@ -9,7 +9,7 @@ from tests.support.installation import TOWLINE
 from tests.support.waiting import eventually
 from towline.sandbox import free_port
 
-FLEET = "explain.example.com/v1/Fleet"
+FLEET = "explain.example.com/v1/Navy"
 
 OPERATOR = """
 from towline import Fail, Manifest, Model, Observed, Operator, Resource, resource
@@ -27,23 +27,23 @@ class Boat(Resource):
 
 
 @resource("explain.example.com/v1", short_names=["fl"])
-class Fleet(Resource):
+class Navy(Resource):
     spec: Spec
 
 
 operator = Operator("navy")
-fleets, boats = operator.controller(Fleet), operator.controller(Boat)
+navies, boats = operator.controller(Navy), operator.controller(Boat)
 docks = operator.controller(("v1", "ServiceAccount"), selector="dock")
 
 
-@fleets.child("explain.example.com/v1", "Boat")
-def boat(fleet: Fleet) -> Manifest:
-    return {"spec": fleet.spec}
+@navies.child("explain.example.com/v1", "Boat")
+def boat(navy: Navy) -> Manifest:
+    return {"spec": navy.spec}
 
 
-@fleets.child("v1", "ConfigMap", after=[boat])
-def flags(fleet: Fleet) -> list[Manifest]:
-    return [{"metadata": {"name": f"flag-{i}"}} for i in range(fleet.spec.flags)]
+@navies.child("v1", "ConfigMap", after=[boat])
+def flags(navy: Navy) -> list[Manifest]:
+    return [{"metadata": {"name": f"flag-{i}"}} for i in range(navy.spec.flags)]
 
 
 @boats.child("apps/v1", "Deployment")
@@ -84,7 +84,7 @@ def test_the_tree_goes_through_nested_parents_and_folds_a_long_slot(kube, explai
 
     tree, _, traces = shown.partition("\n\n")
     assert tree.splitlines() == [
-        f"Fleet {kube.namespace}/red  Ready",
+        f"Navy {kube.namespace}/red  Ready",
         "├─ boat: Boat red  Ready",
         "│  └─ engine: Deployment red  Ready",
         *(f"├─ flags: ConfigMap flag-{i}  Ready" for i in range(5)),
@@ -98,14 +98,14 @@ def test_a_failure_is_shown_where_it_is_with_its_event_and_cannot_drive_the_term
     kube.wait_condition(FLEET, "red", "Ready", "False", "fuel")
     eventually(lambda: kube.events("red"))
 
-    shown = explain("Fleet", "red").stdout
+    shown = explain("Navy", "red").stdout
 
     assert r"└─ engine: Deployment  Failed  [red]no\x1b[2J fuel" in shown
     assert "└─ flags: ConfigMap  Waiting  boat is not ready yet" in shown
     assert "SlotFailed  Boat/red" in shown.partition("Events")[2]
     assert "\x1b" not in shown
-    assert "\x1b[31mFailed" in explain("fleet/red", FORCE_COLOR=1, TERM="xterm").stdout
-    assert "\x1b" not in explain("fleet/red", FORCE_COLOR=1, TERM="xterm", NO_COLOR=1).stdout
+    assert "\x1b[31mFailed" in explain("navy/red", FORCE_COLOR=1, TERM="xterm").stdout
+    assert "\x1b" not in explain("navy/red", FORCE_COLOR=1, TERM="xterm", NO_COLOR=1).stdout
 
 
 def test_a_workload_that_is_not_ready_is_traced_to_its_pod(kube, explain):
@@ -113,7 +113,7 @@ def test_a_workload_that_is_not_ready_is_traced_to_its_pod(kube, explain):
     eventually(lambda: kube.list("Pod")[0]["status"]["containerStatuses"])
     kube.wait_condition(FLEET, "red", "Ready", "False", "0 of 1 Pods are available")
 
-    tree = json.loads(explain("fleets.explain.example.com/red", "-o", "json").stdout)["tree"]
+    tree = json.loads(explain("navies.explain.example.com/red", "-o", "json").stdout)["tree"]
 
     (engine,) = tree["children"][0]["children"]
     assert engine["state"] == "Progressing"
@@ -132,16 +132,16 @@ def test_the_children_of_a_kind_that_others_define_are_found_by_label(kube, expl
 def test_a_wrong_name_gets_the_likely_one(kube, explain, navy):
     kube.create(FLEET, "crimson", spec={})
 
-    assert 'did you mean "fleet"' in explain("flet/crimson", check=False).stderr
-    assert 'did you mean "crimson"' in explain("fleet/crimsn", check=False).stderr
-    elsewhere = navy.cli("explain", "fleet/crimson", check=False)
+    assert 'did you mean "navy"' in explain("nav/crimson", check=False).stderr
+    assert 'did you mean "crimson"' in explain("navy/crimsn", check=False).stderr
+    elsewhere = navy.cli("explain", "navy/crimson", check=False)
     assert (elsewhere.returncode, elsewhere.stdout) == (2, "")
     assert f"try -n {kube.namespace}" in elsewhere.stderr
 
 
 def test_a_watch_prints_each_new_state_and_ends_with_the_parent(kube, navy):
     kube.create(FLEET, "red", spec={"fail": "no fuel"})
-    command = [*TOWLINE, "explain", "fleet/red", "-n", kube.namespace, "--watch", "-o", "json"]
+    command = [*TOWLINE, "explain", "navy/red", "-n", kube.namespace, "--watch", "-o", "json"]
     with subprocess.Popen(command, env=navy.env, stdout=subprocess.PIPE, text=True) as watch:
         try:
             assert any("no fuel" in line for line in watch.stdout)
@@ -179,26 +179,26 @@ def test_a_child_that_has_gone_since_the_status_was_written_is_not_shown_as_read
     navy.one("run").freeze()
     try:
         kube.delete("Deployment", "red")
-        engine_gone = explain("fleet/red").stdout
+        engine_gone = explain("navy/red").stdout
         kube.delete("ConfigMap", "flag-1")
-        flag_gone = explain("fleet/red").stdout
+        flag_gone = explain("navy/red").stdout
     finally:
         navy.one("run").thaw()
 
-    assert f"Fleet {kube.namespace}/red  Pending  a child has changed" in engine_gone
+    assert f"Navy {kube.namespace}/red  Pending  a child has changed" in engine_gone
     assert "engine: Deployment red  Waiting  it has been deleted" in engine_gone
     assert "flag-0  Ready" in flag_gone and "flag-1  Waiting  it has been deleted" in flag_gone
     kube.wait("ConfigMap", "flag-1")
 
 
 def test_both_say_so_when_the_controller_is_not_ready(kube, navy, explain):
-    kube.delete("Controller", "navy-fleet", navy.namespace)  # or its earlier release would serve
+    kube.delete("Controller", "navy-navy", navy.namespace)  # or its earlier release would serve
     navy.install(TOWLINE_REVISION="unbuilt")
-    kube.wait_condition("Controller", "navy-fleet", "Ready", "False", namespace=navy.namespace)
+    kube.wait_condition("Controller", "navy-navy", "Ready", "False", namespace=navy.namespace)
     kube.create(FLEET, "red", spec={})
 
-    shown = explain("fleet/red").stdout
+    shown = explain("navy/red").stdout
 
     assert "Pending  it has not been reconciled yet" in shown
-    assert '"navy-fleet" is not ready: no renderer of revision "unbuilt"' in shown
-    assert 'navy-fleet: no renderer of revision "unbuilt"' in navy.cli("status").stdout
+    assert '"navy-navy" is not ready: no renderer of revision "unbuilt"' in shown
+    assert 'navy-navy: no renderer of revision "unbuilt"' in navy.cli("status").stdout

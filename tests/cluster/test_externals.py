@@ -1,6 +1,7 @@
 """Externals, schedules and deletion, where they meet edits, releases and faults."""
 
 import json
+import time
 from functools import partial
 
 import pytest
@@ -9,6 +10,7 @@ from tests.support.cluster import condition
 from tests.support.errands import Errands
 from tests.support.lab import ours
 from tests.support.waiting import eventually
+from towline.features.externals import record
 
 JOB, CLAIM = "batch/v1/Job", "PersistentVolumeClaim"
 
@@ -214,6 +216,14 @@ def test_a_last_backup_runs_before_anything_goes(install, admin, kube, tmp_path)
     assert (kube.names(JOB), kube.names("Secret")) == ([], [])
 
 
+def seconds_to_next_try(errands, kube, name):
+    """What turns up during a try can't be told from what that try has made."""
+    records = kube.list("Secret", errands.towline.namespace)
+    [stored] = (each for each in records if f".{name}." in each["metadata"]["name"])
+    refusal = record.decode(stored).refusal
+    return refusal.retry_at - time.time() if refusal else 0
+
+
 @pytest.mark.parametrize("then", ["deleted", "offered", "free"])
 def test_what_turns_up_after_a_create_that_made_nothing_is_someone_elses(errands, kube, then):
     name = kube.namespace
@@ -222,6 +232,7 @@ def test_what_turns_up_after_a_create_that_made_nothing_is_someone_elses(errands
         kube.create(errands.kind, "x", spec={"things": [name]})
         eventually(lambda: len(errands.calls(name, "prepare")) > 2)
         kube.wait_condition(errands.kind, "x", "Synced", "False", "the world refuses")
+        eventually(lambda: seconds_to_next_try(errands, kube, name) > 2)
         theirs.write_text('["theirs", "7"]')
         kube.wait_condition(errands.kind, "x", "Synced", "False", "did not make it")
     if then == "deleted":
