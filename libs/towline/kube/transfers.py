@@ -27,9 +27,10 @@ class Transfers:
         self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._follow)
         self._running: dict[pycurl.Curl, asyncio.Future[pycurl.error | None]] = {}
         self._alarm: asyncio.Handle | None = None
-        self._resume: asyncio.Handle | None = None
+        self._next_look: asyncio.Handle | None = None
+        """Set under a backlog, while the loop does not listen to the sockets."""
         self._pause = self._backlog_until = 0.0
-        self._listen()
+        self._loop.add_reader(self._sockets.fileno(), self._serve_sockets)
 
     def start(self, curl: pycurl.Curl) -> asyncio.Future[pycurl.error | None]:
         """The future gives why it failed, if it did. A caller that leaves early must `stop` it."""
@@ -47,7 +48,7 @@ class Transfers:
         for curl in list(self._running):
             self.stop(curl)
         self._loop.remove_reader(self._sockets.fileno())
-        for handle in filter(None, (self._alarm, self._resume)):
+        for handle in filter(None, (self._alarm, self._next_look)):
             handle.cancel()
         self._multi.close()
         self._sockets.close()
@@ -64,17 +65,17 @@ class Transfers:
         if wanted not in (pycurl.POLL_NONE, pycurl.POLL_REMOVE):
             self._followed[socket] = self._sockets.register(socket, wanted)
 
-    def _listen(self) -> None:
-        self._loop.add_reader(self._sockets.fileno(), self._serve_sockets)
-
     def _serve_sockets(self) -> None:
         for key, events in self._sockets.select(0):
             self._multi.socket_action(key.fd, events)
         self._collect()
-        # Only once they are empty, so that a long answer is not slowed.
-        if time.monotonic() < self._backlog_until and not self._sockets.select(0):
+        if time.monotonic() < self._backlog_until:
             self._loop.remove_reader(self._sockets.fileno())
-            self._resume = self._loop.call_later(self._pause, self._listen)
+            pause = 0 if self._sockets.select(0) else self._pause  # a long answer is not slowed
+            self._next_look = self._loop.call_later(pause, self._serve_sockets)
+        elif self._next_look is not None:
+            self._next_look = None
+            self._loop.add_reader(self._sockets.fileno(), self._serve_sockets)
 
     def _serve_timers(self) -> None:
         self._multi.socket_action(pycurl.SOCKET_TIMEOUT, 0)
