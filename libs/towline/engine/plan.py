@@ -76,7 +76,7 @@ def build_plan(snapshot: Snapshot, output: Output) -> Plan | Lookup:
         problem = Problem("TooLarge", change.too_large)
     acts = mode in (Mode.APPLY, Mode.PREPARE, Mode.FINALIZE)
     for slot in slots:
-        slot.message = clean(slot.message)
+        slot.message = slot.message and clean(slot.message)
         for child in slot.wanted if slot.kind == EXTERNAL else ():
             child.deferred = clean(child.deferred)
             if state := child.readiness:

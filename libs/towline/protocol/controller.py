@@ -146,7 +146,7 @@ class ControllerSpec(Model):
     def refusal(self, child: ObjectKey, parent_namespace: str) -> str:
         """Why this controller may not write that child, or "" if it may."""
         key = child.kind_key
-        if not any(kind.key == key for kind in self.children):
+        if not any(kind.kind == child.kind and kind.key == key for kind in self.children):
             return f"the Controller does not list {key} among its child kinds"
         return self._out_of_reach(child, parent_namespace)
 

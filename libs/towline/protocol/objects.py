@@ -3,6 +3,7 @@
 The body stays JSON bytes, without `managedFields`. Of those, only Towline's own entry is kept.
 """
 
+import functools
 import sys
 from collections.abc import Container, Mapping
 from typing import Any, NamedTuple
@@ -253,6 +254,7 @@ def as_child(stored: RawObject) -> ObservedChild:
     )
 
 
+@functools.lru_cache(maxsize=1024)
 def may_be_precious(key: str) -> bool:
     """Whether objects of that kind are by default. Towline can't know what a custom one holds."""
     group = key.partition(".")[2]

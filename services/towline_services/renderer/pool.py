@@ -26,6 +26,8 @@ from towline.protocol.names import digest
 from towline.telemetry import scope
 from towline_services.renderer.calls import resolve
 
+_CAPACITY = 64
+"""A watcher's window, so that a batch crosses this hop whole."""
 _TICK_SECONDS = 0.05
 _IDLE_SECONDS = 30
 _WAITING_TICKS = 10
@@ -58,7 +60,7 @@ class Pool:
 
     @property
     def capacity(self) -> int:
-        return (64 if self._blocks else 16) + len(self.waiting)
+        return _CAPACITY + len(self.waiting)
 
     @property
     def busy(self) -> list[str]:
