@@ -12,8 +12,9 @@ import time
 import pycurl
 
 _MAX_CONNECTIONS = 1024
-_PAUSE_SHARE = 1 / 10
-_MAX_PAUSE_SECONDS = 0.08
+_PAUSE_SHARE = 1 / 20
+_MAX_PAUSE_SECONDS = 0.04
+"""With longer pauses the API server runs out of requests."""
 _BACKLOG_SECONDS = 0.4
 
 
