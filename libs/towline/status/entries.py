@@ -1,5 +1,6 @@
 """What `status.resources` will say: each slot's children, in slot order."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -85,16 +86,13 @@ def bound_messages(entries: Iterable[Entry], clean: Callable[[str], str]) -> Non
 
     The first of each state always keep theirs, since the conditions quote them.
     """
-    seen: dict[str, int] = {}
-    cleaned: dict[str, str] = {}
-    room = _MESSAGE_BYTES
-    for each in (entry for entry in entries if entry.message):
-        seen[each.state] = seen.get(each.state, 0) + 1
-        kept = room > 0 or seen[each.state] <= _QUOTED_OF_A_STATE
-        if kept and each.message not in cleaned:
-            cleaned[each.message] = clean(each.message)
-        each.message = cleaned[each.message] if kept else ""
-        room -= len(each.message.encode(errors="replace"))
+    clean, seen, room = functools.cache(clean), Counter[str](), _MESSAGE_BYTES
+    for each in entries:
+        if each.message:
+            seen[each.state] += 1
+            kept = room > 0 or seen[each.state] <= _QUOTED_OF_A_STATE
+            each.message = clean(each.message) if kept else ""
+            room -= len(each.message.encode(errors="replace"))
 
 
 def abridged(entries: Sequence[Entry]) -> Sequence[Entry]:

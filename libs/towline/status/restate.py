@@ -27,8 +27,10 @@ def is_plain(report: Report, spec: ControllerSpec) -> bool:
 
     Probes and edits that have yet to take effect follow readiness too, and only a render does that.
     """
-    status, past = report.status, history.decode(report.status.history)
-    if not spec.status or spec.probes or status.reread or status.ran_step or (past and past.edits):
+    status = report.status
+    if not spec.status or spec.probes or status.reread or status.ran_step:
+        return False
+    if (past := history.decode(status.history)) and past.edits:
         return False
     lasting = replace(report, writes=[], applier_events=[], requeue_after=None)
     return lasting == _plain(report, report.stamp, status, report.entries)
