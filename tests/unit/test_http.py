@@ -215,10 +215,24 @@ def test_under_a_backlog_every_answer_still_comes_whole(talk):
     bodies = [bytes([65 + index]) * 10**index for index in range(7)]
 
     async def client(transport):
-        transport.backlog(age=60)
+        transport.batch_answers(age=60)
         return [await get(transport) for _ in bodies]
 
     assert talk([answer(200, body) for body in bodies], client) == bodies
+
+
+def test_under_a_backlog_a_watch_loses_no_event_and_requests_go_on_beside_it(talk):
+    events = [b"%d" % number * 5000 for number in range(100)]
+    chunks = b"".join(b"%x\r\n%s\n\r\n" % (len(each) + 1, each) for each in events)
+    watch = OK + b"Transfer-Encoding: chunked\r\n\r\n" + chunks + b"0\r\n\r\n"
+
+    async def client(transport):
+        transport.batch_events(age=60)
+        batches = transport.lines("", "/", JSON, 9)
+        await anext(batches)
+        return await get(transport), [line async for lines in batches for line in lines]
+
+    assert talk([watch, WHOLE], client) == (b"ok", events)
 
 
 def test_a_request_that_is_cancelled_leaves_the_next_one_alone(talk):

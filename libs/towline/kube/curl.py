@@ -20,6 +20,9 @@ _IDLE_SECONDS = 15
 """Less than a load balancer waits before it silently drops a connection."""
 _CONNECT_SECONDS = 10
 _MAX_REDIRECTS = 10
+_ANSWER_PAUSE = 1 / 20
+"""With longer pauses the API server runs out of requests."""
+_EVENT_PAUSE = 1 / 5
 _ELAPSED = re.compile(r" after \d+ ms")
 """Left out of a failure's text, which would otherwise differ at each try and rewrite a status."""
 
@@ -59,8 +62,13 @@ class Session:
     """Keeps connections open between requests. Every failure is an OSError."""
 
     def __init__(self, route: Route) -> None:
-        self.transfers = Transfers()
+        self.requests = Transfers(_ANSWER_PAUSE)
+        self.streams = Transfers(_EVENT_PAUSE)
         self.reroute(route)
+
+    def close(self) -> None:
+        self.requests.close()
+        self.streams.close()
 
     def reroute(self, route: Route) -> None:
         """Later requests take this route. Those under way finish on the old one."""
@@ -84,10 +92,11 @@ class Session:
         curl.setopt(pycurl.TIMEOUT_MS, int(seconds * 1000))
         curl.setopt(pycurl.HEADERFUNCTION, head.append)
         curl.setopt(pycurl.WRITEFUNCTION, chunks.append)
+        self._aim(curl, method, target, headers, body)
         try:
-            _check(await self._start(curl, method, target, headers, body), curl)
+            _check(await self.requests.start(curl), curl)
         finally:
-            self.transfers.stop(curl)
+            self.requests.stop(curl)
         response = Response(curl.getinfo(pycurl.RESPONSE_CODE), b"".join(head), b"".join(chunks))
         chunks.clear()  # the handle holds on to them until its next request
         idle.append(curl)
@@ -125,7 +134,8 @@ class Session:
 
         curl.setopt(pycurl.HEADERFUNCTION, on_header)
         curl.setopt(pycurl.WRITEFUNCTION, on_body)
-        transfer = self._start(curl, "GET", target, headers, b"")
+        self._aim(curl, "GET", target, headers, b"")
+        transfer = self.streams.start(curl)
         transfer.add_done_callback(lambda _: news.set())
         try:
             while not (is_open() or transfer.done()):
@@ -144,7 +154,7 @@ class Session:
                     await wait()
             _check(transfer.result(), curl)
         finally:
-            self.transfers.stop(curl)
+            self.streams.stop(curl)
 
     def _handle(self) -> pycurl.Curl:
         curl = pycurl.Curl()
@@ -152,9 +162,9 @@ class Session:
             curl.setopt(option, value)
         return curl
 
-    def _start(
+    def _aim(
         self, curl: pycurl.Curl, method: str, target: str, headers: Sequence[bytes], body: bytes
-    ) -> asyncio.Future[pycurl.error | None]:
+    ) -> None:
         curl.setopt(pycurl.URL, self._base + target)
         curl.setopt(pycurl.HTTPHEADER, [*self._headers, *headers])
         if body:
@@ -162,7 +172,6 @@ class Session:
         else:
             curl.setopt(pycurl.HTTPGET, True)
         curl.setopt(pycurl.CUSTOMREQUEST, method)
-        return self.transfers.start(curl)
 
 
 def _options(route: Route) -> dict[int, Any]:

@@ -12,14 +12,15 @@ import time
 import pycurl
 
 _MAX_CONNECTIONS = 1024
-_PAUSE_SHARE = 1 / 20
-_MAX_PAUSE_SECONDS = 0.04
-"""With longer pauses the API server runs out of requests."""
+_LONGEST_AGE_SECONDS = 0.8
 _BACKLOG_SECONDS = 0.4
 
 
 class Transfers:
-    def __init__(self) -> None:
+    """Under a backlog it pauses for `pause_share` of the time that a reconcile takes."""
+
+    def __init__(self, pause_share: float) -> None:
+        self._pause_share = pause_share
         self._loop = asyncio.get_running_loop()
         self._sockets = selectors.DefaultSelector()
         self._followed: dict[int, selectors.SelectorKey] = {}
@@ -56,7 +57,7 @@ class Transfers:
 
     def backlog(self, age: float) -> None:
         """Say that a reconcile which wrote has taken `age` seconds, and that many more wait."""
-        self._pause = min(age * _PAUSE_SHARE, _MAX_PAUSE_SECONDS)
+        self._pause = min(age, _LONGEST_AGE_SECONDS) * self._pause_share
         self._backlog_until = time.monotonic() + _BACKLOG_SECONDS
 
     def _follow(self, wanted: int, socket: int, *_: object) -> None:

@@ -68,11 +68,15 @@ class Transport:
 
     async def __aexit__(self, *_: object) -> None:
         self._renewer.cancel()
-        self._session.transfers.close()
+        self._session.close()
 
-    def backlog(self, age: float) -> None:
-        """Say that many reconciles wait, so that answers and events are read in batches."""
-        self._session.transfers.backlog(age)
+    def batch_answers(self, age: float) -> None:
+        """For the next moments, since many reconciles wait and one has taken `age` seconds."""
+        self._session.requests.backlog(age)
+
+    def batch_events(self, age: float) -> None:
+        """The same for watches. No request waits for those, so their batches are larger."""
+        self._session.streams.backlog(age)
 
     @property
     def server(self) -> str:

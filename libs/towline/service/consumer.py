@@ -37,7 +37,7 @@ class ConsumerService(Service, Generic[W]):
         """For a result that cost writes: under a backlog, wait for others to go with it."""
         if worker := self._workers.get(ticket.controller):
             if worker.in_hand > CROWD:
-                self.cluster.client.transport.backlog(self.presence.clocks.age(ticket))
+                self.cluster.client.transport.batch_answers(self.presence.clocks.age(ticket))
             await self._batches[ticket.controller].join(worker.in_hand)
 
     def unready(self) -> str:

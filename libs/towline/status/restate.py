@@ -41,7 +41,7 @@ def restate(change: Change) -> Report | None:
     body, past = history.split(change.body)
     status = StatusInput(status_of(body), change.status_applied, history=past)
     listed = entries.stored(status.current)
-    if not listed or not all(each.name for each in listed):  # it is abridged
+    if not listed or not all(each.name for each in listed):  # not every child is named
         return None
     unread = {each.identity: each for each in change.children if each.slot in change.memo.unread}
     for entry in listed:

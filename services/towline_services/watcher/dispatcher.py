@@ -161,7 +161,7 @@ class Dispatcher:
                 self.prober.schedule.reconciled(uid, epoch, time.monotonic())
             self.rollout.answered(answer)
             if answer.writes and self.scheduler.queued > WINDOW // 2:
-                self._transport.backlog(time.time() - answer.ticket.issued)
+                self._transport.batch_events(time.time() - answer.ticket.issued)
         self._handle(uid, event)
         if event.summary is not None and self.rollout.may_go_on(uid):  # since it was sent
             self._handle(uid, states.Wake(Priority.RESYNC))
