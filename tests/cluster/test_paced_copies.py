@@ -7,6 +7,7 @@ import pytest
 from tests.support.cluster import condition
 from tests.support.lab import at_rest
 from tests.support.waiting import eventually
+from towline.protocol.marks import COPIED
 
 OPERATOR = """
 from towline import Manifest, Model, Observed, Operator, Resource, Rollout, resource
@@ -32,7 +33,7 @@ def source(door: Door) -> str:
 
 @doors.child("v1", "Secret")
 def copy(door: Door, source: Observed | None) -> Manifest | None:
-    return source and {{"data": source["data"]}}
+    return source and {{"data": {{"one": source["data"]["one"], "{colour}": "c2hhcmVk"}}}}
 
 
 @doors.child("v1", "ConfigMap", ready=lambda live: live["data"]["colour"] == "red")
@@ -98,3 +99,18 @@ def test_a_release_that_mistypes_the_source_revokes_only_its_batch(house, kube):
 
     assert len(pending) == 3
     assert [name for name in NAMES if kube.get("Secret", name)] == pending
+
+
+@pytest.mark.parametrize("when", ["before the release", "after it has halted"])
+def test_a_value_that_only_equalled_the_sources_lets_no_release_ahead(house, kube, when):
+    if when == "after it has halted":
+        house.halt()
+    for name in NAMES:
+        kube.patch("Secret", f"{name}-key", {"stringData": {"two": "another"}})
+    for name in set(NAMES) - set(house.pending()):
+        kube.wait("Secret", name, lambda c: c["metadata"]["annotations"][COPIED].endswith("=1"))
+    if when == "before the release":
+        house.halt()
+
+    at_rest(house.towline)
+    assert len(house.pending()) == 3

@@ -11,7 +11,7 @@ import msgspec
 
 from towline.features.holds.updates import SECRET
 from towline.protocol import marks
-from towline.protocol.messages import RelatedResult, SlotResult
+from towline.protocol.messages import DesiredChild, RelatedResult, SlotResult
 from towline.protocol.names import digest
 from towline.protocol.objects import ObservedChild, read_meta
 
@@ -40,13 +40,27 @@ def note(slots: Iterable[SlotResult], given: Sources) -> None:
 
 def has_lost_source(live: Iterable[ObservedChild], given: Sources) -> bool:
     """Whether a lookup no longer gives a value that a Secret was written with."""
-    for child in (each for each in live if given and marks.COPIED.encode() in each.body):
-        values = _values(child.body)
-        for each in read_meta(child.body).annotations.get(marks.COPIED, "").split():
+    for child in live if given else ():
+        for each in _noted(child):
             lookup, _, count = each.partition("=")
+            values = _values(child.body)
             if lookup in given and count.isdecimal() and len(values & given[lookup]) < float(count):
                 return True
     return False
+
+
+def is_outdated(desired: DesiredChild, live: ObservedChild) -> bool:
+    """A value that only happened to equal one of a source's can leave it, and change no render.
+
+    Unless the note is written again then, the next release would pass for a revocation.
+    """
+    return not _noted(live) <= set(desired.copied.split())
+
+
+def _noted(child: ObservedChild) -> set[str]:
+    if marks.COPIED.encode() not in child.body:
+        return set()
+    return set(read_meta(child.body).annotations.get(marks.COPIED, "").split())
 
 
 def _counts(secret: bytes, given: Sources) -> Iterator[str]:

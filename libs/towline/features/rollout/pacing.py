@@ -105,7 +105,8 @@ def watch(
     by_related = before.related != seen.related and (has_steps or before.rendered != seen.rendered)
     moved = before.stamp == seen.stamp and (by_related or before.fields != seen.fields)
     due = (c for key, c in live.items() if key not in now.wanted or now.wanted[key].hash != c.hash)
-    moved = moved or copies.has_lost_source(due, copies.sources(change.related))
+    if before.stamp != seen.stamp:  # there is no earlier render to go by
+        moved = copies.has_lost_source(due, copies.sources(change.related))
     return _SEEN.write(change.memo, msgspec.structs.replace(seen, moved=moved)), moved
 
 

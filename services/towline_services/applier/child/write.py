@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from towline.features.holds import decide, provenance
+from towline.features.rollout import copies
 from towline.k8s import readiness
 from towline.k8s.keys import ObjectKey
 from towline.k8s.readiness import Readiness
@@ -78,6 +79,8 @@ def judge(
     manifest = executor.owner.mark(slot, desired)
     expiry.withhold(manifest, desired)
     found = _MISSING if live is None else drift.find(manifest, desired, live)
+    if found is None and live is not None and copies.is_outdated(desired, live):
+        found = drift.CHANGED
     return InSync(desired.readiness) if found is None else Due(slot, desired, live, manifest, found)
 
 
