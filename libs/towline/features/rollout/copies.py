@@ -41,9 +41,11 @@ def note(slots: Iterable[SlotResult], given: Sources) -> None:
 def has_lost_source(live: Iterable[ObservedChild], given: Sources) -> bool:
     """Whether a lookup no longer gives a value that a Secret was written with."""
     for child in live if given else ():
-        for each in _noted(child):
+        if not (noted := _noted(child)):
+            continue
+        values = _values(child.body)
+        for each in noted:
             lookup, _, count = each.partition("=")
-            values = _values(child.body)
             if lookup in given and count.isdecimal() and len(values & given[lookup]) < float(count):
                 return True
     return False

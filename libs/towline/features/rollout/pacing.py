@@ -102,10 +102,11 @@ def watch(
         digest(sorted((each.uid, each.applied) for each in live.values())),
     )
     before = _SEEN.read(change.memo)
-    by_related = before.related != seen.related and (has_steps or before.rendered != seen.rendered)
-    moved = before.stamp == seen.stamp and (by_related or before.fields != seen.fields)
-    due = (c for key, c in live.items() if key not in now.wanted or now.wanted[key].hash != c.hash)
-    if before.stamp != seen.stamp:  # there is no earlier render to go by
+    if before.stamp == seen.stamp:
+        may_differ = has_steps or before.rendered != seen.rendered
+        moved = (before.related != seen.related and may_differ) or before.fields != seen.fields
+    else:  # there is no earlier render to go by
+        due = (c for k, c in live.items() if k not in now.wanted or now.wanted[k].hash != c.hash)
         moved = copies.has_lost_source(due, copies.sources(change.related))
     return _SEEN.write(change.memo, msgspec.structs.replace(seen, moved=moved)), moved
 
